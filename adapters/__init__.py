@@ -1,0 +1,1 @@
+"""Conversion, placement and prefetch for each framework. No ordering logic lives here."""

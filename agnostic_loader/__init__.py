@@ -1,0 +1,56 @@
+"""Speech data, as it lies on disk, to training batches for JAX and PyTorch.
+
+What `__all__` lists here and in the two adapters is public. Everything else is internal.
+"""
+
+from agnostic_loader.batching.batches import Batches
+from agnostic_loader.batching.buckets import Buckets
+from agnostic_loader.corpus.corpus import Corpus, concat
+from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
+from agnostic_loader.formats.kaldi.table import read_kaldi
+from agnostic_loader.loader.loader import Loader
+from agnostic_loader.records.schema import Field, Schema
+from agnostic_loader.sources.detect import open
+from agnostic_loader.sources.folder import from_folder
+from agnostic_loader.sources.kaldi import from_kaldi
+from agnostic_loader.sources.manifest import from_manifest
+from agnostic_loader.sources.records import from_records
+from agnostic_loader.sources.synthetic import synthetic_corpus
+from agnostic_loader.transforms.base import Transform
+from agnostic_loader.transforms.features import Fbank, Mfcc
+from agnostic_loader.transforms.framing import Deltas, Frame, Splice, Stack
+from agnostic_loader.transforms.resample import Resample, Speed
+from agnostic_loader.transforms.tokenize import Tokenize
+from agnostic_loader.transforms.vocabulary import Vocabulary
+
+__all__ = [
+    "Batches",
+    "Buckets",
+    "Corpus",
+    "DataError",
+    "Deltas",
+    "Fbank",
+    "Field",
+    "Frame",
+    "Loader",
+    "LoaderError",
+    "Mfcc",
+    "Resample",
+    "Schema",
+    "Speed",
+    "Splice",
+    "Stack",
+    "StateError",
+    "Tokenize",
+    "Transform",
+    "UsageError",
+    "Vocabulary",
+    "concat",
+    "from_folder",
+    "from_kaldi",
+    "from_manifest",
+    "from_records",
+    "open",
+    "read_kaldi",
+    "synthetic_corpus",
+]

@@ -1,0 +1,1 @@
+"""Lengths to a plan, and records to a padded batch."""

@@ -1,0 +1,143 @@
+"""What every batching policy provides. Plans use lengths alone, and integers alone."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from agnostic_loader.batching.reader import Batch, BatchReader, Shapes
+from agnostic_loader.formats.base import Array
+from agnostic_loader.randomness import derive, permutation
+from agnostic_loader.records.schema import Schema
+
+PLAN_VERSION = 1
+
+
+class Turn(NamedTuple):
+    """One pass over the records: usually an epoch."""
+
+    seed: int | None
+    """None where nothing is shuffled."""
+    number: int
+
+    def key(self, *purpose: int | str) -> int | None:
+        return None if self.seed is None else derive("plan", self.seed, self.number, *purpose)
+
+    def shuffled(self, values: Array, *purpose: int | str) -> Array:
+        return values[permutation(self.key(*purpose), len(values))]
+
+    def window(self, values: Array, size: int, *purpose: int | str) -> Array:
+        """`size` of `values`, going on where the last turn stopped and cycling at the end."""
+        cycle = Turn(self.seed, -1).shuffled(values, *purpose)
+        return cycle[(self.number * size % len(cycle) + np.arange(size)) % len(cycle)]
+
+
+class Frame(NamedTuple):
+    """The sizes of a global batch."""
+
+    rows: int
+    widths: dict[str, Any]
+    """The padded length of each field that varies; None where it is not known in advance."""
+
+
+class Step(NamedTuple):
+    frame: Frame
+    members: slice
+    """Which of the plan's `records` the step holds."""
+    number: int
+
+
+@dataclasses.dataclass
+class Plan:
+    """The steps of one turn. Step i holds `records[starts[i] : stops[i]]`."""
+
+    records: Array
+    starts: Array
+    stops: Array
+    rows: Array
+    widths: dict[str, Array]
+    marks: Array | None = None
+    """Where rows hold more than one record: whatever the planner needs to find them."""
+    occurrences: Array | None = None
+    """For each of `records`, how often it came before; None where none repeats."""
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, number: int) -> Step:
+        widths = {name: values.item(number) for name, values in self.widths.items()}
+        members = slice(self.starts.item(number), self.stops.item(number))
+        return Step(Frame(self.rows.item(number), widths), members, number)
+
+    def taking(self, steps: Array) -> "Plan":
+        return dataclasses.replace(
+            self,
+            starts=self.starts[steps],
+            stops=self.stops[steps],
+            rows=self.rows[steps],
+            widths={name: values[steps] for name, values in self.widths.items()},
+        )
+
+    def used(self) -> Array:
+        """The records that some step holds, with repeats."""
+        edges = np.zeros(len(self.records) + 1, np.int32)
+        np.add.at(edges, self.starts, 1)
+        np.add.at(edges, self.stops, -1)
+        return self.records[np.cumsum(edges[:-1]) > 0]
+
+
+class Planner(abc.ABC):
+    """A policy, fitted to one corpus."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.lengths = {n: f.lengths for n, f in schema.fields.items() if f.lengths is not None}
+
+    @abc.abstractmethod
+    def plan(self, records: Array, turn: Turn) -> Plan:
+        """Steps for `records`, which are rows of the corpus and may repeat."""
+
+    @abc.abstractmethod
+    def frames(self, *, mixed: bool) -> list[Frame]:
+        """Every frame that a step can have; if `mixed`, for any choice of records."""
+
+    def usual_rows(self) -> Array:
+        """The rows of a typical run of steps."""
+        return np.array([self.frames(mixed=False)[0].rows])
+
+    def shapes(self, frame: Frame, reader: BatchReader) -> Shapes:
+        return reader.shapes(frame.rows, frame.widths)
+
+    def assemble(self, plan: Plan, step: Step, lines: Array, reader: BatchReader) -> Batch:
+        """The batch of the step's rows `lines`. Those past its records are filler."""
+        batch = reader.allocate(self.shapes(Frame(len(lines), step.frame.widths), reader))
+        first, count = step.members.start, step.members.stop - step.members.start
+        for position, line in enumerate(lines.tolist()):
+            if not (line < count and reader.read_row(batch, position, first + line)):
+                reader.clear_row(batch, position)
+        return reader.finish(batch, count)
+
+    @property
+    def measured_field(self) -> str | None:
+        """The field whose padding is reported."""
+        return self.schema.primary if self.lengths else None
+
+    def fingerprint(self) -> bytes:
+        """What shapes the plan besides the policy's settings and the records' lengths."""
+        return b""
+
+    def notes(self, plan: Plan) -> list[str]:
+        return []
+
+
+class Policy(abc.ABC):
+    streams: ClassVar[tuple[str, ...]] = ()
+    """The arrays that a batch holds in place of the records' fields, if any."""
+
+    @abc.abstractmethod
+    def planner(self, schema: Schema) -> Planner: ...
+
+
+def round_up(value: Any, multiple: int) -> Any:
+    return value + -value % multiple

@@ -1,0 +1,1 @@
+"""The `agnostic-loader` command."""

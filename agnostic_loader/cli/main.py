@@ -1,0 +1,30 @@
+"""The command's entry point, and how it reports errors."""
+
+import warnings
+from typing import Any
+
+import click
+
+from agnostic_loader.cli.bench import bench
+from agnostic_loader.cli.demo import demo
+from agnostic_loader.cli.options import as_flags
+from agnostic_loader.errors import LoaderError, printable
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+            click.echo(f"Warning: {printable(message)}", err=True)
+
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            try:
+                return super().invoke(ctx)
+            except LoaderError as error:
+                raise click.ClickException(printable(as_flags(str(error)))) from None
+
+
+@click.group(cls=_Commands, commands=[demo, bench])
+@click.version_option(package_name="agnostic-loader")
+def main() -> None:
+    """Speech data, as it lies on disk, to training batches."""

@@ -1,0 +1,138 @@
+"""The arguments that commands share, and what they make of them."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+import agnostic_loader as al
+from agnostic_loader.errors import printable
+
+Command = Callable[..., None]
+
+POSITIVE = click.IntRange(min=1)
+SECONDS = click.FloatRange(min=0, min_open=True)
+
+_FLAGS = {
+    "root= changes": "--root changes",
+    "rewrite={'/old/prefix': '/new'}": "--rewrite /old/prefix=/new",
+    "on_error='drop'": "--drop-bad",
+    "allow_commands=True": "--allow-commands",
+    "columns={'audio': 'clip'}": "--column audio=clip",
+    "use='audio'": "--use audio",
+    "use='features'": "--use features",
+    "filter(max_seconds=) or chunk()": "--max-seconds",
+}
+
+
+def as_flags(message: str) -> str:
+    """An error's advice in the command line's terms."""
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    if bad := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"{bad[0]!r} is not of the form {option.metavar}.")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _channel(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+    return int(value) if value and value.isdecimal() else value
+
+
+def _with(command: Command, *decorators: Callable[[Command], Command]) -> Command:
+    return functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def source_options(command: Command) -> Command:
+    """Passes `open_corpus`, which takes further options of `al.open`."""
+
+    @functools.wraps(command)
+    def wrapper(paths: tuple[str, ...], drop_bad: bool, **options: Any) -> None:
+        names = ("root", "rewrite", "columns", "allow_commands", "use", "channel", "sample_rate")
+        given = {name: value for name in names if (value := options.pop(name))}
+        on_error = "drop" if drop_bad else "raise"
+        command(functools.partial(al.open, paths, on_error=on_error, **given), **options)
+
+    pair: dict[str, Any] = {"multiple": True, "callback": _pairs}
+    return _with(
+        wrapper,
+        click.argument("paths", nargs=-1, required=True),
+        click.option("--root", metavar="FOLDER", help="What relative paths start from."),
+        click.option("--rewrite", metavar="OLD=NEW", help="Replace a path prefix.", **pair),
+        click.option("--column", "columns", metavar="ROLE=NAME", help="Name a column.", **pair),
+        click.option("--use", type=click.Choice(["features", "audio"]), help="If both are there."),
+        click.option("--channel", callback=_channel, metavar="N|mean", help="Of several."),
+        click.option("--sample-rate", type=POSITIVE, help="Trust durations, at this rate."),
+        click.option("--allow-commands", is_flag=True, help="Run the commands in Kaldi's files."),
+        click.option("--drop-bad", is_flag=True, help="Leave out what cannot be indexed."),
+    )
+
+
+def pipeline_options(command: Command) -> Command:
+    """Passes `prepare`, which filters a corpus and gives it with the transforms to apply."""
+
+    @functools.wraps(command)
+    def wrapper(
+        *arguments: Any,
+        resample: int | None,
+        fbank: int,
+        stack: int,
+        max_seconds: float | None,
+        **options: Any,
+    ) -> None:
+        def prepare(corpus: al.Corpus) -> tuple[al.Corpus, list[al.Transform]]:
+            transforms: list[al.Transform] = []
+            if "audio" in corpus.schema.fields:
+                rates = corpus.column("sample_rate")
+                if resample or len(set(rates)) > 1:
+                    transforms.append(al.Resample(resample or int(min(rates))))
+                transforms += [al.Fbank(fbank)] if fbank else []
+            transforms += [al.Stack(stack)] if stack > 1 else []
+            return (corpus.filter(max_seconds=max_seconds) if max_seconds else corpus), transforms
+
+        command(*arguments, prepare, **options)
+
+    return _with(
+        wrapper,
+        click.option("--resample", type=POSITIVE, metavar="HZ", help="[default: the lowest rate]"),
+        click.option(
+            "--fbank",
+            type=click.IntRange(min=0),
+            default=80,
+            show_default=True,
+            metavar="BINS",
+            help="Filterbank for audio; 0 keeps the samples.",
+        ),
+        click.option("--stack", type=POSITIVE, default=1, metavar="N", help="Join every N frames."),
+        click.option("--max-seconds", type=SECONDS, help="Leave out longer records."),
+    )
+
+
+OpenCorpus = Callable[..., al.Corpus]
+Prepare = Callable[[al.Corpus], tuple[al.Corpus, list[al.Transform]]]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+buckets_option = click.option(
+    "--buckets", type=POSITIVE, default=8, show_default=True, help="The most shapes."
+)
+seconds_option = click.option(
+    "--seconds", type=SECONDS, default=600, show_default=True, help="A batch's padded size."
+)
+workers_option = click.option(
+    "--workers", type=click.IntRange(min=0), help="[default: one for each core, up to 8]"
+)
+
+
+def transformed(corpus: al.Corpus, transforms: list[al.Transform]) -> al.Corpus:
+    """Records that are too short for one frame are left out, and counted."""
+    corpus = corpus.map(*transforms)
+    return corpus if corpus.lengths().all() else corpus.filter(min_frames=1)
+
+
+def report(figures: Mapping[str, Any], lines: list[str], as_json: bool) -> None:
+    click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(map(printable, lines)))

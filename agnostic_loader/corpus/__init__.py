@@ -1,0 +1,1 @@
+"""The index, its views and its statistics."""

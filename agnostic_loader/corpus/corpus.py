@@ -1,0 +1,239 @@
+"""`Corpus`, the public face of a view."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from agnostic_loader.corpus.chain import Chain
+from agnostic_loader.corpus.mapped import Step, mapped
+from agnostic_loader.corpus.pieces import Chunking, Pieces
+from agnostic_loader.corpus.selection import Selected, WithColumn, split_mask, without
+from agnostic_loader.corpus.view import Dropped, Reading, View
+from agnostic_loader.errors import UsageError, require_fraction, require_int
+from agnostic_loader.formats.base import Array
+from agnostic_loader.records.rows import Record, with_arrays
+from agnostic_loader.records.schema import Column, Schema
+from agnostic_loader.records.strings import Strings, row_numbers
+
+
+class Corpus:
+    """An immutable view of indexed records. Sources such as `al.from_kaldi` make one.
+
+        corpus = al.from_kaldi("data/train").filter(max_seconds=20).map(al.Fbank(80))
+        corpus[0]["features"]       # (T, 80), read and computed now
+        corpus.lengths("features")  # (records,), with nothing read
+
+    Every method returns a new corpus and reads no audio. A corpus is a valid Grain source and a
+    valid torch map-style dataset.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __len__(self) -> int:
+        return len(self._view.schema)
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Corpus": ...
+    def __getitem__(self, index: int | slice) -> "Record | Corpus":
+        """One record, read and transformed with the random draws of seed 0, epoch 0."""
+        if isinstance(index, slice):
+            return self.select(index)
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"There is no record {index} among {len(self):,}.")
+        return read_record(self._view, operator.index(index) % len(self))
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        dropped = sum(entry.count for entry in self.dropped)
+        text = repr(self.schema).replace("Schema", "Corpus", 1)
+        return f"{text[:-1]}; {dropped:,} dropped)" if dropped else text
+
+    @property
+    def ids(self) -> Strings:
+        return self._view.schema.ids
+
+    @property
+    def schema(self) -> Schema:
+        """The fields, with their shapes, rates and lengths, and the columns."""
+        return self._view.schema
+
+    @property
+    def dropped(self) -> tuple[Dropped, ...]:
+        """What each step left out: its `reason`, `count`, `total` and `examples`."""
+        return self._view.history.dropped
+
+    def column(self, name: str) -> Column:
+        """One value for each record: an array of numbers, or a sequence of strings."""
+        column = self.schema.column(name)
+        return column if isinstance(column, Strings) else np.broadcast_to(column, column.shape)
+
+    def lengths(self, field: str | None = None) -> Array:
+        """(records,) rows of `field`, by default the primary one. A random length's upper bound."""
+        return self.schema.varying(field).upper
+
+    def map(self, *transforms: Step) -> "Corpus":
+        """Applies transforms, or plain `record -> record` functions, whenever a record is read."""
+        view = self._view
+        for transform in transforms:
+            view = mapped(view, transform)
+        return Corpus(view)
+
+    def filter(
+        self,
+        where: Array | Sequence[bool] | Callable[["Corpus"], Any] | None = None,
+        *,
+        min_seconds: float | None = None,
+        max_seconds: float | None = None,
+        min_frames: int | None = None,
+        max_frames: int | None = None,
+        by: str | None = None,
+    ) -> "Corpus":
+        """Keeps the records that meet every condition, and counts the others.
+
+            corpus.filter(corpus.column("speaker") != "spk7", min_seconds=1, max_seconds=20)
+
+        `where` has one boolean for each record, or is a function of the corpus that gives them.
+        Bounds are inclusive, and measure the field `by`, by default the primary one.
+        """
+        keep, conditions = np.ones(len(self), bool), []
+        if where is not None:
+            mask = np.asarray(where(self) if callable(where) else where)
+            if mask.shape != (len(self),) or (mask.size and mask.dtype != bool):
+                raise UsageError(
+                    f"where must give one boolean for each of the {len(self):,} records, not "
+                    f"{mask.dtype} of shape {mask.shape}. select() takes row numbers."
+                )
+            keep &= mask.astype(bool)
+            conditions.append(getattr(where, "__name__", "where"))
+        bounds = {
+            "min_seconds": min_seconds,
+            "max_seconds": max_seconds,
+            "min_frames": min_frames,
+            "max_frames": max_frames,
+        }
+        for name, bound in bounds.items():
+            if bound is not None:
+                keep &= _within(self.schema, by, name, bound)
+                conditions.append(f"{name}={bound:g}")
+        reason = f"filter({', '.join(conditions)})"
+        return Corpus(without(self._view, ~keep, reason, always_count=True))
+
+    def select(self, indices: Array | Sequence[int] | slice) -> "Corpus":
+        """The records at `indices`, in that order."""
+        return Corpus(Selected(self._view, row_numbers(indices, len(self))))
+
+    def with_column(self, name: str, values: Any) -> "Corpus":
+        """Adds or replaces a column: strings, or numbers, which also go into the batch.
+
+        corpus.with_column("label", speakers.encode(corpus.column("speaker")))
+        """
+        return Corpus(WithColumn(self._view, name, values))
+
+    def split(
+        self, fraction: float, *, seed: int = 0, by: str | None = None
+    ) -> tuple["Corpus", "Corpus"]:
+        """`(rest, part)`, where `part` is about `fraction` of the records, drawn at random.
+
+            train, validation = corpus.split(0.05, by="speaker")
+
+        One utterance's chunks stay together, and so do the records of one value of `by`.
+        """
+        fraction, seed = require_fraction("fraction", fraction), require_int("seed", seed, 0)
+        part = split_mask(self.schema, fraction, seed, by)
+        return self.select(~part), self.select(part)
+
+    def chunk(
+        self,
+        frames: int | None = None,
+        *,
+        seconds: float | None = None,
+        hop: float | None = None,
+        count: int | None = None,
+        keep_tail: bool = False,
+        min_length: float | None = None,
+        by: str | None = None,
+    ) -> "Corpus":
+        """Cuts records into pieces, each of which reads only its own rows.
+
+            corpus.chunk(200)  # 'utt' of 450 frames becomes 'utt-0' and 'utt-1'
+
+        All fields that vary in time are cut at the same instants. Pieces have the columns
+        `source_id`, `start` (in frames) and `start_seconds`, and lose `text` and `tokens`.
+
+        Args:
+            frames: rows of the field `by`, by default the primary one; or give `seconds`.
+            hop: from one start to the next, in the same unit; by default a whole chunk.
+            count: exactly this many pieces for each record, repeating its chunks if need be.
+            keep_tail: whether the rest of a record becomes a shorter piece.
+            min_length: the shortest tail to keep, in the same unit.
+        """
+        chunking = Chunking(frames, seconds, hop, count, keep_tail, min_length)
+        return Corpus(Pieces(self._view, chunking, by))
+
+
+def concat(
+    corpora: Sequence[Corpus] | Mapping[str, Corpus],
+    *,
+    prefixes: Sequence[str] | Mapping[str, str] | None = None,
+) -> Corpus:
+    """Corpora end to end, with a column `source`: each one's name, or its position in the list.
+
+        corpus = al.concat({"sre": sre, "swbd": swbd}, prefixes=["sre-", "swbd-"])
+
+    Ids must not collide; `prefixes` puts a string before each corpus's ids.
+    """
+    if isinstance(corpora, Corpus) or not (corpora := _by_name(corpora)):
+        raise UsageError("concat takes a list, or a dict, of one or more corpora.")
+    names: list[Any] = list(corpora)
+    if isinstance(prefixes, Mapping):
+        if unknown := [name for name in prefixes if name not in names]:
+            raise UsageError(f"prefixes names {unknown}, but the corpora are {names}.")
+        prefixes = [prefixes.get(name, "") for name in names]
+    if prefixes is not None and (isinstance(prefixes, str | bool) or len(prefixes) != len(names)):
+        raise UsageError(f"prefixes needs one string for each of {names}, but is {prefixes!r}.")
+    return Corpus(Chain([view_of(corpus) for corpus in corpora.values()], names, prefixes))
+
+
+def view_of(corpus: Corpus) -> View:
+    if not isinstance(corpus, Corpus):
+        raise UsageError(
+            f"A Corpus is needed, not a {type(corpus).__name__}. "
+            "al.open(path) and al.from_records(records) make one."
+        )
+    return corpus._view
+
+
+def read_record(view: View, row: int, field: str | None = None) -> Record:
+    """The record, or only one field of it, for which nothing else need be read."""
+    try:
+        record = view.read(row, Reading.of())
+        return with_arrays(record if field is None else {field: record[field]})
+    except Exception as error:
+        raise view.blame(row, error)  # noqa: B904  `blame` sets the cause.
+
+
+def _by_name(corpora: Sequence[Corpus] | Mapping[Any, Corpus]) -> Mapping[Any, Corpus]:
+    return corpora if isinstance(corpora, Mapping) else dict(enumerate(corpora))
+
+
+def _within(schema: Schema, by: str | None, bound_name: str, bound: float) -> Array:
+    field = schema.varying(by)
+    if not bound >= 0:
+        raise UsageError(f"{bound_name} must be at least 0, but is {bound!r}.")
+    in_seconds = bound_name.endswith("seconds")
+    if in_seconds and field.rate is None:
+        raise UsageError(
+            f"{bound_name} needs a field with a rate, but {by or schema.primary!r} has none."
+        )
+    rows = bound * field.rate if in_seconds else bound
+    # The margin keeps a bound inclusive where, say, 0.07 s x 100 comes out as 7.000000000000001.
+    return (
+        field.lower >= rows - 1e-6 if bound_name.startswith("min") else field.upper <= rows + 1e-6
+    )

@@ -1,0 +1,90 @@
+"""The view of records that a user's own sequence holds or produces."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from agnostic_loader.corpus.listing import OnError
+from agnostic_loader.corpus.view import Dropped, History, Reading, View
+from agnostic_loader.errors import DataError, require_choice
+from agnostic_loader.records import inference
+from agnostic_loader.records.rows import Record, Rows
+from agnostic_loader.records.schema import Field
+
+
+class RandomAccess(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class InMemory(View):
+    def __init__(
+        self, records: RandomAccess, rates: Mapping[str, float | None], on_error: OnError
+    ) -> None:
+        require_choice("on_error", on_error, ("raise", "drop"))
+        self._records = records
+        kept: list[int] = []
+        faults: list[str] = []
+
+        def outlines() -> Iterator[Record]:
+            first: Record | None = None
+            seen: dict[str, int] = {}
+            for position in range(len(records)):
+                name = f"record {position}"
+                try:
+                    outline = inference.outline(self._fetch(position))
+                    name = f"record {outline['id']!r} (item {position})"
+                    if fault := inference.disagreement(first or outline, outline):
+                        raise DataError(fault)
+                    if (earlier := seen.setdefault(outline["id"], position)) != position:
+                        raise DataError(f"item {earlier} has the same id. Give each its own.")
+                except DataError as error:
+                    if on_error == "raise":
+                        raise DataError(f"{name}: {error}") from None
+                    faults.append(f"{name}: {error}")
+                    continue
+                first = first or outline
+                kept.append(position)
+                yield outline
+
+        self.schema = inference.infer_schema(outlines(), rates)
+        self._positions = np.array(kept, np.int64)
+        dropped = Dropped("cannot be indexed", len(faults), len(records), tuple(faults))
+        self.history = History().adding(dropped=dropped if faults else None)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record = self._fetch(self._positions.item(row))
+        for name, field in self.schema.fields.items():
+            if isinstance(values := record.get(name), np.ndarray):
+                record[name] = _rows(name, values, field, row)
+        return record
+
+    def _fetch(self, position: int) -> Record:
+        try:
+            item = self._records[position]
+        except OSError as error:
+            raise DataError(f"the source cannot read it: {error}") from error
+        record = inference.standard_record(item)
+        record.setdefault("id", str(position))
+        return record
+
+
+def _rows(name: str, values: Any, field: Field, row: int) -> Rows:
+    indexed = field.shape if field.lengths is None else (field.lengths.item(row), *field.shape)
+    if values.shape != indexed:
+        raise DataError(
+            f"{name!r} has the shape {values.shape}, but had {indexed} when it was indexed. "
+            "The source must give the same record each time."
+        )
+
+    def read(start: int, stop: int, out: Any) -> Any:
+        part = values[start:stop]
+        converted = inference.standard_values(name, part, np.dtype(field.dtype))
+        if out is None:
+            # The user's own array must never reach code that may write to it.
+            return converted.copy() if converted is part else converted
+        out[...] = converted
+        return out
+
+    return Rows(read, len(values), values.shape[1:])

@@ -1,0 +1,152 @@
+"""The columnar index of records that lie in files, and its form as an Arrow table."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.corpus.storage import Layout, Storage
+from agnostic_loader.corpus.view import Dropped, History, Reading, View
+from agnostic_loader.errors import LoaderError, printable
+from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.files import signature
+from agnostic_loader.records.rows import Record
+from agnostic_loader.records.schema import Column, Field, Schema
+from agnostic_loader.records.strings import Strings
+
+
+class Index(View):
+    """One Arrow record batch. Numbers that all records share are in its metadata instead."""
+
+    def __init__(self, batch: pa.RecordBatch, path: str | None = None) -> None:
+        self.batch, self._path = batch, path
+        self._signature = signature(path) if path else None
+        self.metadata: dict[str, Any] = json.loads(batch.schema.metadata[b"index"])
+        self._ids = batch["id"]
+        self.storages = {name: self._storage(name) for name in self.metadata["layouts"]}
+        self._strings: dict[str, pa.Array] = {}
+        self._numbers: dict[str, Array] = {}
+        columns: dict[str, Column] = {}
+        for name in self.metadata["columns"]:
+            key = f"column/{name}"
+            if key in batch.schema.names and pa.types.is_large_string(batch[key].type):
+                self._strings[name] = batch[key]
+                columns[name] = Strings(_ColumnReader(self, key), len(batch))
+            else:
+                columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
+
+        fields = {name: storage.field() for name, storage in self.storages.items()}
+        if "label" in self._numbers:
+            fields["label"] = Field(
+                (), "int32" if self._numbers["label"].dtype.kind == "i" else "f4"
+            )
+        ids = Strings(_ColumnReader(self, "id"), len(batch))
+        self.schema = Schema(ids, fields, columns, Strings(self._origins, len(batch)))
+        dropped = [
+            Dropped(reason, count, total, tuple(faults))
+            for reason, count, total, faults in self.metadata["dropped"]
+        ]
+        self.history = History(tuple(dropped), tuple(self.metadata["notes"]))
+
+    @classmethod
+    def build(
+        cls,
+        ids: pa.Array,
+        lines: Array,
+        columns: Mapping[str, pa.Array | Array],
+        storages: Mapping[str, Storage],
+        metadata: Mapping[str, Any],
+    ) -> "Index":
+        arrays = {"id": ids, "line": lines} | {f"column/{name}": v for name, v in columns.items()}
+        for name, storage in storages.items():
+            arrays[f"{name}/path"] = storage.paths
+            arrays |= {f"{name}/{key}": values for key, values in storage.numbers.items()}
+            for alias, original in (("least", "length"), ("length", "rows")):
+                if np.array_equal(storage.numbers[alias], storage.numbers[original]):
+                    del arrays[f"{name}/{alias}"]
+        constants = {
+            key: values.item(0)
+            for key, values in arrays.items()
+            if isinstance(values, np.ndarray) and values.size and values.min() == values.max()
+        }
+        layouts = {name: dataclasses.asdict(storage.layout) for name, storage in storages.items()}
+        text = json.dumps(
+            {**metadata, "columns": list(columns), "constants": constants, "layouts": layouts}
+        )
+        varying = {key: values for key, values in arrays.items() if key not in constants}
+        return cls(pa.record_batch(varying, metadata={"index": text}))
+
+    @classmethod
+    def load(cls, path: str) -> "Index":
+        with pa.memory_map(path) as mapped:
+            return cls(pa.ipc.open_file(mapped).get_batch(0), path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with open(path, "wb") as file, pa.ipc.new_file(file, self.batch.schema) as writer:
+            writer.write_batch(self.batch)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record: Record = {"id": self._ids[row].as_py()}
+        for name, strings in self._strings.items():
+            record[name] = strings[row].as_py()
+        for name, numbers in self._numbers.items():
+            record[name] = numbers.item(row)
+        for name, storage in self.storages.items():
+            record[name] = storage.rows(row, reading.cut)
+        return record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process maps the cached file, unless that has been replaced since."""
+        if self._path and signature(self._path) == self._signature:
+            return _reopen, (self._path, self._signature)
+        return Index, (self.batch,)
+
+    def _values(self, key: str) -> Any:
+        if key in self.batch.schema.names:
+            return self.batch[key].to_numpy(zero_copy_only=False)
+        return self.metadata["constants"][key]
+
+    def _storage(self, name: str) -> Storage:
+        keys = [*self.batch.schema.names, *self.metadata["constants"]]
+        stored = [key.removeprefix(f"{name}/") for key in keys if key.startswith(f"{name}/")]
+        numbers = {key: self._values(f"{name}/{key}") for key in stored if key != "path"}
+        layout = Layout(**self.metadata["layouts"][name])
+        return Storage(layout, self.batch[f"{name}/path"], **numbers)
+
+    def _origins(self, rows: Array) -> pa.Array:
+        lines = np.broadcast_to(self._values("line"), len(self.batch))
+        paths = [storage.paths for storage in self.storages.values()][:1]
+        origins = [
+            spell_origin(self.metadata["origin"], lines[row], *(p[row].as_py() for p in paths))
+            for row in rows.tolist()
+        ]
+        return pa.array(origins, pa.large_string())
+
+
+def spell_origin(listing: str, line: int, path: str = "") -> str:
+    listed = f"{listing}:{line}" if line else listing
+    return printable(f"{listed}, {path}" if path and not path.endswith(listing) else listed)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ColumnReader:
+    """Refers to the index rather than its array, so that a pickle holds a path, not the text."""
+
+    index: Index
+    key: str
+
+    def __call__(self, rows: Array) -> pa.Array:
+        return self.index.batch[self.key].take(rows)
+
+
+def _reopen(path: str, expected: tuple[int, int, int]) -> Index:
+    if signature(path) != expected:
+        raise LoaderError(
+            f"The cached index {printable(path)} is missing here, or was rebuilt after this "
+            "corpus was pickled. Open the corpus again."
+        )
+    return Index.load(path)

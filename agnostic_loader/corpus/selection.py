@@ -1,0 +1,140 @@
+"""Views that choose rows, or add a column."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.corpus.view import Dropped, History, Reading, View
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.dense import batch_dtype, cast
+from agnostic_loader.randomness import derive, permutation
+from agnostic_loader.records.rows import Record, Rows
+from agnostic_loader.records.schema import Column, Field, Schema
+from agnostic_loader.records.strings import Strings, repeats
+
+
+class Selected(View):
+    def __init__(self, parent: View, rows: Array, history: History | None = None) -> None:
+        self._parent, self._rows = parent, rows
+        self.schema = parent.schema.take(rows)
+        self.history = history or parent.history
+        self._occurrences = None if (np.diff(rows) > 0).all() else occurrences(rows)
+        if self._occurrences is not None and (copies := np.count_nonzero(self._occurrences)):
+            self.history = self.history.adding(note=f"select() repeats {copies:,} record(s)")
+
+    def read(self, row: int, reading: Reading) -> Record:
+        if self._occurrences is not None:
+            reading = reading.varied(self._occurrences.item(row))
+        return self._parent.read(self._rows.item(row), reading)
+
+
+def without(view: View, mask: Array, reason: str, *, always_count: bool = False) -> View:
+    """`view` less the records that `mask` marks, which are counted under `reason`."""
+    if not mask.any() and not always_count:
+        return view
+    history = view.history.adding(dropped=Dropped.of(view.schema, mask, reason))
+    return Selected(view, np.flatnonzero(~mask), history)
+
+
+def occurrences(values: Array) -> Array:
+    """For each value, how often it came before."""
+    order = np.argsort(values, kind="stable")
+    ordered = values[order]
+    counts = np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(ordered, ordered)
+    return counts
+
+
+def group_codes(column: Column) -> tuple[list[Any], Array]:
+    """A column's distinct values in order of first appearance, and each row's number."""
+    if isinstance(column, Strings):
+        return column.codes()
+    coded = pa.array(column).dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+
+
+def group_rows(column: Column) -> tuple[list[Any], list[Array]]:
+    """A column's distinct values in order of first appearance, and the rows of each."""
+    values, codes = group_codes(column)
+    return values, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def split_mask(schema: Schema, fraction: float, seed: int, by: str | None) -> Array:
+    """Marks whole groups, drawn at random, until they come nearest to `fraction` of the rows."""
+    names, groups = group_codes(schema.column(by or _utterance_column(schema)))
+    if by and "source_id" in schema.columns:
+        _, utterances = group_codes(schema.columns["source_id"])
+        first_rows = np.unique(utterances, return_index=True)[1]
+        schema.refuse(
+            groups != groups[first_rows][utterances],
+            lambda row: f"its {by!r} differs from that of other pieces of the same utterance",
+            "Split by a column that is the same for a whole utterance.",
+        )
+    order = permutation(derive("split", seed), len(names))
+    totals = np.cumsum([0, *np.bincount(groups, minlength=len(names))[order]])
+    taken = int(np.argmin(np.abs(totals - fraction * len(schema))))
+    if 0 < fraction < 1:
+        if len(names) < 2:
+            raise UsageError(f"A split needs two or more values of {by or 'id'!r}, not {names}.")
+        taken = min(max(taken, 1), len(names) - 1)
+    return np.isin(groups, order[:taken])
+
+
+def _utterance_column(schema: Schema) -> str:
+    return "source_id" if "source_id" in schema.columns else "id"
+
+
+class WithColumn(View):
+    def __init__(self, parent: View, name: str, values: Any) -> None:
+        self._parent, self._name, self.history = parent, name, parent.history
+        old = parent.schema
+        if name == "sample_rate" or (name in old.fields and old.fields[name].lengths is not None):
+            raise UsageError(f"with_column cannot replace {name!r}; a transform can change it.")
+        self._values = _as_column(name, values, len(old))
+        schema = old.without(name)
+        if isinstance(self._values, np.ndarray):
+            column: Column = self._values
+            schema = schema.with_field(name, Field(self._values.shape[1:], self._values.dtype))
+        else:
+            column = Strings.of(self._values)
+        if name != "id":
+            self.schema = dataclasses.replace(schema, columns={**schema.columns, name: column})
+        elif not isinstance(column, Strings) or len(repeats(self._values)[0]):
+            raise DataError("The new ids must be strings, and all different.")
+        else:
+            self.schema = dataclasses.replace(schema, ids=column)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record, values = self._parent.read(row, reading), self._values
+        if not isinstance(values, np.ndarray):
+            record[self._name] = values[row].as_py()
+        else:
+            record[self._name] = Rows.of(values[row]) if values.ndim > 1 else values.item(row)
+        return record
+
+
+def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:
+    if isinstance(values, str | dict) or not hasattr(values, "__len__") or len(values) != count:
+        raise UsageError(
+            f"The column {name!r} needs a sequence of one value for each of the {count:,} "
+            f"records, in their order, not {values!r:.60}. join() matches values by id."
+        )
+    if isinstance(values, Strings):
+        return values.arrow()
+    try:
+        if count and isinstance(next(iter(values)), str):
+            return pa.array(list(values), pa.large_string())
+        numbers = np.array(values)
+        if numbers.dtype.kind not in "fiub":
+            raise ValueError(f"their type is {numbers.dtype}")
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"The values of {name!r} must be all strings, all numbers, or arrays of one shape "
+            f"({error}). join() adds arrays that vary in length."
+        ) from None
+    numbers = cast(numbers, batch_dtype(numbers.dtype))
+    numbers.flags.writeable = False
+    return numbers

@@ -1,0 +1,101 @@
+"""Where one field of every record lies on disk."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Audio
+from agnostic_loader.formats.base import Array, Format, Place
+from agnostic_loader.formats.dense import cast
+from agnostic_loader.formats.files import MissingFileError
+from agnostic_loader.formats.htk import Htk
+from agnostic_loader.formats.kaldi.stored import Kaldi
+from agnostic_loader.formats.npy import Npy
+from agnostic_loader.formats.raw import Raw
+from agnostic_loader.records.rows import Rows
+from agnostic_loader.records.schema import Field
+
+FORMATS: dict[str, Callable[..., Format]] = {
+    "audio": Audio,
+    "htk": Htk,
+    "kaldi": Kaldi,
+    "npy": Npy,
+    "raw": Raw,
+}
+
+NUMBERS = ("offset", "size", "rows", "part", "rate", "start", "length", "least")
+"""A `Place`'s numbers, then the record's first row there, and its length's two bounds."""
+
+
+@dataclasses.dataclass
+class Layout:
+    """What all records share. It is stored as JSON."""
+
+    format: str
+    options: dict[str, Any]
+    row_shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+    unverified: bool = False
+    """Whether audio lengths are a manifest's word, with no header read."""
+    hint: str = ""
+    """What to say of a path that names nothing."""
+
+    def open(self) -> Format:
+        return FORMATS[self.format](**self.options)
+
+
+class Storage:
+    def __init__(self, layout: Layout, paths: pa.DictionaryArray, **numbers: Any) -> None:
+        """Each of `numbers` is an array, or one value for all records."""
+        self.layout, self.paths = layout, paths
+        defaults = {"offset": 0, "size": -1, "part": -1, "rate": 0, "start": 0}
+        numbers.setdefault("length", numbers["rows"])
+        numbers.setdefault("least", numbers["length"])
+        given = {**defaults, **numbers}
+        self.numbers = {name: np.broadcast_to(given[name], len(paths)) for name in NUMBERS}
+        self._exact = numbers["least"] is numbers["length"]
+        self._format, self._dtype = layout.open(), np.dtype(layout.dtype)
+        self._row_shape = tuple(layout.row_shape)
+        self._codes, self._files = paths.indices.to_numpy(), paths.dictionary
+
+    def take(self, rows: Array) -> "Storage":
+        taken = {name: values[rows] for name, values in self.numbers.items()}
+        if self._exact:
+            del taken["least"]
+        return Storage(self.layout, self.paths.take(rows), **taken)
+
+    def field(self) -> Field:
+        rates, least = self.numbers["rate"], self.numbers["least"]
+        rate = rates if rates[:1].all() else None
+        lengths = self.numbers["length"]
+        return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
+
+    def rows(self, row: int, cut: list[str]) -> Rows:
+        offset, size, rows, part, rate, first, length, sure = (
+            values.item(row) for values in self.numbers.values()
+        )
+        unverified = self.layout.unverified
+        if unverified:
+            sure = max(0, min(sure, rows - int(LENGTH_TOLERANCE_SECONDS * rate) - first))
+
+        def read(start: int, stop: int, out: Array | None) -> Array:
+            path = self._files[self._codes.item(row)].as_py()
+            place = Place(path, offset, size, rows, self._row_shape, part, rate)
+            # One sample more shows whether the audio runs past its planned end.
+            extra = int(unverified and stop == length and first + stop >= rows)
+            try:
+                values = self._format.read(place, first + start, first + stop + extra, out)
+            except MissingFileError as error:
+                raise DataError(f"{error} {self.layout.hint}") from None
+            if len(values) < min(stop, sure) - start:
+                raise DataError(f"{path!r} is shorter than it was. Open the corpus again.")
+            if len(values) > stop - start:
+                cut.append(path)
+                values = values[:-1]
+            return cast(values, self._dtype)
+
+        return Rows(read, length, self._row_shape, sure)

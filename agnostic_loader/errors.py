@@ -1,0 +1,72 @@
+"""The exceptions, and the argument checks that raise them."""
+
+import importlib
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from types import ModuleType
+
+
+class LoaderError(Exception):
+    """The base of every error that this library raises."""
+
+
+class DataError(LoaderError):
+    """A file or record is missing, damaged or not what its metadata says."""
+
+
+class StateError(LoaderError):
+    """A saved state does not fit the loader that is to resume from it."""
+
+
+class UsageError(LoaderError, ValueError):
+    """An argument is out of range, or parts of a pipeline do not fit together."""
+
+
+class MissingExtraError(LoaderError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {module}, which cannot be imported ({error}). "
+            f"Install the '{extra}' extra: pip install 'agnostic-loader[{extra}]'"
+        ) from error
+
+
+def require_int(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise UsageError(f"{name} must be an integer of at least {minimum}, but is {value!r}.")
+    return int(value)
+
+
+def require_positive(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise UsageError(f"{name} must be a number above 0, but is {value!r}.")
+    return float(value)
+
+
+def require_fraction(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise UsageError(f"{name} must be a number from 0 to 1, but is {value!r}.")
+    return float(value)
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):
+        listed = ", ".join(map(repr, choices))
+        raise UsageError(f"{name} must be one of {listed}, but is {value!r}.")
+
+
+def require_one(**options: object) -> None:
+    if sum(value is not None for value in options.values()) != 1:
+        given = ", ".join(f"{name}={value!r}" for name, value in options.items())
+        raise UsageError(f"Give exactly one of {' and '.join(options)}, not {given}.")
+
+
+def printable(text: object) -> str:
+    """`text` with control characters escaped, so that data cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

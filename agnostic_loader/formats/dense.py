@@ -1,0 +1,68 @@
+"""Uncompressed row-major arrays, which is what most formats hold after their header."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.formats.files import File
+
+
+class Dense(NamedTuple):
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def checked(self, file: File) -> "Dense":
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if self.offset + size > file.size:
+            file.require(self.offset, size, f"the {spell_shape(self.shape)} array")
+        return self
+
+    def header(self) -> Header:
+        return Header(self.shape[0], self.shape[1:], batch_dtype(self.dtype).name)
+
+    def read(self, file: File, start: int, stop: int, out: Array | None = None) -> Array:
+        shape = (stop - start, *self.shape[1:])
+        if out is None or out.dtype != self.dtype or out.shape != shape:
+            out = np.empty(shape, self.dtype)
+        row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
+        return file.fill(out, self.offset + start * row_bytes)
+
+    def shaped_as(self, place: Place, file: File) -> "Dense":
+        """This array in the shape that the index expects; only a vector may be re-cut."""
+        expected = (place.rows, *place.row_shape)
+        if self.shape == expected:
+            return self
+        if (len(self.shape) > 1 and place.rows) or self.shape[0] != math.prod(expected):
+            raise shape_mismatch(file, self.shape, expected)
+        return self._replace(shape=expected)
+
+
+def batch_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that values have in records and batches. JAX has no 64-bit types by default."""
+    return np.dtype({"f": "float32", "b": "bool", "c": "complex64"}.get(stored.kind, "int32"))
+
+
+def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values` as `dtype`, refusing to wrap an integer around."""
+    if values.dtype == dtype:
+        return values
+    result = values.astype(dtype)
+    if dtype.kind in "iub" and not np.array_equal(result, values):
+        changed = values[result != values].flat[0]
+        raise DataError(f"the {values.dtype} value {changed} does not fit the field's {dtype}.")
+    return result
+
+
+def spell_shape(shape: tuple[int, ...]) -> str:
+    return " x ".join(f"{size:,}" for size in shape) or "single-value"
+
+
+def shape_mismatch(where: object, found: tuple[int, ...], expected: tuple[int, ...]) -> DataError:
+    return DataError(
+        f"{where} holds a {spell_shape(found)} array, but the index says {spell_shape(expected)}. "
+        "Correct or remove the stated frame count; if the file has changed, open the corpus again."
+    )

@@ -1,0 +1,139 @@
+"""Positioned reads that threads can share, and writes that appear whole or not at all."""
+
+import contextlib
+import functools
+import mmap
+import os
+import stat
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from agnostic_loader.errors import DataError, LoaderError, printable
+from agnostic_loader.formats.base import Array
+
+PathLike = str | os.PathLike[str]
+
+# A mapped file takes two descriptors; this many fit well under a limit of 256.
+_MOST_SHARED_FILES = 48
+
+
+class MissingFileError(DataError):
+    """A path names nothing. Sources add how the path was resolved."""
+
+
+def unreadable(path: PathLike, error: OSError | ValueError) -> DataError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return MissingFileError(f"{printable(path)} does not exist.")
+    cause = getattr(error, "strerror", None) or error
+    return DataError(f"{printable(path)} cannot be read: {cause}.")
+
+
+class File:
+    """A file open for reading. It closes with its last reference, so no reader loses it."""
+
+    descriptor = -1
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            status = os.fstat(self.descriptor)
+        except (OSError, ValueError) as error:
+            raise unreadable(path, error) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError(f"{self} is a folder, pipe or device, not a file.")
+        self.size = status.st_size
+
+    def __del__(self, close: object = os.close) -> None:
+        # `close` is bound early because `os` may be gone when the interpreter shuts down.
+        if self.descriptor >= 0 and callable(close):
+            close(self.descriptor)
+
+    def __str__(self) -> str:
+        return printable(self.path)
+
+    def peek(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes."""
+        try:
+            return os.pread(self.descriptor, count, offset)
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+
+    def fill(self, out: Array, offset: int) -> Array:
+        """Fills the contiguous array `out` with the bytes from `offset` on."""
+        try:
+            done = os.preadv(self.descriptor, [out.data], offset) if out.size else 0
+            while done < out.nbytes:
+                rest = out.reshape(-1).view(np.uint8)[done:]
+                count = os.preadv(self.descriptor, [rest.data], offset + done)
+                if not count:
+                    raise self._shrunk()
+                done += count
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+        return out
+
+    def require(self, offset: int, count: int, what: str) -> None:
+        """Raises unless the file holds `count` bytes at `offset`."""
+        if offset + count > self.size:
+            raise DataError(
+                f"{self} ends at byte {self.size:,}, but {what} needs {count:,} bytes "
+                f"from offset {offset:,}. The file is cut short or damaged."
+            )
+
+    def mapped(self) -> mmap.mmap:
+        # Touching a map past the end of its file would end the process.
+        if os.fstat(self.descriptor).st_size < self.size:
+            raise self._shrunk()
+        return self._map
+
+    @functools.cached_property
+    def _map(self) -> mmap.mmap:
+        return mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ)
+
+    def _shrunk(self) -> DataError:
+        return DataError(f"{self} was cut short after it was opened.")
+
+
+@functools.lru_cache(_MOST_SHARED_FILES)
+def shared_file(path: str, owner: object) -> File:
+    """An archive kept open between reads. A new `owner` sees the file as it is now."""
+    return File(path)
+
+
+@contextlib.contextmanager
+def written_whole(path: PathLike) -> Iterator[Path]:
+    """Yields a temporary path, which becomes `path` if the block ends without an error."""
+    target = Path(path)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(target)
+    except OSError as error:
+        cause = error.strerror or error
+        raise LoaderError(f"{printable(target)} cannot be written: {cause}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("AGNOSTIC_LOADER_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agnostic-loader")
+
+
+def signature(path: PathLike) -> tuple[int, int, int]:
+    """Numbers that change whenever the file does, even if its old date is put back."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return (-1, 0, 0)
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns)

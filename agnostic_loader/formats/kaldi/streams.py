@@ -1,0 +1,95 @@
+"""Tables and audio that cannot seek (commands, standard input, gzip), spooled into the cache."""
+
+import gzip
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+import zlib
+from pathlib import Path
+from typing import IO
+
+from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats.files import File, cache_directory, signature, written_whole
+from agnostic_loader.formats.text import check_unpacked_size
+
+_BLOCK_BYTES = 2**20
+_STDERR_BYTES = 2000
+
+
+def spool_command(command: str, directory: str, *, allowed: bool) -> str:
+    """Runs a command, given with its closing `|`, and returns the path of what it printed."""
+    if not allowed:
+        raise DataError(
+            f"{command!r} is a shell command. If you trust it, pass allow_commands=True "
+            "(on the command line, --allow-commands)."
+        )
+    with tempfile.TemporaryFile() as stderr:
+        # With pipefail, a failure early in a pipeline cannot pass for an empty table.
+        shell = ["bash", "-o", "pipefail", "-c", command.removesuffix("|")]
+        try:
+            process = subprocess.Popen(
+                shell,
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+            )
+        except OSError as error:
+            raise DataError(f"the command {command!r} cannot be started: {error}.") from None
+        with process:
+            assert process.stdout is not None
+            draft, digest = _spool(process.stdout)
+        if process.returncode:
+            draft.unlink()
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_BYTES))
+            said = printable(stderr.read().decode(errors="replace").strip())
+            raise DataError(
+                f"the command {command!r} failed with status {process.returncode}: "
+                f"{said or 'it printed no error'}"
+            )
+    return _keep(draft, digest)
+
+
+def spool_standard_input() -> str:
+    return _keep(*_spool(sys.stdin.buffer))
+
+
+def unpacked(path: str) -> str:
+    """`path` itself, or for a `.gz` file the path of its content."""
+    if not path.endswith(".gz"):
+        return path
+    packed = File(path)
+    name = hashlib.sha256(repr((path, signature(path))).encode()).hexdigest()
+    target = cache_directory() / "spool" / name[:32]
+    if not target.exists():
+        with written_whole(target) as partial, partial.open("wb") as out, gzip.open(path) as stream:
+            try:
+                while block := stream.read(_BLOCK_BYTES):
+                    check_unpacked_size(packed, out.tell() + len(block))
+                    out.write(block)
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise DataError(f"{packed} cannot be unpacked: {printable(error)}.") from None
+    return str(target)
+
+
+def _spool(stream: IO[bytes]) -> tuple[Path, str]:
+    draft = cache_directory() / "spool" / f".{uuid.uuid4().hex}"
+    with written_whole(draft) as partial, partial.open("w+b") as out:
+        shutil.copyfileobj(stream, out, _BLOCK_BYTES)
+        out.seek(0)
+        digest = hashlib.file_digest(out, "sha256").hexdigest()
+    return draft, digest
+
+
+def _keep(draft: Path, digest: str) -> str:
+    """Names a spool by its content: a rerun takes no more room, and disturbs no reader."""
+    target = draft.with_name(digest[:32])
+    if target.exists():
+        draft.unlink()
+    else:
+        draft.replace(target)
+    return str(target)

@@ -1,0 +1,177 @@
+"""One Kaldi table as a lazy mapping."""
+
+import functools
+import os
+import warnings
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.errors import DataError, UsageError, printable, require_choice
+from agnostic_loader.formats.files import File, MissingFileError, PathLike, shared_file
+from agnostic_loader.formats.kaldi import archives, ranges
+from agnostic_loader.formats.kaldi.entries import (
+    Entries,
+    local_file,
+    read_script,
+    resolve,
+    scan_archive,
+)
+from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
+from agnostic_loader.formats.kaldi.specifiers import parse_specifier
+from agnostic_loader.formats.kaldi.stored import Kaldi
+from agnostic_loader.formats.paths import PathRule
+
+_REPEATED = -1
+
+
+class KaldiTable(Mapping[str, Any]):
+    """Keys in the table's order; an object is read each time it is asked for."""
+
+    def __init__(self, entries: Entries, paths: pa.Array, kind: Kind, rule: PathRule) -> None:
+        self.entries, self.paths, self.kind, self.rule = entries, paths, kind, rule
+        self._format = Kaldi(kind)
+
+    def __repr__(self) -> str:
+        return f"KaldiTable({self.entries.origin!r}, kind={self.kind!r}, {len(self):,} entries)"
+
+    def __len__(self) -> int:
+        return len(self.entries.keys)
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.entries.keys.to_pylist()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._rows
+
+    def __getitem__(self, key: str) -> Any:
+        row = self._rows[key]
+        if row == _REPEATED:
+            raise DataError(
+                f"{printable(self.entries.origin)} has the key {key!r} more than once. "
+                "Keep one of them, or go through all entries in order with items()."
+            )
+        return self.read_row(row)
+
+    def items(self) -> ItemsView[str, Any]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[Any]:
+        return _Values(self)
+
+    def read_row(self, row: int) -> Any:
+        entries = self.entries
+        try:
+            file = shared_file(self.paths[row].as_py(), self._format)
+            found = locate(file, int(entries.offsets[row]), self.kind)
+            text = entries.ranges[row].as_py()
+            rows, *columns = ranges.select(text[1:-1] if text else ":", found.shape)
+            if isinstance(found.content, list):
+                return found.content[rows.start : rows.stop]
+            values = found.read(file, rows.start, rows.stop)
+        except DataError as error:
+            line = f", line {entries.lines[row]}" if entries.lines[row] else ""
+            hint = f" {self.rule.hint()}" if isinstance(error, MissingFileError) else ""
+            key = entries.keys[row].as_py()
+            where = f"key {key!r} ({printable(entries.origin)}{line})"
+            raise DataError(f"{where}: {error}{hint}") from None
+        if columns:
+            values = np.ascontiguousarray(values[:, columns[0].start : columns[0].stop])
+        return values
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, int]:
+        rows: dict[str, int] = {}
+        for row, key in enumerate(self):
+            rows[key] = _REPEATED if key in rows else row
+        return rows
+
+
+class _Items(ItemsView[str, Any]):
+    _mapping: KaldiTable
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return zip(self._mapping, self._mapping.values(), strict=True)
+
+
+class _Values(ValuesView[Any]):
+    _mapping: KaldiTable
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._mapping.read_row, range(len(self._mapping)))
+
+
+def read_kaldi(
+    rspecifier: PathLike,
+    kind: Kind | None = "matrix",
+    *,
+    root: PathLike | None = None,
+    rewrite: Mapping[str, PathLike] | None = None,
+    allow_commands: bool = False,
+) -> KaldiTable:
+    """One Kaldi table as a lazy `Mapping` from keys to NumPy arrays.
+
+        alignments = al.read_kaldi("ark:exp/ali.1.gz", kind="ints")
+        alignments["spk1-0001"]  # (T,) int32
+
+    Args:
+        rspecifier: an rspecifier, or the path of an archive, an scp file or one bare object
+            (whose key is then the file's name without its suffix).
+        kind: "matrix" (T, D), "vector" (D,), "ints" (T,), or "posterior": for each frame a list
+            of (id, weight). None takes the kind that the first object shows.
+        root: what relative paths in an scp file start from; by default the working directory.
+        rewrite: path prefixes to replace, as `{"/old": "/new"}`.
+        allow_commands: whether commands that end with `|` may run.
+    """
+    require_choice("kind", kind, (*KINDS, None))
+    specifier = parse_specifier(rspecifier)
+    rule = PathRule.of(os.getcwd() if root is None else root, rewrite)
+    path = local_file(specifier, rule, allow_commands=allow_commands)
+    if not specifier.is_script:
+        if kind is None:
+            first = archives.first_object(File(path), specifier.offset)
+            kind = _shown_kind(path, first[1]) if first else "matrix"
+        entries = scan_archive(path, specifier, kind)
+        if entries.damage:
+            warnings.warn(f"The archive ends early: {entries.damage}", stacklevel=2)
+        return KaldiTable(entries, entries.files.dictionary_encode(), kind, rule)
+
+    entries = read_script(path, specifier.source)
+
+    def fail(row: int, error: DataError) -> None:
+        if not specifier.permissive or not allow_commands:
+            raise DataError(f"{printable(entries.origin)}:{entries.lines[row]}: {error}")
+
+    paths = resolve(entries.files, rule, fail, allow_commands=allow_commands)
+    if kind is None:
+        try:
+            kind = _shown_kind(paths[0].as_py(), entries.offsets[0]) if len(paths) else "matrix"
+        except MissingFileError as error:
+            raise DataError(f"{printable(entries.origin)}: {error} {rule.hint()}") from None
+    table = KaldiTable(entries, paths, kind, rule)
+    return _readable_part(table) if specifier.permissive else table
+
+
+def _shown_kind(path: str, offset: int) -> Kind:
+    if kind := guess_kind(File(path), offset):
+        return kind
+    raise UsageError(
+        f"{printable(path)} holds integer vectors or posteriors, which Kaldi stores alike. "
+        "Say which, with kind='ints' or kind='posterior'."
+    )
+
+
+def _readable_part(table: KaldiTable) -> KaldiTable:
+    readable, faults = [], []
+    for row in range(len(table)):
+        try:
+            table.read_row(row)
+            readable.append(row)
+        except DataError as error:
+            faults.append(error)
+    if faults:
+        warnings.warn(f"Left out {len(faults):,} entries, first {faults[0]}", stacklevel=3)
+    rows = np.array(readable, np.int64)
+    return KaldiTable(table.entries.take(rows), table.paths.take(rows), table.kind, table.rule)

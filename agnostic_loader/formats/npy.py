@@ -1,0 +1,58 @@
+"""NumPy's .npy files, read in part and never unpickled."""
+
+import functools
+import io
+import tokenize
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.formats.dense import Dense, shape_mismatch
+from agnostic_loader.formats.files import File
+
+_LONGEST_HEADER = 1024
+
+
+class Npy:
+    def probe(self, place: Place) -> Header:
+        return _layout(File(place.path), place.offset)[0].header()
+
+    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
+        file = File(place.path)
+        dense, column_major = _layout(file, place.offset)
+        if not column_major:
+            return dense.shaped_as(place, file).read(file, start, stop, out)
+        if dense.shape != (place.rows, *place.row_shape):
+            raise shape_mismatch(file, dense.shape, (place.rows, *place.row_shape))
+        whole = np.ndarray(dense.shape, dense.dtype, file.mapped(), dense.offset, order="F")
+        return whole[start:stop].copy(order="C")
+
+
+def _layout(file: File, offset: int) -> tuple[Dense, bool]:
+    head = file.peek(offset, _LONGEST_HEADER)
+    if not head.startswith(npy_format.MAGIC_PREFIX):
+        raise DataError(f"{file} is not a .npy file: it starts with {head[:8]!r}.")
+    size = head.find(b"\n", 10) + 1
+    try:
+        shape, column_major, dtype = _parse_header(head[:size])
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise DataError(f"{file} has a damaged .npy header: {printable(error)}") from None
+    if dtype.hasobject:
+        raise DataError(f"{file} holds pickled Python objects, which are never loaded.")
+    if dtype.kind not in "fiubc" or not shape or min(shape) < 0:
+        raise DataError(f"{file} holds {dtype} of shape {shape}, not an array of numbers.")
+    return Dense(offset + size, shape, dtype).checked(file), column_major and len(shape) > 1
+
+
+@functools.lru_cache(8192)  # Parsing takes longer than reading a short file.
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    stream = io.BytesIO(header)
+    major, _ = npy_format.read_magic(stream)
+    read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    parsed = read(stream)
+    if stream.tell() != len(header):
+        raise ValueError("its stated length is wrong")
+    return parsed

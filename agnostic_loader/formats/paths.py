@@ -1,0 +1,52 @@
+"""Paths as a user's files spell them, to paths on this machine."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.formats.files import PathLike
+
+
+@dataclasses.dataclass(frozen=True)
+class PathRule:
+    root: str
+    rewrites: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, root: PathLike, rewrite: Mapping[str, PathLike] | None) -> "PathRule":
+        pairs = [(os.fspath(old), os.fspath(new)) for old, new in (rewrite or {}).items()]
+        longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
+        return cls(os.path.abspath(os.path.expanduser(root)), tuple(longest_first))
+
+    def resolve(self, written: pa.Array) -> pa.Array:
+        """Absolute paths for a column of strings."""
+        paths = written
+        # Shorter prefixes go first, so that the longest match has the last word.
+        for old, new in reversed(self.rewrites):
+            old = old.rstrip("/\\")
+            rest = pc.utf8_slice_codeunits(written, len(old))
+            # A prefix is whole folder names: /data/a does not match /data/ab.
+            at_boundary = pc.match_substring_regex(rest, r"^($|[/\\])")
+            if "\\" in old or old.endswith(":"):
+                rest = pc.replace_substring(rest, "\\", "/")
+            if not new:
+                rest = pc.utf8_ltrim(rest, "/")
+            matches = pc.and_(pc.starts_with(written, old), at_boundary)
+            paths = pc.if_else(matches, _prefixed(new.rstrip("/"), rest), paths)
+        absolute = pc.starts_with(paths, "/")
+        if pc.all(absolute).as_py():
+            return paths
+        return pc.if_else(absolute, paths, _prefixed(self.root.rstrip("/") + "/", paths))
+
+    def hint(self) -> str:
+        return (
+            f"Relative paths start from {self.root}; root= changes that, and "
+            "rewrite={'/old/prefix': '/new'} mends paths from another machine."
+        )
+
+
+def _prefixed(prefix: str, strings: pa.Array) -> pa.Array:
+    return pc.utf8_replace_slice(strings, 0, 0, prefix)

@@ -1,0 +1,33 @@
+"""Headerless arrays, whose width and type the user states."""
+
+import dataclasses
+
+import numpy as np
+
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.formats.dense import Dense
+from agnostic_loader.formats.files import File
+
+
+@dataclasses.dataclass(frozen=True)
+class Raw:
+    dim: int
+    dtype: str = "<f4"
+
+    def probe(self, place: Place) -> Header:
+        return self._layout(File(place.path)).header()
+
+    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
+        file = File(place.path)
+        return self._layout(file).shaped_as(place, file).read(file, start, stop, out)
+
+    def _layout(self, file: File) -> Dense:
+        dtype = np.dtype(self.dtype)
+        rows, spare = divmod(file.size, self.dim * dtype.itemsize)
+        if spare:
+            raise DataError(
+                f"{file} has {file.size:,} bytes, which is not a whole number of rows of "
+                f"{self.dim} {dtype.name} values. Check dim=, or whether the file has a header."
+            )
+        return Dense(0, (rows, self.dim), dtype)

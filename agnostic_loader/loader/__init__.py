@@ -1,0 +1,1 @@
+"""The loader, its state, and the engine that runs its steps."""

@@ -1,0 +1,138 @@
+"""What a loader will do in an epoch, as text with its figures attached."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from agnostic_loader.batching.plan import round_up
+from agnostic_loader.batching.share import lines_of
+from agnostic_loader.corpus.selection import group_codes
+from agnostic_loader.errors import printable
+from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.tally import Tally
+from agnostic_loader.records.schema import Schema
+
+_MOST_LISTED = 32
+
+
+class Description(str):
+    """A string to print. `figures` holds the same facts as plain JSON types."""
+
+    figures: dict[str, Any]
+
+    @classmethod
+    def of(cls, figures: dict[str, Any]) -> Self:
+        description = cls(_spell(figures))
+        description.figures = figures
+        return description
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Description:
+    planner, history = maker.schedule.planner, maker.contents.view.history
+    schema, plans = planner.schema, maker.schedule.epoch(epoch).plans
+    used = np.concatenate([plan.used() for plan in plans])
+    distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
+    world_size = int(np.prod([share.parts for share in maker.shares]))
+    rows = round_up(np.concatenate([plan.rows for plan in plans]), world_size)
+
+    padding = None
+    if name := planner.measured_field:
+        room = int(rows @ np.concatenate([plan.widths[name] for plan in plans]))
+        padding = max(0.0, 1 - int(planner.lengths[name][used].sum()) / room)
+    shapes = [
+        {"rows": len(lines_of(frame.rows, maker.shares)), **frame.widths}
+        for frame in maker.frames()
+    ]
+    figures = {
+        "records": len(schema),
+        "hours": hours(schema),
+        "batching": batching,
+        "world_size": world_size,
+        "epoch": epoch,
+        "steps": len(rows),
+        "padding": padding,
+        "shapes": shapes,
+        "records_left_out": len(schema) - distinct,
+        "records_repeated": len(used) - distinct,
+        "sources": _sources(schema, used),
+        "dropped": [
+            {"reason": entry.reason, "count": entry.count, "total": entry.total, "text": str(entry)}
+            for entry in history.dropped
+        ],
+        "skipped": list(tally.skipped.values()),
+        "cut": sorted(tally.cut),
+        "notes": [*history.notes, *planner.notes(plans[0])],
+    }
+    schedule = maker.schedule
+    causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": schedule.mixture}
+    figures["because"] = [name for name, value in causes.items() if value] + [
+        name for name in ("balance", "drop_remainder") if name in batching
+    ]
+    return Description.of(figures)
+
+
+def hours(schema: Schema) -> float | None:
+    if not schema.timed:
+        return None
+    field = schema.timed.get(schema.primary) or next(iter(schema.timed.values()))
+    return float((field.upper / field.rate).sum() / 3600)
+
+
+def _sources(schema: Schema, used: Any) -> list[dict[str, Any]]:
+    if "source" not in schema.columns:
+        return []
+    names, codes = group_codes(schema.columns["source"])
+    sizes, taken = (np.bincount(c, minlength=len(names)).tolist() for c in (codes, codes[used]))
+    return [
+        {"name": name, "records": size, "in_epoch": count, "share": count / max(len(used), 1)}
+        for name, size, count in zip(names, sizes, taken, strict=True)
+    ]
+
+
+def spell_duration(hours: float) -> str:
+    if hours >= 1:
+        return f"{hours:,.2f} hours"
+    return f"{hours:.3f} hours ({hours * 3600:,.1f} s)"
+
+
+def _spell(figures: dict[str, Any]) -> str:
+    duration = "" if figures["hours"] is None else f", {spell_duration(figures['hours'])}"
+    ranks = f", shared by {figures['world_size']} ranks" if figures["world_size"] > 1 else ""
+    padding, because = figures["padding"], f"by {' and '.join(figures['because'])}"
+    left_out, repeated = figures["records_left_out"], figures["records_repeated"]
+    shapes = [
+        ", ".join(f"{name} {'varies' if size is None else size}" for name, size in shape.items())
+        for shape in figures["shapes"]
+    ]
+    sections: dict[str, list[Any]] = {
+        "records": [f"{figures['records']:,}{duration}"],
+        "batching": [figures["batching"] + ranks],
+        "steps": [f"{figures['steps']:,} in epoch {figures['epoch']}"],
+        "padding": [] if padding is None else [f"{padding:.1%}, filler included"],
+        "shapes": [len(shapes), *shapes],
+        "sources": [
+            f"{source['name']}: {source['share']:.1%} of the epoch, which takes "
+            f"{source['in_epoch']:,} from its {source['records']:,} records"
+            for source in figures["sources"]
+        ],
+        "dropped": [entry["text"] for entry in figures["dropped"]]
+        + ([f"{left_out:,} left out of this epoch {because}"] if left_out else [])
+        or ["none"],
+        "repeated": [f"{repeated:,} in this epoch {because}"] if repeated else [],
+        "skipped": _counted(figures["skipped"], "unreadable so far"),
+        "cut": _counted(figures["cut"], "longer than stated so far"),
+        "notes": figures["notes"],
+    }
+    lines = []
+    for title, entries in sections.items():
+        if len(entries) > _MOST_LISTED + 1:
+            entries = [*entries[:_MOST_LISTED], f"and {len(entries) - _MOST_LISTED:,} more"]
+        lines += [f"{'' if n else title:<10}{printable(entry)}" for n, entry in enumerate(entries)]
+    return "\n".join(lines)
+
+
+def _counted(entries: list[str], what: str) -> list[str]:
+    return [f"{len(entries):,} {what}", *entries[:5]] if entries else []

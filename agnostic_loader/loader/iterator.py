@@ -1,0 +1,173 @@
+"""The iterator over a run's batches, whose whole state is a position."""
+
+import time
+import weakref
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, Self
+
+from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError, require_int
+from agnostic_loader.loader import engine
+from agnostic_loader.loader.lookahead import Place, placed
+from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.state import Fingerprints, State
+from agnostic_loader.loader.steps import Element, Outcome, Steps
+from agnostic_loader.loader.tally import Tally
+
+Epochs = int | range | None
+
+
+class Run(NamedTuple):
+    """What an iterator needs of its loader."""
+
+    maker: BatchMaker
+    fingerprints: Fingerprints
+    tally: Tally
+    workers: int
+    processes: bool
+    max_skipped: int
+
+
+class BatchIterator:
+    """Batches from a position on. Its state counts those handed out, not those read ahead.
+
+        with loader.iterate(10, state=saved) as batches:
+            for batch in batches:
+                saved = batches.get_state()
+
+    Attributes:
+        epoch: the epoch of the last batch.
+        step: how many of that epoch's batches have been handed out.
+        seconds_waited: how long the caller has waited for batches, in all.
+    """
+
+    epoch: int
+    step: int
+    _at_epoch_end: bool
+
+    def __init__(
+        self,
+        run: Run,
+        epochs: Epochs,
+        state: State | None = None,
+        place: Place | None = None,
+        prefetch: int = 0,
+    ) -> None:
+        self._run, self._place, self._prefetch = run, place, prefetch
+        self._first_epoch, self._stop_epoch = _epoch_bounds(epochs)
+        self._elements: Generator[Element, None, None] | None = None
+        self._stop_workers: Callable[[], object] = lambda: None
+        self._closed = False
+        self._move_to(self._first_epoch, 0)
+        self.seconds_waited = 0.0
+        if state is not None:
+            self.set_state(state)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        if self._closed:
+            raise UsageError("This iterator is closed. loader.iterate() makes a new one.")
+        epoch, step = (self.epoch + 1, 0) if self._at_epoch_end else (self.epoch, self.step)
+        if self._stop_epoch is not None and epoch >= self._stop_epoch:
+            self._halt()
+            raise StopIteration
+        started = time.perf_counter()
+        try:
+            batch, outcome = next(self._elements or self._start(epoch, step))
+            self._accept(outcome, epoch, step)
+        except BaseException:
+            # The position stays, so the next call tries this step again.
+            self._halt()
+            raise
+        self.epoch, self.step = epoch, step + 1
+        self._at_epoch_end = self.step == outcome.epoch_steps
+        self.seconds_waited += time.perf_counter() - started
+        return batch
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(epoch={self.epoch}, step={self.step})"
+
+    @property
+    def skipped(self) -> int:
+        """How many records this iterator has skipped as unreadable, each time counted."""
+        return self._skipped_in_all
+
+    def get_state(self) -> State:
+        """A fresh dict of plain JSON types. It is the same on every rank."""
+        return self._run.fingerprints.state_at(self.epoch, self.step)
+
+    def set_state(self, state: State) -> None:
+        """Goes on after the last batch that `state` counts, reading none before it."""
+        schedule = self._run.maker.schedule
+        epoch, step = self._run.fingerprints.position_in(state)
+        at_end = step == len(schedule.epoch(epoch))
+        if epoch + at_end < self._first_epoch:
+            raise StateError(
+                f"The state is in epoch {epoch}, but these epochs start at {self._first_epoch}."
+            )
+        self._halt()
+        self._move_to(epoch, step, at_end)
+
+    def close(self) -> None:
+        """Ends the workers. The state can still be read."""
+        self._halt()
+        self._closed = True
+
+    def _move_to(self, epoch: int, step: int, at_end: bool = False) -> None:
+        self.epoch, self.step, self._at_epoch_end = epoch, step, at_end
+        self._skipped_in_all = 0
+        self._skipped_this_epoch: set[int] = set()
+
+    def _start(self, epoch: int, step: int) -> Generator[Element, None, None]:
+        run = self._run
+        steps = Steps(run.maker, epoch, step, self._stop_epoch)
+        elements = engine.run(steps, run.workers, processes=run.processes)
+        if self._place is not None:
+            depth = self._prefetch if run.workers else 0
+            elements = placed(elements, self._place, depth, steps.abandoned.set)
+        self._elements = elements
+        # This also runs when the iterator is dropped after a `break`, and at exit.
+        self._stop_workers = weakref.finalize(self, elements.close)
+        return elements
+
+    def _halt(self) -> None:
+        self._elements = None
+        self._stop_workers()
+
+    def _accept(self, outcome: Outcome, epoch: int, step: int) -> None:
+        if isinstance(outcome.error, LoaderError):
+            raise outcome.error
+        if outcome.error is not None:
+            raise LoaderError(
+                f"Step {step} of epoch {epoch} failed: {outcome.error!r}"
+            ) from outcome.error
+        if (outcome.epoch, outcome.step) != (epoch, step):
+            raise LoaderError(f"A worker lost step {step} of epoch {epoch}.")
+        if epoch != self.epoch:
+            self._skipped_this_epoch.clear()
+        self._run.tally.add(outcome.skipped, outcome.cut)
+        self._skipped_this_epoch.update(row for row, _ in outcome.skipped)
+        if len(self._skipped_this_epoch) > self._run.max_skipped:
+            raise DataError(
+                f"{len(self._skipped_this_epoch):,} records of epoch {epoch} are unreadable, which "
+                f"is past the limit of max_skipped={self._run.max_skipped:,}. The last was "
+                f"{outcome.skipped[-1][1]}"
+            )
+        self._skipped_in_all += len(outcome.skipped)
+
+
+def _epoch_bounds(epochs: Epochs) -> tuple[int, int | None]:
+    if epochs is None:
+        return 0, None
+    if not isinstance(epochs, range):
+        return 0, require_int("epochs", epochs, 0)
+    if epochs.step != 1 or epochs.start < 0:
+        raise UsageError(f"epochs must count up by one from 0 or more, but is {epochs!r}.")
+    return epochs.start, epochs.stop

@@ -1,0 +1,194 @@
+"""`Loader`: a corpus and a batching policy, as batches that are a function of the step."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from agnostic_loader.batching.mixing import Mixture, Weights
+from agnostic_loader.batching.plan import Policy, round_up
+from agnostic_loader.batching.reader import Batch, Contents, Shapes
+from agnostic_loader.batching.schedule import Schedule
+from agnostic_loader.batching.share import Share
+from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.progress import usable_cores
+from agnostic_loader.errors import UsageError, require_choice, require_int
+from agnostic_loader.loader.checks import check_corpus, check_pad
+from agnostic_loader.loader.description import Description, describe
+from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
+from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.state import Fingerprints, State
+from agnostic_loader.loader.tally import Tally
+
+_MOST_DEFAULT_WORKERS = 8
+_FILLER_WORTH_A_WARNING = 0.1
+
+
+class Loader:
+    """Padded NumPy batches of a corpus. Each is a function of the seed, epoch and step alone.
+
+        loader = al.Loader(corpus, al.Buckets(8, seconds=600), seed=0)
+        for batch in loader.iterate(epochs=10):
+            batch["features"], batch["features_lengths"]  # (B, T, D) and (B,)
+
+    A batch also has `index` (each row's record, -1 for filler), `valid`, and `weight`, with which
+    `sum(weight * loss)` over all ranks is the step's mean loss. A loader is immutable.
+
+    Args:
+        batching: `Buckets`, `Batches`, `Packed` or `TokenStream`.
+        reshuffle: False repeats epoch 0's plan in every epoch.
+        steps_per_epoch: end each epoch after this many steps, or go on with a new shuffle.
+        weights: each source's share of an epoch's records, as a list, or a dict by name.
+        temperature: instead of `weights`, shares in proportion to size ** (1 / temperature).
+        pad: a value for each field that is not padded with 0.
+        on_error: "skip" turns an unreadable record into a filler row, and logs and counts it.
+        max_skipped: the most records that one epoch may skip; by default 1% of the corpus, but
+            at least 25 and at most half.
+        workers: threads or processes; None for one a core, up to 8; 0 to read in the caller.
+        processes: use processes, for transforms that hold the GIL.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        batching: Policy,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        reshuffle: bool = True,
+        steps_per_epoch: int | None = None,
+        weights: Weights | None = None,
+        temperature: float | None = None,
+        pad: Mapping[str, float] | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: int | None = None,
+        workers: int | None = None,
+        processes: bool = False,
+    ) -> None:
+        view, count = view_of(corpus), len(corpus)
+        if not isinstance(batching, Policy):
+            raise UsageError(
+                "batching must be a policy such as al.Buckets(8, seconds=600) or al.Batches(32), "
+                f"not {batching!r}."
+            )
+        require_choice("on_error", on_error, ("raise", "skip"))
+        if steps_per_epoch is not None:
+            steps_per_epoch = require_int("steps_per_epoch", steps_per_epoch)
+        if max_skipped is None:
+            max_skipped = min(max(25, count // 100), max(1, count // 2))
+        if workers is None:
+            workers = min(usable_cores(), _MOST_DEFAULT_WORKERS)
+        check_corpus(view, batching, skip=on_error == "skip")
+        mixture = None
+        if weights is not None or temperature is not None:
+            if getattr(batching, "balance", None):
+                raise UsageError("balance= and weights= both set the sources' shares; give one.")
+            mixture = Mixture(view.schema, weights, temperature)
+
+        seed, planner = require_int("seed", seed, 0), batching.planner(view.schema)
+        schedule = Schedule(planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch)
+        contents = Contents(view, check_pad(view, batching, pad or {}), skip=on_error == "skip")
+        self._corpus, self._batching = corpus, batching
+        self._run = Run(
+            BatchMaker(schedule, contents),
+            Fingerprints(view, schedule, repr(batching)),
+            Tally(),
+            require_int("workers", workers, 0),
+            processes,
+            require_int("max_skipped", max_skipped, 0),
+        )
+        self._was_looped_over = False
+
+    def __repr__(self) -> str:
+        seed, shares = self._run.maker.schedule.seed, self._run.maker.shares
+        shards = "".join(f".shard({share.owned[0]}, {share.parts})" for share in shares)
+        return f"Loader({len(self._corpus):,} records, {self._batching!r}, seed={seed}){shards}"
+
+    def __iter__(self) -> BatchIterator:
+        """Epoch 0."""
+        schedule = self._run.maker.schedule
+        if self._was_looped_over and schedule.shuffle and schedule.reshuffle:
+            warnings.warn(
+                "`for batch in loader` is always epoch 0, so the order repeats. "
+                "For several epochs, use loader.iterate(epochs).",
+                stacklevel=2,
+            )
+        self._was_looped_over = True
+        return self.iterate(1)
+
+    @property
+    def corpus(self) -> Corpus:
+        return self._corpus
+
+    @property
+    def shapes(self) -> tuple[Shapes, ...]:
+        """Every `{field: (shape, dtype)}` that a batch can have. With `Batches`, a padded length
+        that varies is None."""
+        return self._run.maker.shapes()
+
+    def iterate(self, epochs: Epochs, state: State | None = None) -> BatchIterator:
+        """The batches of `epochs`: the run's total from epoch 0, a `range`, or None for no end."""
+        return BatchIterator(self._run, epochs, state)
+
+    def steps(self, epoch: int = 0) -> int:
+        return len(self._run.maker.schedule.epoch(require_int("epoch", epoch, 0)))
+
+    def batch(self, step: int, epoch: int = 0) -> Batch:
+        """One batch, made in the caller's thread."""
+        if require_int("step", step, 0) >= (steps := self.steps(epoch)):
+            raise _NoSuchStepError(
+                f"Epoch {epoch} has {steps:,} steps, so there is no step {step}."
+            )
+        batch, skipped, cut = self._run.maker.make(int(epoch), int(step))
+        self._run.tally.add(skipped, cut)
+        return batch
+
+    def ids(self, batch: Mapping[str, Any]) -> list[str]:
+        """The ids of a batch's valid rows, from NumPy, JAX or torch arrays."""
+        if "index" not in batch:
+            raise UsageError("This batch has no 'index': a TokenStream's rows are not records.")
+        index = np.array(batch["index"].tolist(), np.int64).reshape(-1)
+        return self._corpus.ids[index[index >= 0]].tolist()
+
+    def describe(self, epoch: int = 0) -> Description:
+        """Records, hours, steps, shapes, padding, and what was dropped or repeated, and why."""
+        epoch = require_int("epoch", epoch, 0)
+        return describe(self._run.maker, self._run.tally, repr(self._batching), epoch)
+
+    def shard(self, rank: int, world_size: int) -> "Loader":
+        """The loader of rows `rank::world_size` of every batch, with filler where they run out."""
+        if require_int("rank", rank, 0) >= require_int("world_size", world_size):
+            raise UsageError(f"rank must be below world_size={world_size}, but is {rank}.")
+        shard = copy.copy(self)
+        shard._run = shared_run(self, Share(int(world_size), (int(rank),), interleaved=True))
+        shard._was_looped_over = False
+        return shard
+
+
+class _NoSuchStepError(UsageError, IndexError):
+    pass
+
+
+def run_of(loader: Loader) -> Run:
+    if not isinstance(loader, Loader):
+        raise UsageError(f"A Loader is needed, not a {type(loader).__name__}.")
+    return loader._run
+
+
+def shared_run(loader: Loader, share: Share) -> Run:
+    """The loader's run, reading only `share` of its rows."""
+    run = run_of(loader)
+    maker = dataclasses.replace(run.maker, shares=(*run.maker.shares, share))
+    parts = int(np.prod([each.parts for each in maker.shares]))
+    rows = maker.schedule.planner.usual_rows()
+    if (waste := 1 - rows.sum() / round_up(rows, parts).sum()) > _FILLER_WORTH_A_WARNING:
+        warnings.warn(
+            f"Batches of {rows.min()} to {rows.max()} rows do not divide by {parts}, so about "
+            f"{waste:.0%} of the rows will be filler. Use larger batches, or a multiple of "
+            f"{parts} rows: Buckets(row_multiple={parts}).",
+            stacklevel=3,
+        )
+    return run._replace(maker=maker)

@@ -1,0 +1,51 @@
+"""One batch from its epoch and step: the function that every worker evaluates."""
+
+import dataclasses
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from agnostic_loader.batching.plan import Frame
+from agnostic_loader.batching.reader import Batch, BatchReader, Contents, Shapes
+from agnostic_loader.batching.schedule import Schedule
+from agnostic_loader.batching.share import Share, lines_of
+from agnostic_loader.corpus.view import Reading
+
+
+class Made(NamedTuple):
+    batch: Batch
+    skipped: list[tuple[int, str]]
+    """The rows of unreadable records, with their errors."""
+    cut: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchMaker:
+    schedule: Schedule
+    contents: Contents
+    shares: tuple[Share, ...] = ()
+
+    def make(self, epoch: int, number: int, abandoned: threading.Event | None = None) -> Made:
+        plan, step = self.schedule.epoch(epoch)[number]
+        reading = Reading.of(self.schedule.seed, epoch)
+        reader = BatchReader(self.contents, plan.records, plan.occurrences, reading, abandoned)
+        lines = lines_of(step.frame.rows, self.shares)
+        batch = self.schedule.planner.assemble(plan, step, lines, reader)
+        return Made(batch, reader.skipped, reading.cut)
+
+    def frames(self) -> list[Frame]:
+        return self.schedule.planner.frames(mixed=self.schedule.mixture is not None)
+
+    def shapes(self) -> tuple[Shapes, ...]:
+        reader = BatchReader(self.contents, np.empty(0, int), None, Reading.of())
+        distinct = []
+        for frame in self.frames():
+            local = Frame(len(lines_of(frame.rows, self.shares)), frame.widths)
+            shapes = self.schedule.planner.shapes(local, reader)
+            if "index" in shapes:
+                for name, field in self.contents.added_fields().items():
+                    shapes[name] = ((*shapes["index"][0], *field.shape), np.dtype(field.dtype))
+            if shapes not in distinct:
+                distinct.append(shapes)
+        return tuple(distinct)

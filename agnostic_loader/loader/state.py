@@ -1,0 +1,97 @@
+"""The saved position of a run, with fingerprints of all that decides its batches."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.batching.plan import PLAN_VERSION
+from agnostic_loader.batching.schedule import Schedule
+from agnostic_loader.corpus.view import View
+from agnostic_loader.errors import StateError
+
+STATE_VERSION = 1
+
+State = dict[str, Any]
+
+_DIGESTS = {
+    "ids": "the corpus's ids, or their order, differ",
+    "lengths": "the corpus's lengths differ",
+    "groups": "the column that is balanced or mixed differs",
+}
+
+
+@dataclasses.dataclass
+class Fingerprints:
+    view: View
+    schedule: Schedule
+    batching: str
+
+    def state_at(self, epoch: int, step: int) -> State:
+        versions = {"version": STATE_VERSION, "plan_version": PLAN_VERSION}
+        return {**versions, "epoch": epoch, "step": step, **self._values}
+
+    def position_in(self, state: object) -> tuple[int, int]:
+        """The epoch and step of a state, if it belongs to this loader."""
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise StateError(f"A state is the dict that get_state() gives, not {state!r:.80}.")
+        for name, current in (("version", STATE_VERSION), ("plan_version", PLAN_VERSION)):
+            if state.get(name) != current:
+                raise StateError(
+                    f"The state has {name} {state.get(name)!r}, but this release reads {current}. "
+                    "Upgrade agnostic-loader."
+                )
+        if missing := [name for name in ("epoch", "step", *self._values) if name not in state]:
+            raise StateError(f"The state is incomplete: it lacks {', '.join(missing)}.")
+        epoch, step = state["epoch"], state["step"]
+        if not all(isinstance(n, Integral) and int(n) >= 0 for n in (epoch, step)):
+            raise StateError(
+                f"The state's epoch and step must be counts, not {epoch!r} and {step!r}."
+            )
+        differences = [
+            _DIGESTS.get(name) or f"{name} was {state[name]!r} and is now {value!r}"
+            for name, value in self._values.items()
+            if state[name] != value
+        ]
+        if differences:
+            raise StateError(
+                f"The state comes from another run: {'; '.join(differences)}. To go on regardless, "
+                f"start at the next epoch with no state: epochs=range({epoch + 1}, total), "
+                f"or set_epoch({epoch + 1}) in torch."
+            )
+        if step > (steps := len(self.schedule.epoch(int(epoch)))):
+            raise StateError(
+                f"The state is at step {step:,} of epoch {epoch}, which has {steps:,}."
+            )
+        return int(epoch), int(step)
+
+    @functools.cached_property
+    def _values(self) -> State:
+        """Nothing here may depend on paths, ranks, workers or the machine."""
+        view, schedule = self.view, self.schedule
+        schema, mixture = view.schema, schedule.mixture
+        lengths = hashlib.sha256()
+        for name, field in sorted(schema.fields.items()):
+            if field.lengths is not None:
+                lengths.update(f"{name} {field.rate or 0:.9g}".encode())
+                lengths.update(np.ascontiguousarray(field.lengths, "<i8").data)
+        groups = hashlib.sha256(schedule.planner.fingerprint())
+        for rows in mixture.rows if mixture else []:
+            groups.update(rows.astype("<i8").tobytes() + b"/")
+        return {
+            "records": len(schema),
+            "ids": schema.ids.digest().hex()[:16],
+            "lengths": lengths.hexdigest()[:16],
+            "groups": groups.hexdigest()[:16],
+            "transforms": " ".join(dict.fromkeys(view.history.built_ins)),
+            "batching": self.batching,
+            "seed": schedule.seed,
+            "shuffle": schedule.shuffle,
+            "reshuffle": schedule.reshuffle,
+            "steps_per_epoch": schedule.steps_per_epoch,
+            "weights": " ".join(map(str, mixture.counts)) if mixture else None,
+        }

@@ -1,0 +1,74 @@
+"""Keyed randomness from an integer hash, so that no library release can change an order.
+
+Every value here is part of plan version 1. Changing one changes users' batches.
+"""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = 2**64 - 1
+# The increment and multipliers of the SplitMix64 generator.
+_STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
+
+def derive(*parts: int | str) -> int:
+    """A 64-bit key that depends on every part and on their order."""
+    text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def words(key: int, count: int, start: int = 0) -> NDArray[np.uint64]:
+    """Words `start` to `start + count` of the stream that `key` names."""
+    state = np.arange(start + 1, start + count + 1, dtype=np.uint64)
+    state *= np.uint64(_STEP)
+    state += np.uint64(key)
+    for shift, multiplier in ((30, _FIRST), (27, _SECOND)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(multiplier)
+    state ^= state >> np.uint64(31)
+    return state
+
+
+def permutation(key: int | None, count: int) -> NDArray[np.int64]:
+    """A shuffle of `range(count)`, or that range in order where `key` is None."""
+    if key is None:
+        return np.arange(count, dtype=np.int64)
+    # With its position in the low bits each word is unique, so a plain sort stands in for a
+    # stable argsort, which is several times slower.
+    low_bits = np.uint64(2 ** count.bit_length() - 1)
+    tagged = words(key, count)
+    tagged &= ~low_bits
+    tagged |= np.arange(count, dtype=np.uint64)
+    tagged.sort()
+    tagged &= low_bits
+    return tagged.view(np.int64)
+
+
+def normals(key: int, count: int, start: int = 0) -> NDArray[np.float32]:
+    """Standard normal values, one for each word, by the Box-Muller method."""
+    stream = words(key, count, start)
+    radius = ((stream >> np.uint64(40)).astype(np.float32) + 1) / np.float32(2**24)
+    angle = (stream & np.uint64(2**24 - 1)).astype(np.float32) * np.float32(2 * np.pi / 2**24)
+    result: NDArray[np.float32] = np.sqrt(-2 * np.log(radius)) * np.cos(angle)
+    return result
+
+
+class Draws:
+    """Successive random choices from one key."""
+
+    def __init__(self, key: int) -> None:
+        self._state = key
+
+    def word(self) -> int:
+        value = self._state = (self._state + _STEP) & _MASK
+        value = (value ^ value >> 30) * _FIRST & _MASK
+        value = (value ^ value >> 27) * _SECOND & _MASK
+        return value ^ value >> 31
+
+    def below(self, stop: int) -> int:
+        return self.word() * stop >> 64
+
+    def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
+        return low + (high - low) * (self.word() >> 11) / 2**53

@@ -1,0 +1,180 @@
+"""Manifests: one row for each record, naming an audio or feature file."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.corpus.cache import cached_index
+from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.corpus.index import Index
+from agnostic_loader.corpus.listing import EmptyListingError, Inputs, Listing, OnError
+from agnostic_loader.corpus.locate_arrays import locate_arrays
+from agnostic_loader.corpus.locate_audio import Stated, add_audio, locate_audio
+from agnostic_loader.corpus.storage import Layout
+from agnostic_loader.errors import DataError, printable, require_choice, require_positive
+from agnostic_loader.formats.audio import Channel
+from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.kaldi.entries import split_locations
+from agnostic_loader.formats.paths import PathRule
+from agnostic_loader.records.strings import repeats
+from agnostic_loader.sources import json_rows
+from agnostic_loader.sources.delimited import read_delimited
+from agnostic_loader.sources.kaldi import Use
+from agnostic_loader.sources.manifest_columns import assign_roles, file_column_names
+from agnostic_loader.sources.numbers import numbers_if_plain, parse_numbers
+from agnostic_loader.sources.several import Paths, open_each
+from agnostic_loader.sources.suffixes import array_layout
+from agnostic_loader.sources.text_table import TableBuilder, TextTable
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    rule: PathRule
+    columns: Mapping[str, str]
+    on_error: OnError
+    use: Use | None
+    channel: Channel
+    sample_rate: float | None
+    frame_rate: float | None
+
+
+def from_manifest(
+    path: Paths,
+    *,
+    root: PathLike | None = None,
+    rewrite: Mapping[str, PathLike] | None = None,
+    columns: Mapping[str, str] | None = None,
+    on_error: OnError = "raise",
+    use: Use | None = None,
+    channel: Channel = 0,
+    sample_rate: int | None = None,
+    frame_rate: float | None = None,
+) -> Corpus:
+    """A corpus from a CSV, TSV, JSON Lines or JSON file that names audio or feature files.
+
+        al.from_manifest("train.csv")
+        al.from_manifest("clips.jsonl", root="/data/clips", columns={"text": "caption"})
+
+    Records have `audio` (N,) or `features` (T, D), and the manifest's other columns.
+
+    Args:
+        path: a manifest, plain or gzipped, or a list or glob of them.
+        root: what relative paths start from; by default the manifest's folder.
+        rewrite: path prefixes to replace, as `{"/old": "/new"}`.
+        columns: the column that plays a role, where it has no usual spelling.
+        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
+        use: "audio" reads the audio of a manifest that also names features.
+        channel: of audio with several: a number from 0, "mean" or "all".
+        sample_rate: the audio's rate. With it, stated durations spare the scan of headers.
+        frame_rate: feature rows a second; by default 100.
+    """
+    require_choice("use", use, (None, "features", "audio"))
+    for name, rate in (("sample_rate", sample_rate), ("frame_rate", frame_rate)):
+        if rate is not None:
+            require_positive(name, rate)
+
+    def open_one(manifest: str) -> Index:
+        rule = PathRule.of(os.path.dirname(manifest) if root is None else root, rewrite)
+        options = _Options(
+            rule, dict(columns or {}), on_error, use, channel, sample_rate, frame_rate
+        )
+        key = ("manifest", os.path.abspath(manifest), manifest, options)
+        return cached_index(key, lambda: _index(manifest, options))
+
+    return open_each(path, open_one)
+
+
+def _index(path: str, options: _Options) -> Index:
+    inputs = Inputs()
+    inputs.watch(path)
+    table = _read_table(path, options)
+    if not len(table.lines):
+        cause = f" {table.faults[0]}" if table.faults else ""
+        raise EmptyListingError(f"{printable(path)} lists no records.{cause}")
+    roles = assign_roles(table.columns, options.columns, printable(path))
+    by_role = {role: table.columns[name] for role, name in roles.items()}
+    choices = ("audio", "path") if options.use == "audio" else ("features", "audio", "path")
+    if not (file_role := next((role for role in choices if role in roles), None)):
+        raise DataError(f"{printable(path)} names no audio, which use='audio' asks for.")
+    written = by_role[file_role].fill_null("")
+
+    ids = _ids(by_role, written)
+    listing = Listing(path, ids, table.lines, inputs, options.on_error, options.rule.hint())
+    listing.fail_where(pc.equal(written, ""), lambda _: f"its {roles[file_role]!r} is empty.")
+    for name, values in table.columns.items():
+        if name not in (*roles, *roles.values(), "sample_rate"):
+            listing.columns[name] = numbers_if_plain(values)
+    listing.columns |= {role: by_role[role] for role in ("text", "speaker") if role in roles}
+    if "label" in roles:
+        listing.columns["label"] = numbers_if_plain(by_role["label"])
+
+    def numbers(role: str, *, whole: bool = False) -> Array:
+        if role not in roles:
+            return np.broadcast_to(np.nan, len(ids))
+        return parse_numbers(listing, repr(roles[role]), by_role[role], whole=whole)
+
+    first = written.filter(pc.not_equal(written, ""))[:1].to_pylist() or [""]
+    layout = array_layout(first[0]) or (Layout("npy", {}) if file_role == "features" else None)
+    if layout is None:
+        if options.use == "features":
+            raise DataError(f"{printable(path)} names no features, which use='features' asks for.")
+        offset, duration, end = numbers("offset"), numbers("duration"), numbers("end")
+        whole_file = np.isnan(offset) & np.isnan(end)
+        rate = numbers("sample_rate", whole=True)
+        stated = Stated(
+            start=offset,
+            end=np.where(np.isnan(end), offset + duration, end),
+            channel=numbers("channel", whole=True),
+            seconds=np.where(whole_file, duration, np.nan),
+            samples=np.where(whole_file, numbers("samples", whole=True), np.nan),
+            rate=np.where(np.isnan(rate), options.sample_rate or np.nan, rate),
+        )
+        add_audio(listing, locate_audio(listing, _paths(written, options), stated, options.channel))
+    else:
+        listing.fail_where(
+            numbers("offset") > 0, lambda _: "an offset in seconds applies to audio, not features."
+        )
+        files, offsets, selections = split_locations(written)
+        listing.storages["features"] = locate_arrays(
+            listing,
+            layout,
+            _paths(files, options),
+            offset=offsets,
+            selections=selections,
+            frames=numbers("frames", whole=True),
+            rate=options.frame_rate,
+        )
+    return listing.finish(table.faults)
+
+
+def _read_table(path: str, options: _Options) -> TextTable:
+    drop = options.on_error == "drop"
+    if not json_rows.is_json(path):
+        return read_delimited(path, file_column_names(options.columns), drop=drop)
+    table = TableBuilder()
+    objects = json_rows.read_objects(path, table.faults if drop else None)
+    return json_rows.tabulate(path, objects, table)
+
+
+def _paths(written: pa.Array, options: _Options) -> pa.DictionaryArray:
+    coded = written.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(coded.indices, options.rule.resolve(coded.dictionary))
+
+
+def _ids(by_role: Mapping[str, pa.Array], written: pa.Array) -> pa.Array:
+    """The stated id, else the path; segments of one file add their start, as in `a.wav@1.5`."""
+    stated = by_role.get("id")
+    if stated is not None and pc.all(pc.not_equal(stated, ""), skip_nulls=False).as_py():
+        return stated
+    start = by_role.get("offset", by_role.get("start_sample"))
+    if start is not None and len(repeats(written)[0]):
+        mark = pa.scalar("@", pa.large_string())
+        written = pc.binary_join_element_wise(written, start, mark, null_handling="skip")
+    if stated is None:
+        return written
+    return pc.if_else(pc.not_equal(stated, "").fill_null(False), stated, written)

@@ -1,0 +1,54 @@
+"""One path, a glob or a list of them, as one corpus."""
+
+import glob
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable
+
+from agnostic_loader.corpus.chain import Chain
+from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.corpus.listing import EmptyListingError
+from agnostic_loader.corpus.view import View
+from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
+
+Paths = PathLike | Iterable[PathLike]
+
+
+def expand(paths: Paths) -> list[str]:
+    """A glob's matches are in natural order, so that `raw.2.scp` comes before `raw.10.scp`."""
+    expanded = []
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"A path is needed, not {path!r:.60}. from_records takes records.")
+        text = os.path.expanduser(path)
+        if is_rspecifier(text) or os.path.exists(text) or not re.search(r"[*?[]", text):
+            expanded.append(text)
+        elif matches := glob.glob(text, recursive=True):
+            expanded += sorted(matches, key=_natural_key)
+        else:
+            raise DataError(f"No file matches {printable(text)}.")
+    if not expanded:
+        raise UsageError("The list of paths is empty.")
+    return expanded
+
+
+def open_each(paths: Paths, open_one: Callable[[str], View]) -> Corpus:
+    views, empty = [], []
+    for path in expand(paths):
+        try:
+            views.append(open_one(path))
+        except EmptyListingError as error:
+            empty.append(error)
+    if not views:
+        raise empty[0]
+    corpus = Corpus(views[0] if len(views) == 1 else Chain(views))
+    if corpus.dropped and not len(corpus):
+        warnings.warn(f"Every record was dropped: {corpus.dropped[0]}", stacklevel=3)
+    return corpus
+
+
+def _natural_key(path: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]

@@ -1,0 +1,17 @@
+"""Which file names stand for stored arrays. Audio is recognised by its content instead."""
+
+import os
+import re
+
+from agnostic_loader.corpus.storage import Layout
+
+ARRAY_FORMATS = {".npy": "npy", ".htk": "htk", ".mfc": "htk", ".fbk": "htk", ".plp": "htk"}
+
+_ARCHIVE_ENTRY = re.compile(r":\d+(\[[^\[\]]*\])?$")
+
+
+def array_layout(name: str) -> Layout | None:
+    if _ARCHIVE_ENTRY.search(name):
+        return Layout("kaldi", {"kind": "matrix"})
+    format = ARRAY_FORMATS.get(os.path.splitext(re.sub(r"\[[^\[\]]*\]$", "", name))[1].lower())
+    return Layout(format, {}) if format else None

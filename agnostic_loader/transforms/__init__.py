@@ -1,0 +1,1 @@
+"""Records to records, in pure NumPy."""

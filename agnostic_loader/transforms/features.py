@@ -1,0 +1,171 @@
+"""Kaldi's filterbank and MFCC features: their options, and what they do to a record."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+from agnostic_loader.errors import (
+    DataError,
+    UsageError,
+    printable,
+    require_choice,
+    require_fraction,
+    require_int,
+    require_positive,
+)
+from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.kaldi.conf import read_conf
+from agnostic_loader.records.rows import Record
+from agnostic_loader.records.schema import Schema
+from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.extractor import Options, extractor
+from agnostic_loader.transforms.mel import WINDOWS
+
+_KALDI_NAMES = {
+    "bins": "num-mel-bins",
+    "ceps": "num-ceps",
+    "frame_length_ms": "frame-length",
+    "frame_shift_ms": "frame-shift",
+    "sample_rate": "sample-frequency",
+}
+_OUR_OWN = ("scale", "field", "into")
+# These change no value, given that rates are checked and no warp is applied.
+_WITHOUT_EFFECT = {
+    "allow-downsample": bool,
+    "allow-upsample": bool,
+    "debug-mel": bool,
+    "max-feature-vectors": int,
+    "output-format": str,
+    "verbose": int,
+    "vtln-high": float,
+    "vtln-low": float,
+}
+_ONLY_AT_DEFAULT: dict[str, tuple[Any, str]] = {
+    "channel": (-1, "pass channel= to the source instead"),
+    "min-duration": (0.0, "use filter(min_seconds=) instead"),
+    "subtract-mean": (False, "use Cmvn() instead"),
+    "vtln-warp": (1.0, "there is no vocal tract length normalisation"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class _MelFeatures(BuiltIn):
+    frame_length_ms: float = 25.0
+    frame_shift_ms: float = 10.0
+    snip_edges: bool = True
+    dither: float = 0.0
+    remove_dc_offset: bool = True
+    preemphasis_coefficient: float = 0.97
+    window_type: str = "povey"
+    blackman_coeff: float = 0.42
+    round_to_power_of_two: bool = True
+    low_freq: float = 20.0
+    high_freq: float = 0.0
+    raw_energy: bool = True
+    energy_floor: float = 0.0
+    htk_compat: bool = False
+    sample_rate: float | None = None
+    scale: float = 32768.0
+    field: str = "audio"
+    into: str = "features"
+
+    _options: ClassVar[Options]
+
+    def __post_init__(self) -> None:
+        require_positive("frame_length_ms", self.frame_length_ms)
+        require_positive("frame_shift_ms", self.frame_shift_ms)
+        require_positive("scale", self.scale)
+        require_fraction("preemphasis_coefficient", self.preemphasis_coefficient)
+        require_choice("window_type", self.window_type, WINDOWS)
+        shared = {name: getattr(self, name) for name in Options._fields if hasattr(self, name)}
+        require_int("bins", shared["bins"], 3)
+        object.__setattr__(self, "_options", Options(**shared))
+
+    @classmethod
+    def from_conf(cls, path: PathLike, **overrides: Any) -> Self:
+        """The features that a Kaldi option file describes. Dither stays off unless it is set."""
+        options = {
+            _KALDI_NAMES.get(option.name, option.name.replace("_", "-")): option
+            for option in dataclasses.fields(cls)
+            if option.name not in _OUR_OWN
+        }
+        types: dict[str, type] = {
+            name: float if option.default is None else type(option.default)
+            for name, option in options.items()
+        }
+        fixed = {name: type(default) for name, (default, _) in _ONLY_AT_DEFAULT.items()}
+        given = read_conf(path, {**types, **_WITHOUT_EFFECT, **fixed})
+        for name, (default, way_out) in _ONLY_AT_DEFAULT.items():
+            if given.get(name, default) != default:
+                raise DataError(f"{printable(path)}: --{name} is not supported; {way_out}.")
+        settings = {options[name].name: value for name, value in given.items() if name in options}
+        try:
+            return cls(**{**settings, **overrides})
+        except UsageError as error:
+            raise DataError(f"{printable(path)}: {error}") from None
+
+    def declare(self, schema: Schema) -> Schema:
+        audio = schema.varying(self.field)
+        if audio.shape:
+            raise UsageError(
+                f"{type(self).__name__} takes mono audio, but {self.field!r} is {audio}. "
+                "Choose a channel with the source's channel=."
+            )
+        rate = schema.single_rate(self.field)
+        if not len(schema):
+            rate = self.sample_rate or 16000
+        if self.sample_rate not in (None, rate):
+            raise DataError(
+                f"{type(self).__name__} is set for {self.sample_rate:g} Hz, but {schema.where(0)} "
+                f"is at {rate:g} Hz. Put al.Resample({self.sample_rate:g}) before it."
+            )
+        made = extractor(self._options, rate)
+        features = audio.resized(made.frame_count, shape=(made.width,), rate=rate / made.shift)
+        return schema.without(self.field).with_field(self.into, features)
+
+    def apply(self, record: Record, context: Context) -> Record:
+        audio = settled(record, self.field)
+        del record[self.field]
+        dither_key = context.draws().word() if self.dither else 0
+        made = extractor(self._options, context.rate(self.field))
+        record[self.into] = made.features(audio, dither_key)
+        return record
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Fbank(_MelFeatures):
+    """Log mel filterbank energies as Kaldi computes them: `audio` (N,) to `features` (T, bins).
+
+        corpus.map(al.Fbank(80))
+        corpus.map(al.Fbank.from_conf("conf/fbank.conf"))
+
+    Options have Kaldi's names and defaults, except that `dither` is off and the rate is the
+    corpus's; `sample_rate` insists on one. Audio is multiplied by `scale`, to the 16-bit range
+    that Kaldi reads; `scale=1.0` gives what torchaudio gives on audio from -1 to 1.
+    """
+
+    bins: int = 23
+    _: dataclasses.KW_ONLY
+    use_energy: bool = False
+    use_log_fbank: bool = True
+    use_power: bool = True
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Mfcc(_MelFeatures):
+    """Mel cepstra as Kaldi computes them: `audio` (N,) to `features` (T, ceps).
+
+        corpus.map(al.Mfcc(40, bins=40, use_energy=False))
+
+    The options are those of `Fbank`. As in Kaldi, energy replaces C0 by default.
+    """
+
+    ceps: int = 13
+    _: dataclasses.KW_ONLY
+    bins: int = 23
+    use_energy: bool = True
+    cepstral_lifter: float = 22.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if require_int("ceps", self.ceps) > self.bins:
+            raise UsageError(f"ceps={self.ceps} must not exceed bins={self.bins}; raise bins.")

@@ -1,0 +1,66 @@
+"""What is timed: for each job, our pipeline with default settings, and its peers."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import corpora
+import peers
+
+import agnostic_loader as al
+
+Peer = Callable[[peers.Batches, int], peers.Epoch]
+
+
+@dataclasses.dataclass
+class Job:
+    title: str
+    loader: al.Loader
+    items: list[str]
+    """What a peer reads for each of the corpus's records."""
+    peers: dict[str, Peer]
+    tolerance: float
+    """How far a peer's values may lie from ours."""
+    unlike: tuple[str, ...] = ("mlx-data",)
+    """Peers that compute other values by design."""
+
+
+def _bucketed(corpus: al.Corpus) -> al.Loader:
+    return al.Loader(corpus, al.Buckets(8, seconds=300))
+
+
+_KALDI_PEERS: dict[str, Peer] = {
+    "torch + kaldiio": partial(peers.torch_loader, peers.read_kaldiio),
+    "torch + kaldi_native_io": partial(peers.torch_loader, peers.read_native_io),
+    "Grain + kaldiio": partial(peers.grain_loader, peers.read_kaldiio_on_threads),
+}
+
+
+def _archives(folder: Path, *, compressed: bool) -> Job:
+    script = corpora.archives(folder, compressed=compressed)
+    title = f"{'compressed' if compressed else 'float'} arks"
+    loader = _bucketed(al.from_kaldi(script))
+    return Job(title, loader, corpora.locations(script), _KALDI_PEERS, 1e-4)
+
+
+def _fbank(folder: Path, suffix: str) -> Job:
+    manifest = corpora.audio_files(folder, suffix)
+    loader = _bucketed(al.from_manifest(manifest).map(al.Fbank(80), al.Stack(3)))
+    contenders: dict[str, Peer] = {
+        "torch + Lhotse": partial(peers.torch_loader, partial(peers.read_lhotse, 80, 3)),
+        "torch + kaldi_native_fbank": partial(
+            peers.torch_loader, partial(peers.read_native_fbank, 80, 3)
+        ),
+        "mlx-data": partial(peers.mlx_loader, 80),
+    }
+    title = f"{suffix.upper()}, fbank 80, stack 3"
+    return Job(title, loader, corpora.locations(manifest), contenders, 2e-2)
+
+
+JOBS: dict[str, Callable[[Path], Job]] = {
+    "float": partial(_archives, compressed=False),
+    "compressed": partial(_archives, compressed=True),
+    "wav": partial(_fbank, suffix="wav"),
+    "flac": partial(_fbank, suffix="flac"),
+}

@@ -1,0 +1,126 @@
+"""The loaders that people write today, each made as fast as its own documentation allows.
+
+A peer is given the same batches of the same records as ours. It pads only to each batch's
+longest, keeps its workers alive between epochs, and has no index, checks or state to maintain.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import grain
+import kaldi_native_fbank
+import kaldi_native_io
+import kaldiio
+import lhotse
+import mlx.data
+import mlx.data.features
+import numpy as np
+import soundfile
+import torch
+from corpora import RATE
+
+Read = Callable[[Any], np.ndarray]
+Epoch = Callable[[], Iterable[Any]]
+"""Yields each batch's padded features."""
+Batches = Sequence[Sequence[Any]]
+
+_open_archives: dict[str, Any] = {}
+
+
+class _Records(torch.utils.data.Dataset):
+    def __init__(self, read: Read) -> None:
+        self._read = read
+
+    def __getitem__(self, item: Any) -> torch.Tensor:
+        return torch.as_tensor(self._read(item))
+
+
+def _collate(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    lengths = torch.tensor([len(row) for row in rows])
+    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), lengths
+
+
+def torch_loader(read: Read, batches: Batches, workers: int) -> Epoch:
+    loader = torch.utils.data.DataLoader(
+        _Records(read),
+        batch_sampler=batches,
+        collate_fn=_collate,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        # A forked worker must not share its parent's file positions.
+        worker_init_fn=lambda _: _open_archives.clear(),
+    )
+    return lambda: (features for features, _ in loader)
+
+
+def grain_loader(read: Read, batches: Batches, workers: int) -> Epoch:
+    def make(items: Sequence[Any]) -> np.ndarray:
+        rows = [read(item) for item in items]
+        padded = np.zeros((len(rows), max(map(len, rows)), rows[0].shape[1]), np.float32)
+        for target, row in zip(padded, rows, strict=True):
+            target[: len(row)] = row
+        return padded
+
+    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
+    return lambda: grain.MapDataset.source(batches).map(make).to_iter_dataset(options)
+
+
+def mlx_loader(bins: int, batches: Batches, workers: int) -> Epoch:
+    """With its own filterbank, which is not Kaldi's, and without stacking."""
+    files = [{"file": path.encode()} for batch in batches for path in batch]
+    buffer = (
+        mlx.data.buffer_from_vector(files)
+        .load_audio("file", output_key="audio")
+        .squeeze("audio")
+        .key_transform("audio", mlx.data.features.mfsc(bins, RATE))
+        .shape("audio", "length", 0)
+        .batch([len(batch) for batch in batches])
+    )
+
+    def epoch() -> Iterable[np.ndarray]:
+        stream = buffer.ordered_prefetch(2 * workers, workers) if workers else buffer
+        return (batch["audio"] for batch in stream)
+
+    return epoch
+
+
+def read_kaldiio(location: str) -> np.ndarray:
+    return kaldiio.load_mat(location, fd_dict=_open_archives)
+
+
+def read_kaldiio_on_threads(location: str) -> np.ndarray:
+    """Its cache of open files is not safe across threads."""
+    return kaldiio.load_mat(location)
+
+
+def read_native_io(location: str) -> np.ndarray:
+    return kaldi_native_io.FloatMatrix.read(location).numpy()
+
+
+def stacked(features: Any, n: int) -> Any:
+    return features[: len(features) // n * n].reshape(-1, n * features.shape[1])
+
+
+def _samples(path: str) -> np.ndarray:
+    """On Kaldi's 16-bit scale. Reading integers is soundfile's fastest way."""
+    return soundfile.read(path, dtype="int16")[0].astype(np.float32)
+
+
+@functools.cache
+def _lhotse_extractor(bins: int) -> lhotse.Fbank:
+    config = lhotse.FbankConfig(num_mel_bins=bins, snip_edges=True, high_freq=0)
+    return lhotse.Fbank(config)
+
+
+def read_lhotse(bins: int, stack: int, path: str) -> np.ndarray:
+    return stacked(_lhotse_extractor(bins).extract(_samples(path), RATE), stack)
+
+
+def read_native_fbank(bins: int, stack: int, path: str) -> np.ndarray:
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.dither, options.mel_opts.num_bins = 0, bins
+    online = kaldi_native_fbank.OnlineFbank(options)
+    online.accept_waveform(RATE, _samples(path).tolist())
+    online.input_finished()
+    return stacked(np.array([online.get_frame(n) for n in range(online.num_frames_ready)]), stack)

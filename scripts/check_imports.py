@@ -1,0 +1,59 @@
+"""Checks that each part of the package imports only the parts before it."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+LAYERS = [
+    "errors",
+    "randomness",
+    "settings",
+    "formats",
+    "records",
+    "transforms",
+    "corpus",
+    "sources",
+    "batching",
+    "loader",
+    "export",
+    "__init__",
+    "cli",
+    "adapters",
+]
+ONLY_IN = {"grain": "loader/engine.py", "jax": "adapters/jax.py", "torch": "adapters/torch.py"}
+PACKAGE = "agnostic_loader"
+
+
+def imported_modules(file: Path) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            yield from ((node.lineno, f"{module}.{alias.name}") for alias in node.names)
+
+
+def faults(root: Path) -> Iterator[str]:
+    files = {file.relative_to(root / PACKAGE): file for file in (root / PACKAGE).rglob("*.py")}
+    files |= {file.relative_to(root): file for file in (root / "adapters").glob("*.py")}
+    for name, file in sorted(files.items()):
+        layer = name.parts[0].removesuffix(".py")
+        if layer not in LAYERS:
+            yield f"{name}: {layer} has no place in LAYERS"
+            continue
+        for line, module in imported_modules(file):
+            top, below = [*module.split("."), ""][:2]
+            target = below if below in LAYERS else "__init__"
+            if not top:
+                yield f"{name}:{line}: relative imports hide their direction"
+            elif top == PACKAGE and LAYERS.index(target) > LAYERS.index(layer):
+                yield f"{name}:{line}: {layer} must not import {module}"
+            elif ONLY_IN.get(top, name.as_posix()) != name.as_posix():
+                yield f"{name}:{line}: only {ONLY_IN[top]} may import {top}"
+
+
+if __name__ == "__main__":
+    found = list(faults(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1]))
+    print("\n".join(found) or "Imports run in one direction.")
+    sys.exit(bool(found))
