@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Before JAX starts: four CPU devices to shard over, and no claim on a GPU's memory.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("AGNOSTIC_LOADER_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Real recordings and real Kaldi output, which lie beside the checkout."""
+    if not REAL_DATA.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{REAL_DATA} is missing")
+    return REAL_DATA

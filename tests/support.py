@@ -1,0 +1,125 @@
+"""Corpora and files for the tests. Files are written by other libraries than ours."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import kaldi_native_io
+import numpy as np
+import soundfile
+
+import agnostic_loader as al
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def matrices(lengths, width=4, seed=0):
+    rng = np.random.default_rng(seed)
+    return {f"u{n:03}": rng.normal(size=(t, width)).astype("f4") for n, t in enumerate(lengths)}
+
+
+def corpus_of(lengths, width=4, **columns):
+    """Record n's features are all n + 1, so that a row shows where it came from."""
+    return al.from_records(
+        [
+            {"id": f"u{n}", "features": np.broadcast_to(np.float32(n + 1), (length, width))}
+            | {name: values[n] for name, values in columns.items()}
+            for n, length in enumerate(lengths)
+        ]
+    )
+
+
+def one(**fields):
+    return al.from_records([fields])
+
+
+def write_ark(stem, arrays, encoding="FM"):
+    """Writes stem.ark and stem.scp with Kaldi's own code, and returns the scp's path."""
+    specifier = f"ark,scp{',t' if encoding == 'text' else ''}:{stem}.ark,{stem}.scp"
+    methods = kaldi_native_io.CompressionMethod
+    compression = {
+        "CM": methods.kSpeechFeature,
+        "CM2": methods.kTwoByteAuto,
+        "CM3": methods.kOneByteAuto,
+        "auto": methods.kAutomaticMethod,
+    }
+    writer_type = {
+        "FM": kaldi_native_io.FloatMatrixWriter,
+        "text": kaldi_native_io.FloatMatrixWriter,
+        "DM": kaldi_native_io.DoubleMatrixWriter,
+        "FV": kaldi_native_io.FloatVectorWriter,
+        "ints": kaldi_native_io.Int32VectorWriter,
+        "posterior": kaldi_native_io.PosteriorWriter,
+    }.get(encoding, kaldi_native_io.CompressedMatrixWriter)
+    with writer_type(specifier) as writer:
+        for key, values in arrays.items():
+            if encoding in compression:
+                writer.write(key, values, compression[encoding])
+            else:
+                writer.write(key, values.astype("f8") if encoding == "DM" else values)
+    return Path(f"{stem}.scp")
+
+
+def read_ark(specifier):
+    with kaldi_native_io.SequentialFloatMatrixReader(specifier) as reader:
+        return {key: np.array(values) for key, values in reader}
+
+
+def noise(count, seed=0, channels=None):
+    """Samples that 16 bits hold exactly."""
+    shape = (count, channels) if channels else count
+    return (np.random.default_rng(seed).integers(-8000, 8000, shape) / 32768).astype("f4")
+
+
+def write_wav(path, samples, rate=16000, **options):
+    samples = noise(samples) if isinstance(samples, int) else samples
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+    return samples
+
+
+def write_files(folder, **contents):
+    """`wav_scp="..."` writes wav.scp."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in contents.items():
+        (folder / name.replace("_scp", ".scp")).write_bytes(text.encode())
+    return folder
+
+
+def as_numpy(batch):
+    return {name: np.asarray(values) for name, values in batch.items()}
+
+
+def assert_same_batches(found, expected):
+    found, expected = list(found), list(expected)
+    assert len(found) == len(expected) > 0
+    for a, b in zip(map(as_numpy, found), map(as_numpy, expected), strict=True):
+        assert a.keys() == b.keys()
+        for name in a:
+            assert a[name].shape == b[name].shape, name
+            np.testing.assert_array_equal(a[name], b[name], err_msg=name)
+
+
+def order(batches):
+    return [np.asarray(batch["index"]).tolist() for batch in batches]
+
+
+def python_command(tmp_path, code, *arguments):
+    script = tmp_path / "script.py"
+    script.write_text(textwrap.dedent(code), encoding="utf-8")
+    return [sys.executable, str(script), *map(str, arguments)]
+
+
+def environment(**changes):
+    return {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **changes}
+
+
+def run_python(tmp_path, code, *arguments, **variables):
+    command = python_command(tmp_path, code, *arguments)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=240, env=environment(**variables)
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
