@@ -44,6 +44,16 @@ def _archives(folder: Path, *, compressed: bool) -> Job:
     return Job(title, loader, corpora.locations(script), _KALDI_PEERS, 1e-4)
 
 
+def _chunks(folder: Path) -> Job:
+    script = corpora.archives(folder, compressed=True)
+    whole = al.from_kaldi(script)
+    corpus, located = whole.chunk(200), dict(zip(whole.ids, corpora.locations(script), strict=True))
+    pieces = zip(corpus.column("source_id"), corpus.column("start"), strict=True)
+    items = [f"{located[source]}[{start}:{start + 199}]" for source, start in pieces]
+    loader = al.Loader(corpus, al.Batches(64), steps_per_epoch=40)
+    return Job("200-frame chunks of compressed arks", loader, items, _KALDI_PEERS, 1e-4)
+
+
 def _fbank(folder: Path, suffix: str) -> Job:
     manifest = corpora.audio_files(folder, suffix)
     loader = _bucketed(al.from_manifest(manifest).map(al.Fbank(80), al.Stack(3)))
@@ -61,6 +71,7 @@ def _fbank(folder: Path, suffix: str) -> Job:
 JOBS: dict[str, Callable[[Path], Job]] = {
     "float": partial(_archives, compressed=False),
     "compressed": partial(_archives, compressed=True),
+    "chunks": _chunks,
     "wav": partial(_fbank, suffix="wav"),
     "flac": partial(_fbank, suffix="flac"),
 }

@@ -3,8 +3,10 @@ import json
 import threading
 from itertools import islice
 
+import jax
 import numpy as np
 import pytest
+import torch
 from support import assert_same_batches, corpus_of, order, run_python
 
 import agnostic_loader as al
@@ -139,3 +141,18 @@ def test_no_thread_outlives_a_loop(corpus):
     assert not workers()
     with pytest.raises(al.UsageError, match="closed"):
         next(batches)
+
+
+def test_memory_that_anything_still_refers_to_is_never_written_again():
+    corpus = corpus_of([300] * 40, width=1000)
+    keepers = [
+        lambda values: values,
+        lambda values: values[0, 5:].T,
+        lambda values: memoryview(values[0]),
+        torch.from_numpy,
+        jax.device_put,
+        lambda values: None,
+    ]
+    loader = al.Loader(corpus, al.Batches(1), shuffle=False)
+    kept = [keepers[step % 6](batch["features"]) for step, batch in enumerate(loader)]
+    assert all((np.asarray(v) == step + 1).all() for step, v in enumerate(kept) if v is not None)

@@ -104,7 +104,11 @@ def test_text_is_utf8_in_any_locale_and_only_ascii_space_ends_a_key(tmp_path):
     key, text = "a\u00a0b", "\u3000one\u2028two\x85\x0cthree\u00a0"
     write_wav(tmp_path / "a.wav", 100)
     write_files(tmp_path, wav_scp=f"{key} {tmp_path}/a.wav\n", text=f"{key} {text}\n")
-    code = "import sys, agnostic_loader as al; r = al.open(sys.argv[1])[0]; print(ascii([r['id'], r['text']]))"
+    code = """
+        import sys, agnostic_loader as al
+        record = al.open(sys.argv[1])[0]
+        print(ascii([record["id"], record["text"]]))
+    """
     printed = run_python(
         tmp_path, code, tmp_path, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"
     )

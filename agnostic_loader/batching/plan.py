@@ -113,9 +113,14 @@ class Planner(abc.ABC):
         """The batch of the step's rows `lines`. Those past its records are filler."""
         batch = reader.allocate(self.shapes(Frame(len(lines), step.frame.widths), reader))
         first, count = step.members.start, step.members.stop - step.members.start
+
+        def room(name: str, position: int, length: int) -> Array:
+            target: Array = batch[name][position]
+            return target
+
         for position, line in enumerate(lines.tolist()):
-            if not (line < count and reader.read_row(batch, position, first + line)):
-                reader.clear_row(batch, position)
+            if not (line < count and reader.stage(batch, position, first + line, room)):
+                reader.clear(batch, position, batch)
         return reader.finish(batch, count)
 
     @property

@@ -1,85 +1,60 @@
 """Reading planned records straight into the arrays of a batch."""
 
 import dataclasses
-import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from agnostic_loader.batching.buffers import Buffers
+from agnostic_loader.batching.contents import BOOKKEEPING, Contents, refuse_reserved_names
 from agnostic_loader.corpus.mapped import HOW_TO_DECLARE
-from agnostic_loader.corpus.view import Reading, View
+from agnostic_loader.corpus.view import Reading
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.dense import batch_dtype, cast
+from agnostic_loader.formats.dense import cast
 from agnostic_loader.records.rows import Record, Rows
 from agnostic_loader.records.schema import Field
 
 Batch = dict[str, Array]
 Shapes = dict[str, tuple[tuple[Any, ...], np.dtype[Any]]]
 
-BOOKKEEPING = {"index": np.dtype("int32"), "valid": np.dtype("bool"), "weight": np.dtype("float32")}
-_ALIGNMENT = 64
-_RECORDS_TRIED_FOR_SHAPES = 100
+Room = Callable[[str, Any, int], Array]
+"""Given a field, a slot and a length, the part of the batch for those rows and their padding."""
+
+_Copy = tuple[str, Rows, Array]
+
+_RECORDS_STAGED = 32
 
 
 class Abandoned(BaseException):
     """Nobody waits for this batch any more."""
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """JAX adopts a buffer on this boundary without a copy."""
-    buffer = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % _ALIGNMENT)
+@dataclasses.dataclass
+class Workshop:
+    """What the steps of one run share."""
 
-
-class Contents:
-    """The fields of a loader's batches: the corpus's, and those that a user's function adds."""
-
-    def __init__(self, view: View, pad: Mapping[str, float], *, skip: bool) -> None:
-        self.view, self.pad, self.skip = view, pad, skip
-        self._added: dict[str, Field] | None = None if view.history.runs_user_code else {}
-
-    def added_fields(self, sample: Record | None = None) -> dict[str, Field]:
-        """Only a record shows them: `sample`, or if none has been seen yet, the first one."""
-        if self._added is None:
-            self._added = self.undeclared(self._first_record() if sample is None else sample)
-        return self._added
-
-    def undeclared(self, record: Record) -> dict[str, Field]:
-        schema, found = self.view.schema, {}
-        for name, value in record.items():
-            if name in schema.fields or isinstance(schema.columns.get(name), np.ndarray):
-                continue
-            values = value.read() if isinstance(value, Rows) else value
-            if isinstance(values, np.ndarray | np.generic | int | float | list):
-                values = np.asarray(values)
-                if values.dtype.kind in "fiubc":
-                    found[name] = Field(values.shape, batch_dtype(values.dtype))
-        return found
-
-    def _first_record(self) -> Record:
-        rows = range(min(len(self.view.schema), _RECORDS_TRIED_FOR_SHAPES))
-        for row in rows:
-            try:
-                return self.view.read(row, Reading.of())
-            except Exception as error:
-                if not isinstance(error, DataError) or row == rows[-1]:
-                    raise self.view.blame(row, error)  # noqa: B904  `blame` sets the cause.
-        return {}
+    buffers: Buffers = dataclasses.field(default_factory=Buffers)
+    abandoned: threading.Event = dataclasses.field(default_factory=threading.Event)
 
 
 @dataclasses.dataclass
 class BatchReader:
-    """Reads the records of one step, and keeps count of what went wrong."""
+    """Reads the records of one step, and keeps count of what went wrong.
+
+    Records are staged in groups, and then read. A read pushes the interpreter out of the CPU's
+    cache, so bookkeeping between reads would take several times as long.
+    """
 
     contents: Contents
     records: Array
     occurrences: Array | None
     reading: Reading
-    abandoned: threading.Event | None = None
+    workshop: Workshop = dataclasses.field(default_factory=Workshop)
     skipped: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+    _staged: list[tuple[Any, int, list[_Copy]]] = dataclasses.field(default_factory=list)
     _added: list[tuple[Any, Record]] = dataclasses.field(default_factory=list)
 
     def shapes(self, rows: int, widths: Mapping[str, Any], slots: tuple[int, ...] = ()) -> Shapes:
@@ -93,68 +68,96 @@ class BatchReader:
         return shapes | {name: ((rows, *slots), dtype) for name, dtype in BOOKKEEPING.items()}
 
     def allocate(self, shapes: Shapes) -> Batch:
-        return {name: aligned_empty(*shape) for name, shape in shapes.items()}
+        return {name: self.workshop.buffers.empty(*shape) for name, shape in shapes.items()}
 
-    def attempt(self, member: int, use: Callable[[Record, int], None]) -> bool:
-        """Reads the plan's record `member` for `use`. False if it was unreadable, and skipped."""
-        if self.abandoned is not None and self.abandoned.is_set():
+    def attempt(self, member: int, use: Callable[..., None], *arguments: Any) -> bool:
+        """Calls `use` with the plan's record `member` and its row. False if it was skipped."""
+        if self.workshop.abandoned.is_set():
             raise Abandoned
-        row, reading, view = self.records.item(member), self.reading, self.contents.view
+        row, reading = self.records.item(member), self.reading
         if self.occurrences is not None:
             reading = reading.varied(self.occurrences.item(member))
         try:
-            use(view.read(row, reading), row)
+            use(self.contents.view.read(row, reading), row, *arguments)
         except Exception as error:
-            if not (self.contents.skip and isinstance(error, DataError)):
-                raise view.blame(row, error)  # noqa: B904  `blame` sets the cause.
-            self.skipped.append((row, str(view.blame(row, error))))
+            self._skip_or_raise(row, error)
             return False
         return True
 
-    def read_row(self, batch: Batch, position: int, member: int) -> bool:
-        def use(record: Record, row: int) -> None:
-            self.place(batch, position, record, row, lambda name: batch[name][position])
+    def stage(self, batch: Batch, slot: Any, member: int, room: Room) -> bool:
+        """Puts a record at `slot`, with each varying field where `room` says, as `attempt`."""
+        if len(self._staged) >= _RECORDS_STAGED:
+            self._read_staged(batch)
+        return self.attempt(member, self._stage, batch, slot, room)
 
-        return self.attempt(member, use)
-
-    def place(
-        self, batch: Batch, slot: Any, record: Record, row: int, room: Callable[[str], Array]
-    ) -> None:
-        """Puts a record at `slot`, and each varying field at the start of its `room`, padded."""
-        schema = self.contents.view.schema
-        for name, field in schema.fields.items():
-            value = record[name]
-            if field.lengths is None:
-                batch[name][slot] = value.read() if isinstance(value, Rows) else value
-                continue
-            check_length(name, value, field, row)
-            target = room(name)
-            length = len(value.read(target[: value.length]))
-            target[length:] = self.contents.pad.get(name, 0)
-            batch[f"{name}_lengths"][slot] = length
-            if not length and name == schema.primary:
-                raise DataError(f"its {name!r} has no rows: the audio is too short, or empty.")
-        if self.contents.view.history.runs_user_code:
-            self._keep_added(slot, record)
-        batch["index"][slot] = row
-
-    def clear_row(self, batch: Batch, slot: Any) -> None:
-        for name, values in batch.items():
-            values[slot] = self.contents.pad.get(name, 0)
-        batch["index"][slot] = -1
+    def clear(self, batch: Batch, slot: Any, names: Iterable[str]) -> None:
+        for name in names:
+            batch[name][slot] = -1 if name == "index" else self.contents.pad.get(name, 0)
 
     def finish(self, batch: Batch, global_count: int) -> Batch:
+        self._read_staged(batch)
         for name, field in self.contents.added_fields().items():
-            batch[name] = aligned_empty(
-                (*batch["index"].shape, *field.shape), np.dtype(field.dtype)
-            )
-            batch[name][...] = self.contents.pad.get(name, 0)
+            shape = (*batch["index"].shape, *field.shape)
+            batch[name] = self.workshop.buffers.empty(shape, np.dtype(field.dtype))
+            self.clear(batch, ..., [name])
         for slot, added in self._added:
-            for name, values in added.items():
+            for name, values in added.items() if batch["index"][slot] >= 0 else ():
                 batch[name][slot] = values
         np.greater_equal(batch["index"], 0, out=batch["valid"])
         np.divide(batch["valid"], np.float32(global_count), out=batch["weight"])
         return batch
+
+    def _stage(self, record: Record, row: int, batch: Batch, slot: Any, room: Room) -> None:
+        view, copies, varying = self.contents.view, [], []
+        for name, field in view.schema.fields.items():
+            value = record[name]
+            if field.lengths is not None:
+                if value.sure != field.lengths.item(row):
+                    check_length(name, value, field, row)
+                    value = value.settled()
+                if not value.length and name == view.schema.primary:
+                    raise DataError(f"its {name!r} has no rows: it is too short, or empty.")
+                varying.append((name, value))
+            elif isinstance(value, Rows):
+                copies.append((name, value, batch[name][slot]))
+            else:
+                batch[name][slot] = value
+        if view.history.runs_user_code:
+            self._keep_added(slot, record)
+        for name, value in varying:
+            batch[name + "_lengths"][slot] = value.length
+            copies.append((name, value, room(name, slot, value.length)))
+        batch["index"][slot] = row
+        self._staged.append((slot, row, copies))
+
+    def _read_staged(self, batch: Batch) -> None:
+        is_abandoned = self.workshop.abandoned.is_set
+        for slot, row, copies in self._staged:
+            if is_abandoned():
+                raise Abandoned
+            try:
+                for name, rows, target in copies:
+                    if rows.length == len(target):
+                        rows.read(target)
+                    else:
+                        rows.read(target[: rows.length])
+                        target[rows.length :] = self.contents.pad.get(name, 0)
+            except Exception as error:
+                self._skip_or_raise(row, error)
+                self._unstage(batch, slot, copies)
+        self._staged.clear()
+
+    def _unstage(self, batch: Batch, slot: Any, copies: list[_Copy]) -> None:
+        for name, field in self.contents.view.schema.fields.items():
+            self.clear(batch, slot, ["index", name if field.lengths is None else f"{name}_lengths"])
+        for name, _, target in copies:
+            target[...] = self.contents.pad.get(name, 0)
+
+    def _skip_or_raise(self, row: int, error: Exception) -> None:
+        blamed = self.contents.view.blame(row, error)
+        if not (self.contents.skip and isinstance(error, DataError)):
+            raise blamed
+        self.skipped.append((row, str(blamed)))
 
     def _keep_added(self, slot: Any, record: Record) -> None:
         expected, found = self.contents.added_fields(record), self.contents.undeclared(record)
@@ -181,10 +184,3 @@ def check_length(name: str, rows: Rows, field: Field, row: int) -> None:
             f"{name!r} has {rows.length:,} rows, but {upper:,} were planned. A tokenizer must be "
             "deterministic, and text must be changed with with_column(), not by a function."
         )
-
-
-def refuse_reserved_names(names: Mapping[str, Field], fields: Mapping[str, Field]) -> None:
-    varying = [name for name, field in fields.items() if field.lengths is not None]
-    derived = {f"{n}_{suffix}" for n in varying for suffix in ("lengths", "segments", "positions")}
-    if taken := [name for name in names if name in BOOKKEEPING or name in derived]:
-        raise UsageError(f"The batch has its own {taken[0]!r}. Give that field another name.")

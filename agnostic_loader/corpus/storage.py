@@ -1,6 +1,7 @@
 """Where one field of every record lies on disk."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -57,10 +58,13 @@ class Storage:
         numbers.setdefault("least", numbers["length"])
         given = {**defaults, **numbers}
         self.numbers = {name: np.broadcast_to(given[name], len(paths)) for name in NUMBERS}
+        self._items = [values.item for values in self.numbers.values()]
         self._exact = numbers["least"] is numbers["length"]
         self._format, self._dtype = layout.open(), np.dtype(layout.dtype)
         self._row_shape = tuple(layout.row_shape)
-        self._codes, self._files = paths.indices.to_numpy(), paths.dictionary
+        self._codes, files = paths.indices.to_numpy(), paths.dictionary
+        # Records share archives, and asking Arrow for a string costs microseconds.
+        self._path = functools.lru_cache(1024)(lambda code: files[code].as_py())
 
     def take(self, rows: Array) -> "Storage":
         taken = {name: values[rows] for name, values in self.numbers.items()}
@@ -75,27 +79,27 @@ class Storage:
         return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
 
     def rows(self, row: int, cut: list[str]) -> Rows:
-        offset, size, rows, part, rate, first, length, sure = (
-            values.item(row) for values in self.numbers.values()
-        )
-        unverified = self.layout.unverified
-        if unverified:
+        offset, size, rows, part, rate, first, length, sure = [item(row) for item in self._items]
+        path = self._path(self._codes.item(row))
+        place = Place(path, offset, size, rows, self._row_shape, part, rate)
+        runs_on = False
+        if self.layout.unverified:
             sure = max(0, min(sure, rows - int(LENGTH_TOLERANCE_SECONDS * rate) - first))
+            runs_on = first + length >= rows
 
         def read(start: int, stop: int, out: Array | None) -> Array:
-            path = self._files[self._codes.item(row)].as_py()
-            place = Place(path, offset, size, rows, self._row_shape, part, rate)
             # One sample more shows whether the audio runs past its planned end.
-            extra = int(unverified and stop == length and first + stop >= rows)
+            extra = runs_on and stop == length
             try:
                 values = self._format.read(place, first + start, first + stop + extra, out)
             except MissingFileError as error:
                 raise DataError(f"{error} {self.layout.hint}") from None
+            if values is out and not extra:
+                return values
             if len(values) < min(stop, sure) - start:
                 raise DataError(f"{path!r} is shorter than it was. Open the corpus again.")
             if len(values) > stop - start:
                 cut.append(path)
-                values = values[:-1]
-            return cast(values, self._dtype)
+            return cast(values[: stop - start], self._dtype)
 
         return Rows(read, length, self._row_shape, sure)

@@ -8,6 +8,7 @@ import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class File:
     """A file open for reading. It closes with its last reference, so no reader loses it."""
 
     descriptor = -1
+    last_start = b""
+    """How the object that was last found in this archive begins."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -76,6 +79,13 @@ class File:
         except OSError as error:
             raise unreadable(self.path, error) from None
         return out
+
+    def fill_all(self, buffers: list[Any], offset: int, size: int) -> bool:
+        """Whether one system call filled `buffers`, which are `size` bytes in all."""
+        try:
+            return os.preadv(self.descriptor, buffers, offset) == size
+        except OSError:
+            return False
 
     def require(self, offset: int, count: int, what: str) -> None:
         """Raises unless the file holds `count` bytes at `offset`."""

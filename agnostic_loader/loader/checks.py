@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from agnostic_loader.batching.contents import refuse_reserved_names
 from agnostic_loader.batching.plan import Policy
-from agnostic_loader.batching.reader import refuse_reserved_names
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError
 

@@ -131,7 +131,7 @@ class BatchIterator:
         elements = engine.run(steps, run.workers, processes=run.processes)
         if self._place is not None:
             depth = self._prefetch if run.workers else 0
-            elements = placed(elements, self._place, depth, steps.abandoned.set)
+            elements = placed(elements, self._place, depth, steps.workshop.abandoned.set)
         self._elements = elements
         # This also runs when the iterator is dropped after a `break`, and at exit.
         self._stop_workers = weakref.finalize(self, elements.close)

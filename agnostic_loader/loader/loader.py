@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from agnostic_loader.batching.contents import Contents
 from agnostic_loader.batching.mixing import Mixture, Weights
 from agnostic_loader.batching.plan import Policy, round_up
-from agnostic_loader.batching.reader import Batch, Contents, Shapes
+from agnostic_loader.batching.reader import Batch, Shapes, Workshop
 from agnostic_loader.batching.schedule import Schedule
 from agnostic_loader.batching.share import Share
 from agnostic_loader.corpus.corpus import Corpus, view_of
@@ -142,7 +143,7 @@ class Loader:
             raise _NoSuchStepError(
                 f"Epoch {epoch} has {steps:,} steps, so there is no step {step}."
             )
-        batch, skipped, cut = self._run.maker.make(int(epoch), int(step))
+        batch, skipped, cut = self._run.maker.make(int(epoch), int(step), Workshop())
         self._run.tally.add(skipped, cut)
         return batch
 

@@ -1,13 +1,13 @@
 """One batch from its epoch and step: the function that every worker evaluates."""
 
 import dataclasses
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
+from agnostic_loader.batching.contents import Contents
 from agnostic_loader.batching.plan import Frame
-from agnostic_loader.batching.reader import Batch, BatchReader, Contents, Shapes
+from agnostic_loader.batching.reader import Batch, BatchReader, Shapes, Workshop
 from agnostic_loader.batching.schedule import Schedule
 from agnostic_loader.batching.share import Share, lines_of
 from agnostic_loader.corpus.view import Reading
@@ -26,10 +26,10 @@ class BatchMaker:
     contents: Contents
     shares: tuple[Share, ...] = ()
 
-    def make(self, epoch: int, number: int, abandoned: threading.Event | None = None) -> Made:
+    def make(self, epoch: int, number: int, workshop: Workshop) -> Made:
         plan, step = self.schedule.epoch(epoch)[number]
         reading = Reading.of(self.schedule.seed, epoch)
-        reader = BatchReader(self.contents, plan.records, plan.occurrences, reading, abandoned)
+        reader = BatchReader(self.contents, plan.records, plan.occurrences, reading, workshop)
         lines = lines_of(step.frame.rows, self.shares)
         batch = self.schedule.planner.assemble(plan, step, lines, reader)
         return Made(batch, reader.skipped, reading.cut)

@@ -6,9 +6,12 @@ import threading
 import traceback
 from typing import Any
 
-from agnostic_loader.batching.reader import Abandoned, Batch
+from agnostic_loader.batching.buffers import Buffers
+from agnostic_loader.batching.reader import Abandoned, Batch, Workshop
 from agnostic_loader.errors import DataError, LoaderError, UsageError
 from agnostic_loader.loader.maker import BatchMaker
+
+_MOST_IDLE_BUFFERS = 8
 
 
 @dataclasses.dataclass
@@ -43,7 +46,7 @@ class Steps:
         self._maker, self._first_epoch, self._stop_epoch = maker, epoch, stop_epoch
         self._starts = [-step]
         self._lock = threading.Lock()
-        self.abandoned = threading.Event()
+        self.workshop = Workshop(Buffers(_MOST_IDLE_BUFFERS))
         self.threads: set[threading.Thread] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,7 +61,7 @@ class Steps:
         try:
             if (position := self._locate(index)) is None:
                 return {}, Outcome()
-            batch, skipped, cut = self._maker.make(*position[:2], self.abandoned)
+            batch, skipped, cut = self._maker.make(*position[:2], self.workshop)
             return batch, Outcome(*position, skipped, cut)
         except Abandoned:
             return {}, Outcome()

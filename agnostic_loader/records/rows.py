@@ -36,7 +36,10 @@ class Rows:
     @classmethod
     def of(cls, array: Array) -> "Rows":
         def read(start: int, stop: int, out: Array | None) -> Array:
-            return array[start:stop].copy()
+            if out is None:
+                return array[start:stop].copy()
+            out[...] = array[start:stop]
+            return out
 
         return cls(read, len(array), array.shape[1:])
 

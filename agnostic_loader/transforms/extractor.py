@@ -1,6 +1,7 @@
 """Samples to mel features, by Kaldi's steps, in blocks that stay within the CPU's cache."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from agnostic_loader.transforms.spectrum import SINGLE_THREAD_PRODUCT, MelSpectr
 
 MAX_FRAME_SAMPLES = 2**14
 
+_BLOCKS_A_SPAN = 6
 _FLOOR = float(np.finfo(np.float32).eps)
 
 
@@ -60,18 +62,15 @@ class Extractor:
             )
         window = mel.window(options.window_type, self.length, options.blackman_coeff)
         filters = mel.mel_filters(options.bins, size, rate, options.low_freq, options.high_freq)
-        self._window = window.astype(np.float32)[:, None]
+        self._window = window.astype(np.float32)
         self._spectrum = MelSpectrum(window * options.scale, size, filters)
 
         self.width = options.ceps or options.bins + options.use_energy
-        self._energy_column = -1 if options.htk_compat else 0
-        first = int(options.use_energy and not options.htk_compat)
-        self._mel_columns = slice(first, first + options.bins)
         if options.ceps:
             cosines = mel.cepstral_matrix(options.ceps, options.bins, options.cepstral_lifter)
             if options.htk_compat:
                 cosines = np.concatenate([cosines[1:], cosines[:1] * np.sqrt(2)])
-            self._cosines = cosines.astype(np.float32)
+            self._cosines = cosines.T.astype(np.float32, order="C")
 
     def frame_count(self, samples: Any) -> Any:
         if self.options.snip_edges:
@@ -90,12 +89,15 @@ class Extractor:
             # in the whole record, and a chunk is its slice to the last bit.
             first, last = start - start % block, min(stop + -stop % block, total)
             samples = np.ascontiguousarray(self._samples(audio, first, last), np.float32)
-            shape, strides = (self.length, last - first), (4, 4 * self.shift)
-            frames = np.ndarray(shape, np.float32, samples, strides=strides)
-            for at in range(first, last, block):
-                wanted = slice(max(start - at, 0), stop - at)
-                target = out[max(at - start, 0) : at + block - start]
-                self._compute(frames[:, at - first :][:, :block], wanted, target, dither_key, at)
+            for at in range(first, last, _BLOCKS_A_SPAN * block):
+                count = min(_BLOCKS_A_SPAN * block, last - at)
+                span = samples[(at - first) * self.shift :][
+                    : (count - 1) * self.shift + self.length
+                ]
+                values = self._compute(span, at, count, dither_key)
+                out[max(at - start, 0) : at + count - start] = values[
+                    max(start - at, 0) : stop - at
+                ]
             return out
 
         return Rows(read, total, (self.width,))
@@ -113,46 +115,69 @@ class Extractor:
         wide = np.pad(audio.cut(origin, last + self.length).read(), (before, after), "symmetric")
         return wide[first - origin + before : last - origin + before]
 
-    def _compute(
-        self, source: Array, wanted: slice, out: Array, dither_key: int, first_frame: int
-    ) -> None:
-        options, count = self.options, source.shape[1]
-        padded = scratch("frames", self._spectrum.padded_length, count)
-        padded[self.length :] = 0
-        frames = padded[: self.length]
-        frames[...] = source
-        if options.dither:
-            noise = normals(dither_key, source.size, first_frame * self.length)
-            frames += noise.reshape(count, -1).T * (options.dither / options.scale)
+    def _compute(self, samples: Array, first_frame: int, count: int, dither_key: int) -> Array:
+        """(count, width) features. What frames share is done once, on the signal."""
+        options, length, shift = self.options, self.length, self.shift
+        if options.dither:  # Each frame has its own noise, so they no longer overlap.
+            noise = normals(dither_key, count * length, first_frame * length).reshape(count, length)
+            noise *= np.float32(options.dither / options.scale)
+            samples, shift = (noise + _frames(samples, count, length, shift)).reshape(-1), length
+        means = np.zeros(count, np.float32)
         if options.remove_dc_offset:
-            frames -= np.add.reduce(frames) / np.float32(self.length)
-        if options.use_energy and options.raw_energy:
-            energy = self._log_energy(frames)
-        if options.preemphasis_coefficient:
-            earlier = scratch("parts", *frames.shape)
-            np.multiply(frames, np.float32(options.preemphasis_coefficient), out=earlier)
-            frames[1:] -= earlier[:-1]
-            frames[0] -= earlier[0]
-        if options.use_energy and not options.raw_energy:
-            energy = self._log_energy(frames * self._window)
+            piece = math.gcd(length, shift)
+            sums = np.einsum("ij->i", samples.reshape(-1, piece))
+            means = np.einsum("ij->i", _frames(sums, count, length // piece, shift // piece))
+            means /= np.float32(length)
 
-        values = self._spectrum(padded, power=options.use_power)
+        coefficient = np.float32(options.preemphasis_coefficient)
+        emphasised = scratch("emphasised", len(samples))
+        emphasised[0] = 0
+        np.multiply(samples[:-1], coefficient, out=emphasised[1:])
+        np.subtract(samples, emphasised, out=emphasised)
+        source, offsets = _frames(emphasised, count, length, shift).T, means - means * coefficient
+
+        mels = scratch("mels", count, options.bins)
+        energy = np.empty(count, np.float32)
+        for at in range(0, count, self._spectrum.block_frames):
+            block = slice(at, at + self._spectrum.block_frames)
+            padded = scratch("frames", self._spectrum.padded_length, len(offsets[block]))
+            padded[length:] = 0
+            frames = padded[:length]
+            frames[...] = source[:, block]
+            frames -= offsets[block]
+            if self._window[0]:  # A frame's first sample is emphasised against itself.
+                frames[0] = (samples[::shift][:count][block] - means[block]) * (1 - coefficient)
+            if options.use_energy and not options.raw_energy:
+                energy[block] = np.square(frames * self._window[:, None]).sum(axis=0)
+            self._spectrum(padded, mels[block], power=options.use_power)
+
         if options.use_log_fbank:
-            np.log(np.maximum(values, _FLOOR, out=values), out=values)
+            np.log(np.maximum(mels, _FLOOR, out=mels), out=mels)
+        values = self._cepstra(mels) if options.ceps else mels
+        if not options.use_energy:
+            return values
+        if options.raw_energy:
+            centred = _frames(samples, count, length, shift) - means[:, None]
+            energy = np.einsum("ij,ij->i", centred, centred)
+        energy = np.log(np.maximum(energy * options.scale**2, max(_FLOOR, options.energy_floor)))
         if options.ceps:
-            step = max(2, SINGLE_THREAD_PRODUCT // values.size)
-            for first in range(0, options.ceps, step):
-                columns = slice(first, first + step)
-                out[:, columns] = (self._cosines[columns] @ values)[:, wanted].T
-        else:
-            out[:, self._mel_columns] = values[:, wanted].T
-        if options.use_energy:
-            out[:, self._energy_column] = energy[wanted]
+            values[:, -1 if options.htk_compat else 0] = energy
+            return values
+        return np.insert(values, options.bins if options.htk_compat else 0, energy, axis=1)
 
-    def _log_energy(self, frames: Array) -> Array:
-        energy = np.add.reduce(np.square(frames)) * np.float32(self.options.scale**2)
-        logarithm: Array = np.log(np.maximum(energy, max(_FLOOR, self.options.energy_floor)))
-        return logarithm
+    def _cepstra(self, mels: Array) -> Array:
+        cepstra = scratch("cepstra", len(mels), self.width)
+        # Steps divide the block, so that each frame has the same position in every read.
+        block = self._spectrum.block_frames
+        most = min(block, max(1, SINGLE_THREAD_PRODUCT // self._cosines.size))
+        step = next(n for n in range(most, 0, -1) if block % n == 0)
+        for at in range(0, len(mels), step):
+            np.matmul(mels[at : at + step], self._cosines, out=cepstra[at : at + step])
+        return cepstra
+
+
+def _frames(signal: Array, count: int, length: int, shift: int) -> Array:
+    return np.ndarray((count, length), np.float32, signal, strides=(4 * shift, 4))
 
 
 extractor = functools.lru_cache(32)(Extractor)

@@ -1,8 +1,8 @@
 """Power spectra and mel energies of many frames at once.
 
 The DFT is two stages of small matrix products with the frames on the last axis, which runs on
-BLAS's vector code at about three times the speed of NumPy's FFT. With n = n1 * fine + n2 and
-k = k1 + coarse * k2, the first stage sums over n1 and the second over n2.
+BLAS's vector code and is several times faster than NumPy's FFT. With sample n = n1 * fine + n2
+and frequency k = k1 + coarse * k2, the first stage sums over n1 and the second over n2.
 """
 
 import math
@@ -31,55 +31,55 @@ def scratch(name: str, *shape: int) -> Array:
 
 class MelSpectrum:
     def __init__(self, window: Array, size: int, filters: Array) -> None:
-        """`size` is the DFT's, and `filters` is (mel bins, size // 2)."""
-        fine = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
+        """`size` is the DFT's, which is even, and `filters` is (mel bins, size // 2)."""
+        fine = max(n for n in range(1, math.isqrt(size) + 1) if size // 2 % n == 0)
         coarse, taps = size // fine, -(-len(window) // fine)
-        kept = coarse // 2 + 1  # The input is real, so the other k1 mirror these.
-        self.padded_length = taps * fine
-        self._fine, self._kept = fine, kept
+        half = coarse // 2
+        self.padded_length, self._fine, self._half = taps * fine, fine, half
 
+        # The input is real, so k1 and coarse - k1 mirror each other, and make one pair of real
+        # and imaginary parts. Pair 0 instead holds the two k1 that are real: 0 and `half`.
+        turn = np.exp(-2j * np.pi * np.outer(np.arange(half), np.arange(taps)) / coarse)
+        pairs = np.stack([turn.real, turn.imag], axis=1)
+        pairs[0, 1] = (-1.0) ** np.arange(taps)
         padded = np.pad(window, (0, self.padded_length - len(window))).reshape(taps, fine)
-        turn = np.exp(-2j * np.pi * np.outer(np.arange(kept), np.arange(taps)) / coarse)
-        first = turn * padded.T[:, None, :]  # (n2, k1, n1)
-        parts = np.stack([first.real, first.imag], axis=2)
-        self._first = parts.reshape(fine, 2 * kept, taps).astype(np.float32)
+        self._first = (pairs.reshape(coarse, taps) * padded.T[:, None, :]).astype(np.float32)
 
-        bins = np.arange(kept)[:, None] + coarse * np.arange(fine)  # (k1, k2)
-        second = np.exp(-2j * np.pi * bins[:, :, None] * np.arange(fine) / size)
-        self._second = np.block([[second.real, -second.imag], [second.imag, second.real]]).astype(
-            np.float32
-        )
-
-        # Where each frequency lies among the second stage's outputs.
-        _, position = np.unique(np.minimum(bins, size - bins), return_index=True)
-        self._natural_order = position[: size // 2]
+        # Each pair yields one frequency of every `half`, in rising order.
+        pair, run = np.arange(half)[:, None], np.arange(fine)
+        mirrored = run % 2 == 1
+        bins = half * run + np.where(mirrored, -pair % half, pair)
+        of_first = np.where(pair == 0, ~mirrored, 1)
+        of_second = np.where(pair == 0, mirrored, np.where(mirrored, -1j, 1j))
+        twiddle = np.exp(-2j * np.pi * bins[:, :, None] * np.arange(fine) / size)
+        second = np.concatenate([twiddle * of_first[..., None], twiddle * of_second[..., None]], 2)
+        self._second = np.concatenate([second.real, second.imag], axis=1).astype(np.float32)
 
         largest = max(self._first[0].size, self._second[0].size)
-        self.block_frames = 16 * min(max(SINGLE_THREAD_PRODUCT // largest // 16, 1), 8)
-        self._bands = _bands(filters, SINGLE_THREAD_PRODUCT // self.block_frames)
-        self._mel_count = len(filters)
+        # Not a power of two, whose strides would fall on the same lines of the CPU's cache.
+        self.block_frames = 24 * min(max(SINGLE_THREAD_PRODUCT // largest // 24, 1), 9)
+        # The spectrum stays in the order in which it comes, and the filters are put in that order.
+        self._bands = _bands(
+            filters[:, bins.T.reshape(-1)], SINGLE_THREAD_PRODUCT // self.block_frames
+        )
 
-    def __call__(self, frames: Array, *, power: bool) -> Array:
-        """(padded_length, F) samples to (mel bins, F) energies, valid until the next call."""
-        fine, kept, count = self._fine, self._kept, frames.shape[1]
-        halfway = scratch("halfway", 2 * kept, fine, count)
+    def __call__(self, frames: Array, out: Array, *, power: bool) -> None:
+        """(padded_length, F) samples to (F, mel bins) energies in `out`."""
+        fine, half, count = self._fine, self._half, frames.shape[1]
+        halfway = scratch("halfway", 2 * half, fine, count)
         by_fine = frames.reshape(-1, fine, count).transpose(1, 0, 2)
         np.matmul(self._first, by_fine, out=halfway.transpose(1, 0, 2))
-        parts = scratch("parts", kept, 2 * fine, count)
-        np.matmul(self._second, halfway.reshape(kept, 2 * fine, count), out=parts)
+        # This overwrites the frames, which are still in the CPU's cache.
+        parts = scratch("frames", 2 * fine, half, count)
+        by_pair = halfway.reshape(half, 2 * fine, count)
+        np.matmul(self._second, by_pair, out=parts.transpose(1, 0, 2))
 
-        np.square(parts, out=parts)
-        scrambled = scratch("halfway", kept, fine, count)
-        np.add(parts[:, :fine], parts[:, fine:], out=scrambled)
-        spectrum = scratch("parts", len(self._natural_order), count)
-        scrambled.reshape(-1, count).take(self._natural_order, axis=0, out=spectrum, mode="clip")
+        real, imaginary = np.square(parts, out=parts).reshape(2, -1, count)
+        spectrum = np.add(real, imaginary, out=real)
         if not power:
             np.sqrt(spectrum, out=spectrum)
-
-        energies = scratch("energies", self._mel_count, count)
         for mels, frequencies, weights in self._bands:
-            np.matmul(weights, spectrum[frequencies], out=energies[mels])
-        return energies
+            np.matmul(spectrum[frequencies].T, weights, out=out[:, mels])
 
 
 def _bands(filters: Array, most_weights: int) -> list[tuple[slice, slice, Array]]:
@@ -88,9 +88,12 @@ def _bands(filters: Array, most_weights: int) -> list[tuple[slice, slice, Array]
     stops = filters.shape[1] - np.argmax(filters[:, ::-1] > 0, axis=1)
     bands, first = [], 0
     while first < len(filters):
-        sizes = np.arange(1, len(filters) - first + 1) * (stops[first:] - starts[first])
-        stop = first + max(1, int(np.count_nonzero(sizes <= most_weights)))
-        mels, frequencies = slice(first, stop), slice(starts[first], stops[stop - 1])
-        bands.append((mels, frequencies, filters[mels, frequencies].astype(np.float32)))
-        first = stop
+        spans = np.maximum.accumulate(stops[first:]) - np.minimum.accumulate(starts[first:])
+        count = max(1, int(np.count_nonzero(np.arange(1, len(spans) + 1) * spans <= most_weights)))
+        mels = slice(first, first + count)
+        frequencies = slice(starts[mels].min(), stops[mels].max())
+        bands.append(
+            (mels, frequencies, filters[mels, frequencies].T.astype(np.float32, order="C"))
+        )
+        first += count
     return bands

@@ -1,6 +1,7 @@
 """Kaldi's three compressed matrix encodings, decoded for the wanted rows alone."""
 
 import functools
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -45,32 +46,48 @@ class Compressed(NamedTuple):
             return self._read_by_column(file, start, stop, out)
         dtype = np.dtype("<u2" if self.token == b"CM2" else "u1")
         codes = Dense(self.offset, (self.rows, self.columns), dtype).read(file, start, stop)
-        return self._scale(codes, out)
-
-    def _scale(self, codes: Array, out: Array | None = None) -> Array:
-        step = np.float32(self.span / (256**codes.itemsize - 1))
-        values: Array = np.multiply(codes, step, out=out)
-        values += np.float32(self.minimum)
-        return values
+        return _scaled(codes, self.minimum, self.span, out)
 
     def _read_by_column(self, file: File, start: int, stop: int, out: Array) -> Array:
-        columns = self.columns
-        if (self.rows - len(out)) * columns > _MOST_UNWANTED_BYTES:
-            stored = np.frombuffer(file.mapped(), np.uint8, self.size, self.offset)
-        else:
+        if is_read_whole(self.rows, self.columns, len(out)):
             stored = file.fill(np.empty(self.size, np.uint8), self.offset)
-        anchors = self._scale(stored[: 8 * columns].view("<u2").reshape(columns, 4))
-        values = anchors @ _BASIS
-        codes = stored[8 * columns :].reshape(columns, self.rows)[:, start:stop]
-        # `take` widens its indices to 64 bits; blocks keep that copy within the CPU's cache.
-        block = max(1, _CODES_A_BLOCK // columns)
-        for first in range(0, len(out), block):
-            indices = codes[:, first : first + block] + _table_starts(columns)
-            values.take(indices.T, out=out[first : first + block], mode="wrap")
-        return out
+        else:
+            stored = np.frombuffer(file.mapped(), np.uint8, self.size, self.offset)
+        return decode_columns(stored, self.minimum, self.span, start, out)
 
 
-@functools.lru_cache(16)
-def _table_starts(columns: int) -> Array:
-    dtype = np.min_scalar_type(max(columns, 2) * 256 - 1)
-    return (np.arange(columns) * 256).astype(dtype)[:, None]
+def is_read_whole(rows: int, columns: int, wanted_rows: int) -> bool:
+    return (rows - wanted_rows) * columns <= _MOST_UNWANTED_BYTES
+
+
+def decode_columns(stored: Array, minimum: float, span: float, start: int, out: Array) -> Array:
+    """Rows from `start` on of a CM matrix, from its anchors and codes, by looking each code up."""
+    count, columns = out.shape
+    indices, low_bytes, table = _scratch(columns, threading.get_ident())
+    anchors = np.ndarray((columns, 4), "<u2", stored)
+    np.dot(_scaled(anchors, minimum, span), _BASIS, out=table)
+    codes = stored[8 * columns :].reshape(columns, -1).T
+    for first in range(0, count, len(indices)):
+        size = min(len(indices), count - first)
+        low_bytes[:size] = codes[start + first : start + first + size]
+        table.take(indices[:size], out=out[first : first + size], mode="wrap")
+    return out
+
+
+def _scaled(codes: Array, minimum: float, span: float, out: Array | None = None) -> Array:
+    step = span / (256**codes.itemsize - 1)
+    values: Array = np.multiply(codes, step, out=out, dtype=np.float32)
+    values += minimum
+    return values
+
+
+@functools.lru_cache(64)
+def _scratch(columns: int, thread: int) -> tuple[Array, Array, Array]:
+    """Indices into a table of 256 values a column, their lowest bytes, and the table.
+
+    Each index already holds its column's start, so copying codes into the lowest bytes
+    transposes, widens and offsets them in one pass.
+    """
+    starts = np.arange(columns, dtype="<i8") * 256
+    indices = np.tile(starts, (max(1, _CODES_A_BLOCK // columns), 1))
+    return indices, indices.view(np.uint8)[:, ::8], np.empty((columns, 256), np.float32)
