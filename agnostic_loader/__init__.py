@@ -5,8 +5,12 @@ What `__all__` lists here and in the two adapters is public. Everything else is 
 
 from agnostic_loader.batching.batches import Batches
 from agnostic_loader.batching.buckets import Buckets
+from agnostic_loader.batching.token_stream import TokenStream
 from agnostic_loader.corpus.corpus import Corpus, concat
+from agnostic_loader.corpus.ctc import ctc_feasible
+from agnostic_loader.corpus.statistics import compute_stats
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
+from agnostic_loader.export.writer import Writer
 from agnostic_loader.formats.kaldi.table import read_kaldi
 from agnostic_loader.loader.loader import Loader
 from agnostic_loader.records.schema import Field, Schema
@@ -15,23 +19,32 @@ from agnostic_loader.sources.folder import from_folder
 from agnostic_loader.sources.kaldi import from_kaldi
 from agnostic_loader.sources.manifest import from_manifest
 from agnostic_loader.sources.records import from_records
+from agnostic_loader.sources.streams import Stream, from_streams
 from agnostic_loader.sources.synthetic import synthetic_corpus
+from agnostic_loader.transforms.append import Append
 from agnostic_loader.transforms.base import Transform
+from agnostic_loader.transforms.cmvn import Cmvn
+from agnostic_loader.transforms.cuts import Crop, KeepVoiced, Trim
 from agnostic_loader.transforms.features import Fbank, Mfcc
 from agnostic_loader.transforms.framing import Deltas, Frame, Splice, Stack
 from agnostic_loader.transforms.resample import Resample, Speed
+from agnostic_loader.transforms.stats import Stats
 from agnostic_loader.transforms.tokenize import Tokenize
 from agnostic_loader.transforms.vocabulary import Vocabulary
 
 __all__ = [
+    "Append",
     "Batches",
     "Buckets",
+    "Cmvn",
     "Corpus",
+    "Crop",
     "DataError",
     "Deltas",
     "Fbank",
     "Field",
     "Frame",
+    "KeepVoiced",
     "Loader",
     "LoaderError",
     "Mfcc",
@@ -41,15 +54,23 @@ __all__ = [
     "Splice",
     "Stack",
     "StateError",
+    "Stats",
+    "Stream",
+    "TokenStream",
     "Tokenize",
     "Transform",
+    "Trim",
     "UsageError",
     "Vocabulary",
+    "Writer",
+    "compute_stats",
     "concat",
+    "ctc_feasible",
     "from_folder",
     "from_kaldi",
     "from_manifest",
     "from_records",
+    "from_streams",
     "open",
     "read_kaldi",
     "synthetic_corpus",

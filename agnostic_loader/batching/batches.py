@@ -108,7 +108,7 @@ class _BatchPlanner(Planner):
         if (key := turn.key("neighbours", group)) is None:
             return records
         # Records move by up to a batch, or half a percent of all, so that they change company.
-        reach = max(share + 1, len(records) // 200)
+        reach = max(share + 1, 3, len(records) // 200)
         moves = (words(key, len(records)) % np.uint64(reach)).astype(np.int64)
         records = records[np.argsort(np.arange(len(records)) + moves, kind="stable")]
         # The short batch comes from anywhere, so drop_remainder does not always cost the same ones.

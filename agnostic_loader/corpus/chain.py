@@ -50,6 +50,7 @@ class Chain(View):
             tuple(name for history in histories for name in history.built_ins),
             max(history.transform_count for history in histories),
             any(history.runs_user_code for history in histories),
+            frozenset(name for history in histories for name in history.transcripts),
         )
 
     def read(self, row: int, reading: Reading) -> Record:

@@ -2,17 +2,20 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from agnostic_loader.corpus.chain import Chain
+from agnostic_loader.corpus.join import Joining, join
 from agnostic_loader.corpus.mapped import Step, mapped
 from agnostic_loader.corpus.pieces import Chunking, Pieces
 from agnostic_loader.corpus.selection import Selected, WithColumn, split_mask, without
+from agnostic_loader.corpus.tables import Table
 from agnostic_loader.corpus.view import Dropped, Reading, View
 from agnostic_loader.errors import UsageError, require_fraction, require_int
 from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.records.rows import Record, with_arrays
 from agnostic_loader.records.schema import Column, Schema
 from agnostic_loader.records.strings import Strings, row_numbers
@@ -176,6 +179,39 @@ class Corpus:
         """
         chunking = Chunking(frames, seconds, hop, count, keep_tail, min_length)
         return Corpus(Pieces(self._view, chunking, by))
+
+    def join(
+        self,
+        field: str,
+        table: Table,
+        *,
+        kind: Kind | Literal["text"] | None = None,
+        via: Table | None = None,
+        missing: Literal["raise", "drop"] = "raise",
+        aligned: bool | None = None,
+        rate: float | None = None,
+        repeat: bool | None = None,
+    ) -> "Corpus":
+        """Adds a table's value for each record, as `field`.
+
+            corpus.join("pdf", "ark:ali.ark", kind="ints").join("ivector", "iv.scp", via="speaker")
+
+        Matrices and integers have one row a frame. If they differ from the primary field by under
+        5 frames, all aligned fields are cut to the shorter. A vector belongs to the whole record.
+
+        Args:
+            table: a Kaldi table's path or rspecifier, what `read_kaldi` gives, or a dict.
+            kind: as for `read_kaldi`, where a "posterior" becomes each frame's best id; or "text"
+                for a file such as utt2spk, which becomes a column. Binary integers must be named.
+            via: where to find the key, if it is not the id: a column, a map file or a dict.
+            missing: "drop" leaves out, and counts, records with no value or one of a wrong length.
+            aligned: False for values that have no rows in time, such as a sequence of tokens.
+            rate: the table's rows a second, if that is not the primary field's.
+            repeat: repeat the last row up to the primary field's length, as by default for a
+                matrix that is found by `via`.
+        """
+        how = Joining(kind, via, missing, aligned, rate, repeat)
+        return Corpus(join(self._view, field, table, how))
 
 
 def concat(

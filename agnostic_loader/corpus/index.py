@@ -50,7 +50,11 @@ class Index(View):
             Dropped(reason, count, total, tuple(faults))
             for reason, count, total, faults in self.metadata["dropped"]
         ]
-        self.history = History(tuple(dropped), tuple(self.metadata["notes"]))
+        self.history = History(
+            tuple(dropped),
+            tuple(self.metadata["notes"]),
+            transcripts=frozenset(self.metadata["transcripts"]),
+        )
 
     @classmethod
     def build(

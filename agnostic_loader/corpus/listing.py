@@ -41,15 +41,17 @@ class Listing:
         inputs: Inputs,
         on_error: OnError,
         hint: str = "",
+        way_out: str = "With on_error='drop', bad records are left out and counted.",
     ) -> None:
         """`hint` is what to say of a path that names nothing."""
         require_choice("on_error", on_error, ("raise", "drop"))
         self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
         self.lines = np.zeros(len(ids), np.int64) if lines is None else lines
-        self.on_error, self.hint = on_error, hint
+        self.on_error, self.hint, self._way_out = on_error, hint, way_out
         self.columns: dict[str, pa.Array | Array] = {}
         self.storages: dict[str, Storage] = {}
         self.notes: list[str] = []
+        self.transcripts = ["text"]
         self.failed = np.zeros(len(ids), bool)
         self._faults: dict[int, str] = {}
         for row, first in zip(*repeats(ids), strict=True):
@@ -67,9 +69,7 @@ class Listing:
         hint = f" {self.hint}".rstrip() if isinstance(cause, MissingFileError) else ""
         message = f"record {self.ids[row].as_py()!r} ({where}): {cause}{hint}"
         if self.on_error == "raise":
-            raise DataError(
-                f"{message} With on_error='drop', bad records are left out and counted."
-            )
+            raise DataError(f"{message} {self._way_out}".rstrip())
         self.failed[row] = True
         self._faults[int(row)] = message
 
@@ -93,6 +93,7 @@ class Listing:
             "origin": self.origin,
             "inputs": self.inputs,
             "notes": self.notes,
+            "transcripts": self.transcripts,
             "dropped": [dropped] if faults else [],
         }
         return Index.build(ids, lines, columns, storages, metadata)

@@ -31,7 +31,7 @@ def locate_arrays(
     Args:
         frames: stated row counts, NaN where there is none. Every read checks them.
         selections: each record's Kaldi range, such as `[0:9]`, or an empty string.
-        rate: rows a second; by default the file's own, or 100.
+        rate: rows a second; by default the file's own, or 100. 0 is not aligned in time.
     """
     layout = dataclasses.replace(layout, hint=listing.hint)
     ranged = np.empty(0, int)

@@ -45,7 +45,7 @@ class Pieces(View):
         )
         # What describes a whole utterance, and is not aligned with it, is untrue of a piece.
         untimed = [n for n, f in old.fields.items() if f.lengths is not None and f.rate is None]
-        self._whole_only = ["text", *untimed]
+        self._whole_only = [*parent.history.transcripts, *untimed]
         self.schema = self._declare(old.without(*self._whole_only).take(self._rows))
 
         self.history = parent.history

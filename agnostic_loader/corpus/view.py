@@ -47,6 +47,8 @@ class History:
     built_ins: tuple[str, ...] = ()
     transform_count: int = 0
     runs_user_code: bool = False
+    transcripts: frozenset[str] = frozenset({"text"})
+    """The columns that tell what a whole record says."""
 
     def adding(self, *, dropped: Dropped | None = None, note: str | None = None) -> "History":
         return dataclasses.replace(

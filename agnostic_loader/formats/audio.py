@@ -3,7 +3,8 @@
 import dataclasses
 import io
 import re
-from typing import Literal
+import struct
+from typing import Any, Literal
 
 import numpy as np
 import soundfile
@@ -22,6 +23,7 @@ LENGTH_TOLERANCE_SECONDS = 0.1
 Channel = int | Literal["mean", "all"]
 
 _LOSSY = frozenset({"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"})
+_PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 _UNKNOWN_FRAMES = 2**62
 # libsndfile reads a cut file as a shorter one, and says so only in its log.
 _SIZE_COMPLAINT = re.compile(
@@ -56,6 +58,9 @@ class Audio:
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
         """As `Format.read`, except that the file may end a little before `stop`."""
         file = File(place.path)
+        is_first_channel = self.channel == 0 and place.part <= 0
+        if is_first_channel and (plain := _read_plain_wav(file, place, start, stop)) is not None:
+            return _scaled(plain, plain.dtype, out)
         with _open(file, place) as sound:
             rate, frames = sound.samplerate, sound.frames
             tolerance = LENGTH_TOLERANCE_SECONDS * rate
@@ -67,20 +72,47 @@ class Audio:
             samples = _decode(file, sound, min(start, frames), min(stop, frames))
         if len(samples) < min(stop, frames) - start - tolerance:
             raise _length_mismatch(file, start + len(samples), frames, rate)
-        scale = np.float32(2**-15 if samples.dtype == np.int16 else 1)
+        stored_type = samples.dtype
         if channel == "mean":
             samples = samples.mean(axis=1, dtype=np.float32)
         elif channel != "all":
             samples = samples[:, channel]
-        fits = out is not None and out.shape == samples.shape
-        scaled: Array = np.multiply(samples, scale, out=out if fits else None)
-        return scaled
+        return _scaled(samples, stored_type, out)
 
     def _choose_channel(self, file: File, place: Place, channels: int) -> Channel:
         channel = place.part if place.part >= 0 and self.channel != "all" else self.channel
         if isinstance(channel, int) and channel >= channels:
             raise DataError(f"{file} has {channels} channel(s), so there is no channel {channel}.")
         return channel
+
+
+def _read_plain_wav(file: File, place: Place, start: int, stop: int) -> Array | None:
+    """The samples, if the file has the usual 44-byte header of the mono 16-bit WAV expected.
+
+    Most speech is stored so, and opening it with libsndfile takes longer than reading it.
+    """
+    rate, size = int(place.rate), 2 * place.rows
+    if (file.size if place.size < 0 else place.size) != _PLAIN_WAV.size + size or size >= 2**31:
+        return None
+    fields = (b"RIFF", 36 + size, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
+    header, samples = (
+        bytearray(_PLAIN_WAV.size),
+        np.empty(max(0, min(stop, place.rows) - start), "<i2"),
+    )
+    if start:
+        complete = file.fill_all([header], place.offset, len(header)) and file.fill_all(
+            [samples], place.offset + len(header) + 2 * start, samples.nbytes
+        )
+    else:
+        complete = file.fill_all([header, samples], place.offset, len(header) + samples.nbytes)
+    return samples if complete and _PLAIN_WAV.unpack(header) == fields else None
+
+
+def _scaled(samples: Array, stored_type: np.dtype[Any], out: Array | None) -> Array:
+    scale = np.float32(2**-15 if stored_type.kind == "i" else 1)
+    fits = out is not None and out.shape == samples.shape
+    scaled: Array = np.multiply(samples, scale, out=out if fits else None)
+    return scaled
 
 
 def _length_mismatch(file: File, found: int, stated: int, rate: int) -> DataError:

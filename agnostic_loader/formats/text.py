@@ -61,6 +61,11 @@ def lines(path: PathLike) -> Iterator[str]:
     return itertools.chain.from_iterable(line_blocks(path))
 
 
+def whole_text(path: PathLike) -> str:
+    """A transcript that has a file of its own, on one line."""
+    return " ".join(filter(None, (line.strip(" \t") for line in lines(path))))
+
+
 def check_unpacked_size(packed: File, unpacked_size: int) -> None:
     if unpacked_size > max(_ALWAYS_UNPACKED, MAX_UNPACKED_RATIO * packed.size):
         raise DataError(

@@ -21,9 +21,11 @@ def check_corpus(view: View, batching: Policy, *, skip: bool) -> None:
     if len(schema) > MAX_RECORDS:
         raise UsageError(f"The corpus has {len(schema):,} records; the limit is {MAX_RECORDS:,}.")
     refuse_reserved_names(schema.fields, schema.fields)
+    if batching.streams:
+        return
     for name in schema.timed:
         schema.single_rate(name)
-    if schema.timed and not skip and not batching.streams:
+    if schema.timed and not skip:
         name = schema.primary
         schema.refuse(
             schema.fields[name].upper == 0,

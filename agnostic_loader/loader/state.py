@@ -77,7 +77,9 @@ class Fingerprints:
         lengths = hashlib.sha256()
         for name, field in sorted(schema.fields.items()):
             if field.lengths is not None:
-                lengths.update(f"{name} {field.rate or 0:.9g}".encode())
+                lengths.update(
+                    f"{name} {0 if field.rate is None else field.rate_of(0):.9g}".encode()
+                )
                 lengths.update(np.ascontiguousarray(field.lengths, "<i8").data)
         groups = hashlib.sha256(schedule.planner.fingerprint())
         for rows in mixture.rows if mixture else []:

@@ -16,7 +16,7 @@ from agnostic_loader.errors import DataError, printable, require_choice, require
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES, UNDECODABLE_SUFFIXES, Channel
 from agnostic_loader.formats.files import unreadable
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
-from agnostic_loader.formats.text import lines
+from agnostic_loader.formats.text import whole_text
 from agnostic_loader.records.strings import repeats
 from agnostic_loader.sources.kaldi import Use
 from agnostic_loader.sources.several import Paths, open_each
@@ -156,9 +156,7 @@ def _add_transcripts(listing: Listing, top: str, files: list[str], names: list[s
     for row, stem in enumerate(stems):
         try:
             if row in beside:
-                texts[row] = " ".join(
-                    filter(None, (line.strip(" \t") for line in lines(beside[row])))
-                )
+                texts[row] = whole_text(beside[row])
             elif texts[row] is None:
                 raise DataError(
                     f"other files have a transcript, but {files[row]!r} has no {stem + '.txt'!r}, "

@@ -136,7 +136,7 @@ class Extractor:
         np.subtract(samples, emphasised, out=emphasised)
         source, offsets = _frames(emphasised, count, length, shift).T, means - means * coefficient
 
-        mels = scratch("mels", count, options.bins)
+        mels = scratch("mels", options.bins, count)
         energy = np.empty(count, np.float32)
         for at in range(0, count, self._spectrum.block_frames):
             block = slice(at, at + self._spectrum.block_frames)
@@ -149,11 +149,12 @@ class Extractor:
                 frames[0] = (samples[::shift][:count][block] - means[block]) * (1 - coefficient)
             if options.use_energy and not options.raw_energy:
                 energy[block] = np.square(frames * self._window[:, None]).sum(axis=0)
-            self._spectrum(padded, mels[block], power=options.use_power)
+            self._spectrum(padded, mels[:, block], power=options.use_power)
 
         if options.use_log_fbank:
-            np.log(np.maximum(mels, _FLOOR, out=mels), out=mels)
-        values = self._cepstra(mels) if options.ceps else mels
+            # NumPy's maximum is three times faster against an array than against a number.
+            np.log(np.maximum(mels, np.full(count, _FLOOR, np.float32), out=mels), out=mels)
+        values = self._cepstra(mels.T) if options.ceps else mels.T
         if not options.use_energy:
             return values
         if options.raw_energy:

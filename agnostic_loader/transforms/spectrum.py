@@ -64,7 +64,7 @@ class MelSpectrum:
         )
 
     def __call__(self, frames: Array, out: Array, *, power: bool) -> None:
-        """(padded_length, F) samples to (F, mel bins) energies in `out`."""
+        """(padded_length, F) samples to (mel bins, F) energies in `out`."""
         fine, half, count = self._fine, self._half, frames.shape[1]
         halfway = scratch("halfway", 2 * half, fine, count)
         by_fine = frames.reshape(-1, fine, count).transpose(1, 0, 2)
@@ -79,7 +79,7 @@ class MelSpectrum:
         if not power:
             np.sqrt(spectrum, out=spectrum)
         for mels, frequencies, weights in self._bands:
-            np.matmul(spectrum[frequencies].T, weights, out=out[:, mels])
+            np.matmul(weights, spectrum[frequencies], out=out[mels])
 
 
 def _bands(filters: Array, most_weights: int) -> list[tuple[slice, slice, Array]]:
@@ -92,8 +92,6 @@ def _bands(filters: Array, most_weights: int) -> list[tuple[slice, slice, Array]
         count = max(1, int(np.count_nonzero(np.arange(1, len(spans) + 1) * spans <= most_weights)))
         mels = slice(first, first + count)
         frequencies = slice(starts[mels].min(), stops[mels].max())
-        bands.append(
-            (mels, frequencies, filters[mels, frequencies].T.astype(np.float32, order="C"))
-        )
+        bands.append((mels, frequencies, filters[mels, frequencies].astype(np.float32, order="C")))
         first += count
     return bands

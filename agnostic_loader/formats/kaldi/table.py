@@ -175,3 +175,9 @@ def _readable_part(table: KaldiTable) -> KaldiTable:
         warnings.warn(f"Left out {len(faults):,} entries, first {faults[0]}", stacklevel=3)
     rows = np.array(readable, np.int64)
     return KaldiTable(table.entries.take(rows), table.paths.take(rows), table.kind, table.rule)
+
+
+def as_table(table: PathLike | Mapping[str, Any], kind: Kind | None) -> Mapping[str, Any]:
+    if not isinstance(table, Mapping | str | os.PathLike):
+        raise UsageError(f"A table is a path, an rspecifier or a mapping, not {table!r:.60}.")
+    return table if isinstance(table, Mapping) else read_kaldi(table, kind)

@@ -1,0 +1,61 @@
+"""The view that cuts fields, or repeats their last row, to given lengths."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.corpus.view import Reading, View
+from agnostic_loader.formats.base import Array
+from agnostic_loader.records.rows import Record, Rows
+from agnostic_loader.records.schema import Field
+
+
+class Cut(View):
+    def __init__(self, parent: View, limits: Mapping[str, Array]) -> None:
+        self._parent, self._limits = parent, limits
+        self.schema, self.history = parent.schema, parent.history
+        for name, limit in limits.items():
+            field = self.schema.fields[name].resized(lambda n, limit=limit: np.minimum(n, limit))  # type: ignore[misc]
+            self.schema = self.schema.with_field(name, field)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record = self._parent.read(row, reading)
+        for name, limit in self._limits.items():
+            record[name] = record[name].cut(0, limit.item(row))
+        return record
+
+
+class Repeated(View):
+    """Makes `name` as long as the field `like`. A fixed vector counts as one row."""
+
+    def __init__(self, parent: View, name: str, like: str) -> None:
+        self._parent, self._name, self._like, self.history = parent, name, like, parent.history
+        old = parent.schema.fields[name]
+        if old.lengths is not None:
+            parent.schema.refuse(
+                old.lengths == 0, lambda _: f"its {name!r} has no row to repeat", "Mend its file."
+            )
+        self._old: Field = old
+        new = dataclasses.replace(parent.schema.fields[like], shape=old.shape, dtype=old.dtype)
+        self.schema = parent.schema.with_field(name, new)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record = self._parent.read(row, reading)
+        stored: Any = record[self._name]
+        like = record[self._like] = record[self._like].settled()
+
+        def read(start: int, stop: int, out: Array | None) -> Array:
+            if self._old.lengths is None:
+                first, values = (
+                    0,
+                    np.asarray(stored.read() if isinstance(stored, Rows) else stored)[None],
+                )
+            else:
+                first = min(start, stored.length - 1)
+                values = stored.cut(first, max(stop, first + 1)).read()
+            return values.take(np.arange(start - first, stop - first), axis=0, mode="clip")
+
+        record[self._name] = Rows(read, like.length, self._old.shape)
+        return record

@@ -1,0 +1,172 @@
+"""Adding a table's values to the records that they belong to."""
+
+import dataclasses
+import os
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.corpus.fitted import Cut, Repeated
+from agnostic_loader.corpus.selection import WithColumn, without
+from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
+from agnostic_loader.corpus.view import Reading, View
+from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
+from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.kaldi.objects import KINDS, Kind
+from agnostic_loader.records.rows import Record, rescale
+from agnostic_loader.records.schema import DEFAULT_FRAME_RATE, Field, Schema
+from agnostic_loader.records.strings import Strings, positions_in
+
+FRAME_TOLERANCE = 5
+"""Aligned fields that differ by fewer frames than this are cut to the shorter."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Joining:
+    kind: Kind | Literal["text"] | None
+    via: Table | None
+    missing: str
+    aligned: bool | None
+    rate: float | None
+    repeat: bool | None
+
+
+def join(view: View, name: str, table: Table, how: Joining) -> View:
+    require_choice("kind", how.kind, (*KINDS, "text", None))
+    require_choice("missing", how.missing, ("raise", "drop"))
+    if name in view.schema.fields:
+        raise UsageError(f"The corpus already has a field {name!r}. Join under another name.")
+    keys = view.schema.ids
+    if isinstance(how.via, str) and how.via in (*view.schema.columns, "id"):
+        column = view.schema.column(how.via)
+        keys = column if isinstance(column, Strings) else Strings.of(map(str, column.tolist()))
+    elif how.via is not None:
+        if isinstance(how.via, str) and not os.path.exists(os.path.expanduser(how.via)):
+            raise UsageError(
+                f"via={how.via!r} is no file, and none of the columns {list(view.schema.columns)}."
+            )
+        mapping = text_table(how.via)
+        view, positions = _matched(view, keys, mapping, _spell(how.via), how)
+        keys = Strings.of(mapping.schema.column(VALUE)).take(positions)
+
+    source = text_table(table) if how.kind == "text" else array_table(table, how.kind)
+    view, positions = _matched(view, keys, source, f"the table of {name!r}{_at(table)}", how)
+    if VALUE in source.schema.columns:
+        return WithColumn(view, name, source.schema.column(VALUE).take(positions))
+
+    field = source.schema.fields[VALUE].take(positions)
+    if field.lengths is None:
+        field = Field(field.shape[1:], field.dtype, np.full(len(positions), field.shape[0]))
+    is_lookup = _is_lookup_vector(view.schema, field, how)
+    if is_lookup:
+        field = _fixed(view.schema, name, field)
+    is_lookup_matrix = how.via is not None and bool(field.shape) and not is_lookup
+    if how.repeat or (is_lookup_matrix and how.repeat is None and how.aligned is None):
+        return Repeated(_Joined(view, name, field, source, positions), name, view.schema.primary)
+    if is_lookup or how.aligned is False or not view.schema.timed:
+        return _Joined(view, name, field, source, positions)
+    field = dataclasses.replace(field, rate=_rate(view.schema, how.rate))
+    return _aligned(_Joined(view, name, field, source, positions), name, view.schema.primary, how)
+
+
+class _Joined(View):
+    def __init__(
+        self, parent: View, name: str, field: Field, table: View, positions: Array
+    ) -> None:
+        self._parent, self._name, self._table, self._positions = parent, name, table, positions
+        self.schema, self.history = (
+            parent.schema.without(name).with_field(name, field),
+            parent.history,
+        )
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record = self._parent.read(row, reading)
+        record[self._name] = self._table.read(self._positions.item(row), reading)[VALUE]
+        return record
+
+
+def _matched(
+    view: View, keys: Strings, table: View, title: str, how: Joining
+) -> tuple[View, Array]:
+    positions = positions_in(keys.arrow(), table.schema.ids.arrow().cast(pa.large_string()))
+    absent = positions < 0
+    if how.missing == "raise":
+        view.schema.refuse(
+            absent,
+            lambda row: f"{title} has no key {keys[row]!r}",
+            "With missing='drop', such records are left out and counted.",
+        )
+    return without(view, absent, f"not in {title}"), positions[~absent]
+
+
+def _is_lookup_vector(schema: Schema, field: Field, how: Joining) -> bool:
+    """Whether this is one vector for a whole record, and not one number for each frame."""
+    if field.shape or np.dtype(field.dtype).kind != "f" or how.aligned or how.rate:
+        return False
+    if how.via is not None or how.repeat:
+        return True
+    if len(np.unique(field.upper)) > 1:
+        return False
+    # Vectors of one size can still be decisions for each frame, if the records are as alike.
+    return (
+        how.aligned is False
+        or not schema.timed
+        or not np.array_equal(field.upper, schema.varying().upper)
+    )
+
+
+def _fixed(schema: Schema, name: str, field: Field) -> Field:
+    size = int(field.upper[0]) if len(field.upper) else 0
+    schema.refuse(
+        field.upper != size,
+        lambda row: (
+            f"its {name!r} has {field.upper[row]:,} values, but the first record's {size:,}"
+        ),
+        "For one value a frame, pass aligned=True.",
+    )
+    return Field((size,), field.dtype)
+
+
+def _rate(schema: Schema, given: float | None) -> object:
+    if given is not None:
+        return require_positive("rate", given)
+    return DEFAULT_FRAME_RATE if schema.primary == "audio" else schema.varying().rate
+
+
+def _aligned(view: View, name: str, primary: str, how: Joining) -> View:
+    """Checks `name` against the primary field, and cuts all aligned fields to the shorter."""
+    own, other = view.schema.fields[name], view.schema.fields[primary]
+    coarse = np.minimum(own.rate, other.rate)
+    frames = [np.floor(f.upper * coarse / f.rate + 1e-6).astype(np.int64) for f in (own, other)]
+    apart = np.abs(frames[0] - frames[1]) >= FRAME_TOLERANCE
+    if how.missing == "raise":
+        view.schema.refuse(
+            apart,
+            lambda row: (
+                f"{name!r} has {own.upper[row]:,} rows and {primary!r} has {other.upper[row]:,}, "
+                f"which is {FRAME_TOLERANCE} or more frames apart"
+            ),
+            "If the table has another rate, give rate=; if it has no row a frame, aligned=False "
+            "or repeat=True. With missing='drop', such records are left out and counted.",
+        )
+    differ = (frames[0] != frames[1]) & ~apart
+    # Audio is left whole: framing loses its last two frames or so, and then the labels fit.
+    if differ.any() and primary != "audio":
+        common = np.minimum(*frames)
+        limits = {
+            each: np.where(differ, rescale(common, field.rate / coarse), field.upper)
+            for each, field in view.schema.timed.items()
+        }
+        view = Cut(view, limits)
+        note = f"{differ.sum():,} record(s) were cut to the shorter of {primary!r} and {name!r}"
+        view.history = view.history.adding(note=note)
+    return without(view, apart, f"{name!r} is of the wrong length")
+
+
+def _spell(table: Table) -> str:
+    return printable(os.fspath(table)) if isinstance(table, str | os.PathLike) else "the map"
+
+
+def _at(table: Table) -> str:
+    return f" ({_spell(table)})" if isinstance(table, str | os.PathLike) else ""

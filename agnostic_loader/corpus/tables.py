@@ -1,0 +1,72 @@
+"""A table of values by key, as a view with the one field `value`, ready to be joined."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from agnostic_loader.corpus.cache import cached_index
+from agnostic_loader.corpus.in_memory import InMemory
+from agnostic_loader.corpus.index import Index
+from agnostic_loader.corpus.listing import Inputs, Listing
+from agnostic_loader.corpus.locate_arrays import locate_arrays
+from agnostic_loader.corpus.storage import Layout
+from agnostic_loader.corpus.view import View
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
+from agnostic_loader.formats.kaldi.objects import Kind
+from agnostic_loader.formats.kaldi.posteriors import best_ids
+from agnostic_loader.formats.kaldi.specifiers import parse_specifier
+from agnostic_loader.formats.kaldi.table import KaldiTable, as_table
+
+Table = PathLike | Mapping[str, Any]
+VALUE = "value"
+
+
+def array_table(table: Table, kind: Kind | None) -> View:
+    if isinstance(table, str | os.PathLike) and not (specifier := parse_specifier(table)).is_stream:
+
+        def build() -> Index:
+            inputs = Inputs()
+            inputs.watch(os.path.expanduser(specifier.source))
+            opened = as_table(table, kind)
+            assert isinstance(opened, KaldiTable)
+            return _index(opened, inputs)
+
+        return cached_index(("joined table", os.getcwd(), specifier, kind), build)
+    table = as_table(table, kind)
+    if isinstance(table, KaldiTable):
+        if kind not in (None, table.kind):
+            raise UsageError(f"kind={kind!r}, but the table was read as {table.kind!r}.")
+        return _index(table, Inputs())
+    if not table:
+        raise DataError("The table to join is empty.")
+    convert = best_ids if kind == "posterior" else lambda values: values
+    return InMemory([{"id": key, VALUE: convert(v)} for key, v in table.items()], {}, "raise")
+
+
+def text_table(table: Table) -> View:
+    """Lines of a key and its text, such as utt2spk."""
+    if isinstance(table, Mapping):
+        return array_table({key: str(value) for key, value in table.items()}, None)
+    keys, values, lines = read_keyed_lines(os.path.expanduser(table))
+    listing = Listing(table, keys, lines, Inputs(), "raise", way_out="")
+    listing.columns[VALUE] = values
+    return listing.finish()
+
+
+def _index(table: KaldiTable, inputs: Inputs) -> Index:
+    entries = table.entries
+    hint = f"Open the table with al.read_kaldi first. {table.rule.hint()}"
+    listing = Listing(
+        entries.origin, entries.keys, entries.lines, inputs, "raise", hint, way_out=""
+    )
+    listing.storages[VALUE] = locate_arrays(
+        listing,
+        Layout("kaldi", {"kind": table.kind}),
+        table.paths,
+        offset=entries.offsets,
+        selections=entries.ranges,
+        rate=0,
+    )
+    return listing.finish()

@@ -1,0 +1,108 @@
+import jax.numpy as jnp
+import kaldi_native_io
+import numpy as np
+import pytest
+import soundfile
+import torch
+from support import matrices, noise, one, read_ark
+
+import agnostic_loader as al
+
+ARRAYS = matrices([3, 9, 5], 3)
+
+
+@pytest.fixture
+def corpus():
+    return al.from_records([{"id": key, "features": values} for key, values in ARRAYS.items()])
+
+
+def write_all(corpus, convert=np.asarray, field="features", **options):
+    with al.Writer(corpus, **options) as writer:
+        for batch in al.Loader(corpus, al.Buckets(1, seconds=10 if field == "audio" else 0.2)):
+            writer.write(batch, convert(batch[field]))
+
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    "convert", [np.asarray, jnp.asarray, lambda x: torch.tensor(x, requires_grad=True)]
+)
+def test_columns_go_to_their_streams_unpadded_and_denormalised(corpus, tmp_path, convert):
+    stats = al.compute_stats(corpus)
+    streams = {"a": al.Stream(tmp_path, ".raw", dim=2), "b": al.Stream(tmp_path, ".npy", dim=1)}
+    write_all(corpus.map(al.Cmvn(stats)), convert, stats=stats, **streams)
+    assert len(files(tmp_path)) == 6
+    for key, values in ARRAYS.items():
+        raw = np.fromfile(tmp_path / f"{key}.raw", "<f4").reshape(-1, 2)
+        np.testing.assert_allclose(raw, values[:, :2], atol=1e-6)
+        np.testing.assert_allclose(np.load(tmp_path / f"{key}.npy"), values[:, 2:], atol=1e-6)
+
+
+def test_kaldi_reads_our_archives_and_htk_files(corpus, tmp_path):
+    write_all(corpus, feats=al.Stream(tmp_path, ".ark"))
+    write_all(corpus, feats=al.Stream(tmp_path, ".htk", rate=200))
+    for specifier in (f"scp:{tmp_path}/feats.scp", f"ark:{tmp_path}/feats.ark"):
+        np.testing.assert_equal(read_ark(specifier), ARRAYS)
+    (tmp_path / "htk.scp").write_text(f"u001 {tmp_path}/u001.htk\n")
+    with kaldi_native_io.SequentialHtkMatrixReader(f"scp:{tmp_path}/htk.scp") as reader:
+        np.testing.assert_array_equal(reader.value[0], ARRAYS["u001"])
+        assert reader.value[1].sample_period == 50000
+
+
+def test_audio_is_written_at_the_corpus_rate_and_clipped(tmp_path):
+    samples = np.append(noise(500), [1.5, -1.5])
+    write_all(
+        one(id="a/b", audio=samples, sample_rate=8000),
+        field="audio",
+        audio=al.Stream(tmp_path, ".wav"),
+    )
+    written, rate = soundfile.read(tmp_path / "a/b.wav")
+    assert rate == 8000
+    np.testing.assert_array_equal(written, np.clip(samples, -1, 32767 / 32768))
+
+
+@pytest.mark.parametrize("chunking", [{}, {"hop": 1}, {"count": 7}])
+def test_pieces_are_joined_in_order(corpus, tmp_path, chunking):
+    write_all(corpus.chunk(2, keep_tail=True, **chunking), out=al.Stream(tmp_path, ".npy"))
+    np.testing.assert_equal({key: np.load(tmp_path / f"{key}.npy") for key in ARRAYS}, ARRAYS)
+
+
+def test_a_record_with_missing_pieces_is_not_written(corpus, tmp_path):
+    pieces = corpus.chunk(3)
+    batch = al.Loader(pieces, al.Batches(2), shuffle=False).batch(0)
+    writer = al.Writer(pieces, out=al.Stream(tmp_path, ".npy"))
+    writer.write(batch, batch["features"])
+    with pytest.raises(al.DataError, match="'u001', only 1 of 3 pieces"):
+        writer.close()
+    assert files(tmp_path) == ["u000.npy"]
+
+
+@pytest.mark.parametrize("id_", ["../x", "/tmp/x", "a/../../x"])
+def test_an_id_cannot_leave_the_folder(tmp_path, id_):
+    with pytest.raises(al.DataError, match=r"outside the output folder.*with_column"):
+        write_all(one(id=id_, features=[[1]]), out=al.Stream(tmp_path / "out", ".npy"))
+    assert files(tmp_path) == []
+
+
+def test_a_failure_leaves_no_partial_file_and_keeps_the_old_one(corpus, tmp_path):
+    stream = al.Stream(tmp_path, ".ark")
+    write_all(corpus, feats=stream)
+    with pytest.raises(al.UsageError, match="overwrite=True"):
+        write_all(corpus, feats=stream)
+    batch = al.Loader(corpus, al.Batches(1)).batch(0)
+    with pytest.raises(KeyError), al.Writer(corpus, overwrite=True, feats=stream) as writer:
+        writer.write(batch, batch["features"] * 0)
+        batch["interrupted"]
+    assert files(tmp_path) == ["feats.ark", "feats.scp"]
+    np.testing.assert_equal(read_ark(f"scp:{tmp_path}/feats.scp"), ARRAYS)
+
+
+def test_an_output_of_another_rate_needs_its_lengths(corpus, tmp_path):
+    batch = al.Loader(corpus, al.Batches(3)).batch(0)
+    with al.Writer(corpus, out=al.Stream(tmp_path, ".npy")) as writer:
+        with pytest.raises(al.UsageError, match="lengths="):
+            writer.write(batch, batch["features"][:, ::2])
+        writer.write(batch, batch["features"][:, ::2], (batch["features_lengths"] + 1) // 2)
+    np.testing.assert_array_equal(np.load(tmp_path / "u002.npy"), ARRAYS["u002"][::2])
