@@ -1,13 +1,16 @@
 PYTHON ?= python3
 DEV := .venv/bin
 
-.PHONY: demo test check bench clean
+.PHONY: demo test test-slow check bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/agnostic-loader demo
 
 test: .venv/installed
-	$(DEV)/pytest -q
+	$(DEV)/pytest -q -m 'not slow'
+
+test-slow: .venv/installed
+	$(DEV)/pytest -q -m slow
 
 check: .venv/installed
 	$(DEV)/ruff check .

@@ -1,5 +1,6 @@
 """A loader's batches as torch tensors, behind what a `DataLoader` user expects."""
 
+import time
 import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -33,6 +34,7 @@ class TorchLoader:
         self._restored = self._confirmed = False
         self._told_length: int | None = None
         self._pass = 0
+        self.seconds_waited = 0.0
         # Worker processes take seconds to start, so they stay from one epoch to the next.
         self._waiting: tuple[object, BatchIterator] | None = None
         if state is not None:
@@ -63,7 +65,9 @@ class TorchLoader:
         batches = self._batches(ranks, transfer)
         try:
             while batches.epoch < epoch or batches.step < steps:
+                started = time.perf_counter()
                 batch = transfer.arrive(next(batches))
+                self.seconds_waited += time.perf_counter() - started
                 if this_pass == self._pass:
                     self._step = batches.step
                 yield batch

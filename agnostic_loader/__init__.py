@@ -5,6 +5,7 @@ What `__all__` lists here and in the two adapters is public. Everything else is 
 
 from agnostic_loader.batching.batches import Batches
 from agnostic_loader.batching.buckets import Buckets
+from agnostic_loader.batching.packed import Packed
 from agnostic_loader.batching.token_stream import TokenStream
 from agnostic_loader.corpus.corpus import Corpus, concat
 from agnostic_loader.corpus.ctc import ctc_feasible
@@ -22,6 +23,7 @@ from agnostic_loader.sources.records import from_records
 from agnostic_loader.sources.streams import Stream, from_streams
 from agnostic_loader.sources.synthetic import synthetic_corpus
 from agnostic_loader.transforms.append import Append
+from agnostic_loader.transforms.augment import AddNoise, Gain, Reverb, SpecAugment
 from agnostic_loader.transforms.base import Transform
 from agnostic_loader.transforms.cmvn import Cmvn
 from agnostic_loader.transforms.cuts import Crop, KeepVoiced, Trim
@@ -33,6 +35,7 @@ from agnostic_loader.transforms.tokenize import Tokenize
 from agnostic_loader.transforms.vocabulary import Vocabulary
 
 __all__ = [
+    "AddNoise",
     "Append",
     "Batches",
     "Buckets",
@@ -44,12 +47,16 @@ __all__ = [
     "Fbank",
     "Field",
     "Frame",
+    "Gain",
     "KeepVoiced",
     "Loader",
     "LoaderError",
     "Mfcc",
+    "Packed",
     "Resample",
+    "Reverb",
     "Schema",
+    "SpecAugment",
     "Speed",
     "Splice",
     "Stack",

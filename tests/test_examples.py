@@ -4,6 +4,8 @@ import sys
 import pytest
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 WORKFLOWS = {
     "speaker_chunks": "12 speakers",
     "synthesis_streams": "Wrote 32 utterances",

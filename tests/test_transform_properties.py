@@ -31,9 +31,15 @@ ON_AUDIO = {
     "Mfcc": lambda r, c: al.Mfcc(snip_edges=any_of(r, True, False), frame_shift_ms=count(r, 3, 40)),
     "Resample": lambda r, c: al.Resample(any_of(r, 4000, 8000, 11025, 16000, 44100)),
     "Speed": lambda r, c: al.Speed(*any_of(r, [0.9, 1, 1.1], [1.1], [0.8], [2.0])),
+    "Gain": lambda r, c: al.Gain(probability=0.7),
+    "AddNoise": lambda r, c: al.AddNoise(
+        [{"audio": noise(count(r, 9, 9999)), "sample_rate": 11025}]
+    ),
+    "Reverb": lambda r, c: al.Reverb([{"audio": noise(count(r, 9, 999)), "sample_rate": 8000}]),
     "Frame": lambda r, c: al.Frame(count(r, 1, 400), count(r, 30, 200)),
 }
 ON_FEATURES = {
+    "SpecAugment": lambda r, c: al.SpecAugment(fill=any_of(r, 0, "mean")),
     "Stack": lambda r, c: al.Stack(count(r)),
     "Splice": lambda r, c: al.Splice(count(r, 0), any_of(r, True, False)),
     "Deltas": lambda r, c: al.Deltas(count(r, 1, 4), count(r, 1, 4)),

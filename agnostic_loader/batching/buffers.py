@@ -17,6 +17,11 @@ _LARGE = 2**20
 _HUGE_PAGE = 2**21
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+
+
 class Buffers:
     """An allocator for one run.
 
@@ -31,8 +36,7 @@ class Buffers:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if size < _LARGE or not self._free.maxlen:
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
-            return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+            return aligned_empty(shape, dtype)
         block = self._take(size)
         array: Array = np.ndarray(shape, dtype, block)
         weakref.finalize(array, _give_back, weakref.ref(self), block).atexit = False

@@ -24,7 +24,9 @@ class Contents:
     def added_fields(self, sample: Record | None = None) -> dict[str, Field]:
         """Only a record shows them: `sample`, or if none has been seen yet, the first one."""
         if self._added is None:
-            self._added = self.undeclared(self._first_record() if sample is None else sample)
+            if not (sample := sample or self._first_record()):
+                return {}
+            self._added = self.undeclared(sample)
         return self._added
 
     def undeclared(self, record: Record) -> dict[str, Field]:
@@ -40,12 +42,11 @@ class Contents:
         return found
 
     def _first_record(self) -> Record:
-        rows = range(min(len(self.view.schema), _RECORDS_TRIED_FOR_SHAPES))
-        for row in rows:
+        for row in range(min(len(self.view.schema), _RECORDS_TRIED_FOR_SHAPES)):
             try:
                 return self.view.read(row, Reading.of())
             except Exception as error:
-                if not isinstance(error, DataError) or row == rows[-1]:
+                if not isinstance(error, DataError):
                     raise self.view.blame(row, error)  # noqa: B904  `blame` sets the cause.
         return {}
 

@@ -213,6 +213,10 @@ class Corpus:
         how = Joining(kind, via, missing, aligned, rate, repeat)
         return Corpus(join(self._view, field, table, how))
 
+    def _unread(self, row: int) -> Record:
+        """For transforms that draw from a corpus, and cannot import it."""
+        return self._view.read(row, Reading.of())
+
 
 def concat(
     corpora: Sequence[Corpus] | Mapping[str, Corpus],

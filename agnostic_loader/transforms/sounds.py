@@ -1,0 +1,69 @@
+"""Noises and impulse responses, drawn from any sequence of records."""
+
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.formats.base import Array
+from agnostic_loader.randomness import Draws
+from agnostic_loader.records import inference
+from agnostic_loader.records.rows import Rows
+from agnostic_loader.transforms.resample import resample
+
+
+class Sounds:
+    """A corpus offers its records unread, so only the wanted part of a long noise is decoded."""
+
+    def __init__(self, records: Any) -> None:
+        if (
+            isinstance(records, str | dict)
+            or not hasattr(records, "__getitem__")
+            or not len(records)
+        ):
+            raise UsageError(
+                "Sounds come from a corpus, as in al.open('noises/'), or from a list of records "
+                f"with audio and sample_rate, not from {records!r:.60}."
+            )
+        self._records = records
+        if hasattr(records, "schema") and records.schema.varying("audio").shape:
+            raise UsageError(
+                "The sounds must be mono. Choose a channel with the source's channel=."
+            )
+
+    def identity(self) -> str:
+        ids = self._records.ids.digest() if hasattr(self._records, "schema") else b""
+        return f"{len(self._records)} sounds {hashlib.sha256(ids).hexdigest()[:8]}"
+
+    def draw(self, draws: Draws, rate: float, length: int | None = None) -> Array:
+        """One sound at `rate`: all of it, or `length` samples from anywhere, looped if need be."""
+        number = draws.below(len(self._records))
+        try:
+            audio, own_rate = self._open(number)
+            if length is not None:
+                needed = math.ceil(length * own_rate / rate) + (own_rate != rate)
+                if needed <= audio.sure:
+                    start = draws.below(audio.sure - needed + 1)
+                    audio = audio.cut(start, start + needed)
+            samples = audio.read()
+            if own_rate != rate:
+                samples = resample(samples, own_rate, rate)
+            if not len(samples):
+                raise DataError("it has no samples.")
+        except DataError as error:
+            raise DataError(f"sound {number} of those that it is mixed with: {error}") from None
+        if length is not None and len(samples) < length:
+            samples = np.resize(np.roll(samples, -draws.below(len(samples))), length)
+        return samples[:length]
+
+    def _open(self, number: int) -> tuple[Rows, float]:
+        if hasattr(self._records, "schema"):
+            record = self._records._unread(number)
+            return record["audio"], self._records.schema.fields["audio"].rate_of(number)
+        record = inference.standard_record(self._records[number])
+        if np.ndim(record.get("audio", 0)) != 1 or "sample_rate" not in record:
+            raise DataError("it needs mono 'audio' and a 'sample_rate'.")
+        samples = inference.standard_values("audio", record["audio"], np.dtype("float32"))
+        return Rows.of(samples), record["sample_rate"]

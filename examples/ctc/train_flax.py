@@ -1,0 +1,104 @@
+"""A CTC model in Flax NNX. Orbax saves it with the loader's state; a rerun goes on from there."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import optax
+import orbax.checkpoint as ocp
+import pipeline
+from flax import nnx
+
+from agnostic_loader.adapters.jax import to_jax
+
+WIDTH, DILATIONS = 96, (1, 2, 3, 1)
+
+
+class Model(nnx.Module):
+    def __init__(self, symbols: int, rngs: nnx.Rngs) -> None:
+        self.input = nnx.Linear(pipeline.BINS * pipeline.STACK, WIDTH, rngs=rngs)
+        self.convolutions = nnx.List(
+            [nnx.Conv(WIDTH, WIDTH, 5, kernel_dilation=step, rngs=rngs) for step in DILATIONS]
+        )
+        self.norms = nnx.List([nnx.LayerNorm(WIDTH, rngs=rngs) for _ in DILATIONS])
+        self.output = nnx.Linear(WIDTH, symbols, rngs=rngs)
+
+    def __call__(self, features: jax.Array, lengths: jax.Array) -> jax.Array:
+        present = 1 - padding(features, lengths)[..., None]
+        hidden = self.input(features)
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            hidden += nnx.relu(convolution(norm(hidden) * present))
+        return self.output(hidden)
+
+
+def padding(values: jax.Array, lengths: jax.Array) -> jax.Array:
+    return (jnp.arange(values.shape[1]) >= lengths[:, None]).astype(jnp.float32)
+
+
+@nnx.jit
+def train_step(model: Model, optimizer: nnx.Optimizer, batch: dict[str, jax.Array]) -> jax.Array:
+    def loss_of(model: Model) -> jax.Array:
+        logits, tokens = model(batch["features"], batch["features_lengths"]), batch["tokens"]
+        frames = padding(logits, batch["features_lengths"])
+        losses = optax.ctc_loss(logits, frames, tokens, padding(tokens, batch["tokens_lengths"]))
+        return jnp.sum(batch["weight"] * losses)
+
+    loss, gradients = nnx.value_and_grad(loss_of)(model)
+    optimizer.update(model, gradients)
+    return loss
+
+
+@nnx.jit
+def best_path(model: Model, batch: dict[str, jax.Array]) -> jax.Array:
+    return model(batch["features"], batch["features_lengths"]).argmax(-1)
+
+
+def main() -> None:
+    options = pipeline.arguments(__doc__)
+    data = pipeline.load(options)
+    print(data.train.describe())
+    total = options.epochs * data.train.steps()
+    rate = optax.warmup_cosine_decay_schedule(1e-4, 3e-3, total // 10, total)
+    model = Model(len(data.vocabulary), nnx.Rngs(0))
+    method = optax.chain(optax.clip_by_global_norm(5.0), optax.adamw(rate))
+    optimizer = nnx.Optimizer(model, method, wrt=nnx.Param)
+
+    mesh = jax.sharding.Mesh(jax.devices(), "data")
+    trained = (model, optimizer)
+    nnx.update(trained, jax.device_put(nnx.state(trained), jax.NamedSharding(mesh, jax.P())))
+    keep = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+    with ocp.CheckpointManager(options.checkpoints, options=keep) as manager:
+        step, position = manager.latest_step() or 0, None
+        if step:
+            wanted = ocp.args.Composite(
+                model=ocp.args.StandardRestore(nnx.state(trained)), loader=ocp.args.JsonRestore()
+            )
+            saved = manager.restore(step, args=wanted)
+            nnx.update(trained, saved["model"])
+            position = saved["loader"]
+            print(f"resumed after step {step}")
+
+        rows, started = jax.NamedSharding(mesh, jax.P("data")), time.perf_counter()
+        with to_jax(data.train, rows, epochs=options.epochs, state=position) as batches:
+            for batch in batches:
+                loss, step = train_step(model, optimizer, batch), step + 1
+                if step % options.log_every == 0:
+                    print(f"step {step} epoch {batches.epoch} loss {float(loss)!r}", flush=True)
+                if step % options.save_every == 0 or step == total:
+                    both = ocp.args.Composite(
+                        model=ocp.args.StandardSave(nnx.state(trained)),
+                        loader=ocp.args.JsonSave(batches.get_state()),
+                    )
+                    manager.save(step, args=both)
+        elapsed = time.perf_counter() - started
+        print(f"waited {batches.seconds_waited:.1f} s of {elapsed:.1f} s for data")
+
+    correct = 0
+    for batch in to_jax(data.test, rows, epochs=1):
+        columns = (best_path(model, batch), batch["features_lengths"], batch["index"])
+        correct += pipeline.count_correct(data, *(column.tolist() for column in columns))
+    print(f"accuracy {correct / len(data.test.corpus):.3f} on {len(data.test.corpus)} utterances")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""Real processes, which talk over 127.0.0.1."""
+
+import json
+import socket
+import subprocess
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from support import corpus_of, environment, order, python_command
+
+import agnostic_loader as al
+from agnostic_loader.adapters.torch import to_torch
+
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
+    import json, sys, warnings
+    from itertools import islice
+    import agnostic_loader as al, numpy as np, support
+
+    warnings.simplefilter("ignore")
+    port, rank, hosts, state, steps = map(json.loads, sys.argv[1:])
+    read = []
+    corpus = support.corpus_of(range(10, 70)).map(lambda r: read.append(r["id"]) or r)
+    loader = al.Loader(corpus, al.Buckets(3, frames=350), workers=0)
+    seen = []
+"""
+JAX_HOST = """
+    import jax
+    from jax.experimental import multihost_utils
+    from agnostic_loader.adapters.jax import to_jax
+
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, hosts, rank,
+        cluster_detection_method="deactivate", coordinator_bind_address=address,
+    )
+    devices = np.array(jax.devices()).reshape(hosts, 2)
+    total = jax.jit(lambda batch: batch["weight"] @ batch["features"].sum(axis=(1, 2)))
+    # In the first mesh each host holds rows of its own; in the second, replicas of all rows.
+    for axes in [("data", "model"), ("model", "data")]:
+        sharding = jax.NamedSharding(jax.sharding.Mesh(devices, axes), jax.P("data"))
+        with to_jax(loader, sharding, epochs=2, state=state) as batches:
+            seen.append([])
+            for batch in islice(batches, steps):
+                index = multihost_utils.process_allgather(batch["index"], tiled=True)
+                held = {int(n) for s in batch["index"].addressable_shards for n in s.data if n >= 0}
+                assert sorted(read) == sorted(f"u{n}" for n in held)
+                read.clear()
+                seen[-1].append([index[index >= 0].tolist(), float(total(batch)), len(held)])
+    print(json.dumps([seen, batches.get_state()]))
+"""
+TORCH_RANK = """
+    import torch, torch.distributed as dist
+    from agnostic_loader.adapters.torch import to_torch
+
+    batches = to_torch(loader, state=state)  # Before the group exists, as under Lightning.
+    dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=hosts)
+    for batch in islice((b for _ in range(batches.epoch, 2) for b in batches), steps):
+        parts = [torch.empty_like(batch["index"]) for _ in range(hosts)]
+        dist.all_gather(parts, batch["index"])
+        index = torch.stack(parts, dim=1).ravel()
+        dist.all_reduce(total := batch["weight"] @ batch["features"].sum(dim=(1, 2)))
+        seen.append([index[index >= 0].tolist(), total.item(), len(read)])
+        read.clear()
+    print(json.dumps([[seen], batches.state_dict()]))
+    dist.destroy_process_group()
+"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def run_ranks(commands, variables):
+    processes = [
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env
+        )
+        for command, env in zip(commands, variables, strict=True)
+    ]
+    try:
+        outputs = [process.communicate(timeout=240) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert not any(process.returncode for process in processes), [errors for _, errors in outputs]
+    return [printed for printed, _ in outputs]
+
+
+def run_hosts(tmp_path, code, hosts, state, steps):
+    port = free_port()
+    commands = [
+        python_command(
+            tmp_path, PRELUDE + code, *map(json.dumps, (port, rank, hosts, state, steps))
+        )
+        for rank in range(hosts)
+    ]
+    variables = environment(JAX_NUM_CPU_DEVICES="2", GLOO_SOCKET_IFNAME="lo")
+    return [json.loads(out.splitlines()[-1]) for out in run_ranks(commands, [variables] * hosts)]
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [(JAX_HOST, TORCH_RANK), (TORCH_RANK, JAX_HOST)], ids=["jax", "torch"]
+)
+def test_a_checkpoint_from_two_hosts_goes_on_with_one_and_three(tmp_path, first, then):
+    whole = list(al.Loader(corpus_of(range(10, 70)), al.Buckets(3, frames=350)).iterate(2))
+
+    def check(results, expected):
+        assert all(state == results[0][1] for _, state in results)
+        for runs, _ in results:
+            for steps in runs:
+                assert [rows for rows, _, _ in steps] == [
+                    b["index"][b["valid"]].tolist() for b in expected
+                ]
+                means = [b["weight"] @ b["features"].sum(axis=(1, 2)) for b in expected]
+                np.testing.assert_allclose([total for _, total, _ in steps], means, rtol=1e-6)
+        read_by_all = np.sum([[count for _, _, count in runs[0]] for runs, _ in results], axis=0)
+        assert read_by_all.tolist() == [batch["valid"].sum() for batch in expected]
+
+    results = run_hosts(tmp_path, first, 2, None, 5)
+    check(results, whole[:5])
+    for code, hosts in [(first, 1), (first, 3), (then, 1)]:
+        check(run_hosts(tmp_path, code, hosts, results[0][1], None), whole[5:])
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+    def training_step(self, batch):
+        self.seen.append(batch["index"].tolist())
+        return self.scale * batch["weight"].sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.filterwarnings(
+    "ignore:::lightning", "ignore::DeprecationWarning", "ignore::FutureWarning"
+)
+def test_lightning_gets_a_new_order_each_epoch_and_resumes_anywhere(tmp_path):
+    loader = al.Loader(corpus_of(range(1, 17)), al.Batches(4))
+    expected = order(loader.iterate(3))
+
+    def fit(checkpoint=None, callbacks=()):
+        trainer = lightning.Trainer(
+            max_epochs=3,
+            accelerator="cpu",
+            callbacks=list(callbacks),
+            enable_checkpointing=bool(callbacks),
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(model := Recorder(), to_torch(loader), ckpt_path=checkpoint)
+        return model.seen
+
+    save = lightning.pytorch.callbacks.ModelCheckpoint
+    by_step = save(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    by_epoch = save(tmp_path, "{epoch}", save_top_k=-1)
+    assert fit(callbacks=[by_step, by_epoch]) == expected
+    for step in range(1, 12):
+        assert fit(tmp_path / f"step={step}.ckpt") == expected[step:], step
+    for epoch in (0, 1):
+        assert fit(tmp_path / f"epoch={epoch}.ckpt") == expected[4 * (epoch + 1) :]
+
+
+def test_a_pass_that_stops_at_a_stale_length_warns():
+    corpus = corpus_of(np.random.default_rng(0).integers(5, 60, 100))
+    loader = al.Loader(corpus, al.Packed(1, frames=70))
+    shortest, *_, longest = sorted(range(8), key=loader.steps)
+    batches = to_torch(loader)
+    batches.set_epoch(shortest)
+    told = len(batches)
+    batches.set_epoch(longest)
+    with pytest.warns(UserWarning, match="steps_per_epoch"):
+        list(zip(range(told), batches, strict=False))

@@ -1,0 +1,176 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from support import assert_same_batches, corpus_of, environment, python_command
+
+import agnostic_loader as al
+from agnostic_loader.adapters.torch import to_torch
+
+pytestmark = pytest.mark.slow
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc and /dev/shm")
+
+
+@linux_only
+def test_processes_give_the_same_batches_from_a_shared_index_and_hide_the_gpu():
+    def look_around(record):
+        import jax
+
+        mapped = ".arrow" in Path("/proc/self/maps").read_text()
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == "" and jax.config.jax_platforms == "cpu"
+        return {**record, "pid": os.getpid() if mapped and hidden else 0}
+
+    corpus = al.synthetic_corpus()
+    tokens = al.Tokenize(al.Vocabulary.from_text(corpus.column("text")))
+    corpus = corpus.map(al.Speed(0.9, 1.1), al.AddNoise(corpus), al.Fbank(80), tokens, look_around)
+    policy = al.Buckets(3, seconds=20)
+    expected = list(al.Loader(corpus, policy, workers=0).iterate(2))
+    with al.Loader(corpus, policy, workers=0).iterate(2) as batches:
+        next(batches)
+    tensors = to_torch(
+        al.Loader(corpus, policy, workers=2, processes=True), state=batches.get_state()
+    )
+    found = [*tensors, *tensors]
+    tensors.close()
+    workers = {pid for batch in found for pid in batch.pop("pid")[batch["valid"]].tolist()}
+    assert len(workers) == 2
+    assert 0 not in workers
+    assert not any(map(is_alive, workers))
+    assert all(batch["features"].data_ptr() % 64 == 0 for batch in found)
+    assert_same_batches(found, [{n: v for n, v in b.items() if n != "pid"} for b in expected[1:]])
+
+
+def test_failures_in_a_worker_arrive_as_errors_in_their_turn():
+    class Unpicklable(Exception):
+        def __init__(self):
+            super().__init__("holds a lock", threading.Lock())
+
+    def fragile(record):
+        faults = {"u1": Unpicklable, "u2": StopIteration, "u3": SystemExit, "u4": al.DataError}
+        if record["id"] in faults:
+            raise faults[record["id"]]()
+        return record
+
+    loader = al.Loader(
+        corpus_of([1] * 5).map(fragile), al.Batches(1), shuffle=False, workers=1, processes=True
+    )
+    with loader.iterate(1) as batches:
+        assert next(batches)["index"] == 0
+        for step, cause in enumerate(
+            ["'u1'.*holds a lock", "'u2'.*StopIteration", "SystemExit", "'u4'"], 1
+        ):
+            batches.set_state(batches.get_state() | {"step": step})
+            with pytest.raises(al.DataError if step == 4 else al.LoaderError, match=cause):
+                next(batches)
+
+
+def test_a_pipeline_that_cannot_be_pickled_is_refused():
+    lock = threading.Lock()
+    loader = al.Loader(corpus_of([1]).map(lambda r: lock and r), al.Batches(1), processes=True)
+    with pytest.raises(al.UsageError, match="can be pickled"):
+        next(iter(loader))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_processes_inside_a_torch_worker_are_refused():
+    class Nested(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(al.Loader(corpus_of([1]), al.Batches(1), processes=True))
+
+    with pytest.raises(al.UsageError, match="in place of the DataLoader"):
+        list(torch.utils.data.DataLoader(Nested(), num_workers=1, multiprocessing_context="fork"))
+
+
+def test_a_script_without_a_main_guard_fails_and_says_so(tmp_path):
+    code = """
+        import agnostic_loader as al
+        list(al.Loader(al.synthetic_corpus(), al.Batches(8), workers=2, processes=True))
+    """
+    done = subprocess.run(
+        python_command(tmp_path, code), capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 1
+    assert "__main__" in done.stderr.splitlines()[-1]
+
+
+TRAINING = """
+    import os, sys, time
+    import agnostic_loader as al
+
+    if __name__ == "__main__":
+        ending, processes = sys.argv[1], sys.argv[2] == "True"
+        corpus = al.synthetic_corpus().map(lambda record: {**record, "pid": os.getpid()})
+        loader = al.Loader(corpus, al.Batches(30), workers=2, processes=processes)
+        pids = set()
+        try:
+            for step, batch in enumerate(loader.iterate(None)):
+                pids.add(batch["pid"][0])
+                if step == 3:
+                    print(*pids, flush=True)
+                    if ending == "break":
+                        break
+                    if ending == "exception":
+                        raise ArithmeticError
+                time.sleep(0.01)
+        except (ArithmeticError, KeyboardInterrupt, al.LoaderError) as error:
+            print(type(error).__name__, error)
+"""
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("ending", "processes", "printed"),
+    [
+        ("break", True, ""),
+        ("exception", True, "ArithmeticError"),
+        ("ctrl-c", True, "KeyboardInterrupt"),
+        ("ctrl-c", False, "KeyboardInterrupt"),
+        ("killed worker", True, "LoaderError A worker process failed"),
+        ("killed parent", True, ""),
+    ],
+)
+def test_however_a_run_ends_nothing_is_left_behind(tmp_path, ending, processes, printed):
+    (tmp_path / "tmp").mkdir()
+    shared_before = set(os.listdir("/dev/shm"))
+    with subprocess.Popen(
+        python_command(tmp_path, TRAINING, ending, processes),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        env=environment(TMPDIR=str(tmp_path / "tmp")),
+        # A shell that started the tests in the background has SIGINT ignored, and passes that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as parent:
+        try:
+            workers = [int(pid) for pid in parent.stdout.readline().split()]
+            assert len(workers) == 1 + processes
+            if ending == "ctrl-c":
+                os.killpg(parent.pid, signal.SIGINT)
+            elif ending.startswith("killed"):
+                os.kill(workers[0] if ending == "killed worker" else parent.pid, signal.SIGKILL)
+            # The pipes close only when every process that inherited them has ended.
+            output, errors = parent.communicate(timeout=90)
+        except BaseException:
+            os.killpg(parent.pid, signal.SIGKILL)
+            raise
+    assert output.startswith(printed)
+    assert "Traceback" not in errors
+    assert ending.startswith("killed") or (errors, parent.returncode) == ("", 0)
+    time.sleep(0.2)
+    assert not any(map(is_alive, workers))
+    assert set(os.listdir("/dev/shm")) <= shared_before
+    assert not list((tmp_path / "tmp").iterdir())

@@ -1,0 +1,82 @@
+"""What users keep from a release must work in every later one.
+
+The files under stored/ pin plan version 1 and version 1 of each format. Never rewrite them: a
+change that fails here needs a new version beside the old one.
+"""
+
+import json
+
+import numpy as np
+import pytest
+from support import ROOT, corpus_of, order
+
+import agnostic_loader as al
+from agnostic_loader import randomness
+
+STORED = ROOT / "tests/stored"
+
+
+def loaders():
+    lengths = [5 + n * 37 % 41 for n in range(24)]
+    parts = [
+        corpus_of(some, tokens=[[1] * (n % 5) for n in some])
+        for some in (lengths[:18], lengths[18:])
+    ]
+    corpus = al.concat(parts, prefixes=["a", "b"]).map(al.Stack(2))
+    return {
+        "buckets": al.Loader(corpus, al.Buckets(3, seconds=1.6), seed=7),
+        "batches": al.Loader(corpus, al.Batches(5)),
+        "by_length": al.Loader(corpus, al.Batches(5, by_length=True)),
+        "balanced": al.Loader(corpus, al.Batches(4, balance="source")),
+        "packed": al.Loader(corpus, al.Packed(2, frames=40)),
+        "mixed": al.Loader(corpus, al.Buckets(2, frames=90), temperature=3),
+        "long": al.Loader(corpus.split(0.5, seed=1)[1], al.Batches(5), steps_per_epoch=4),
+    }
+
+
+def draws():
+    ramp = al.from_records(
+        [{"id": f"r{n}", "features": np.arange(1, 301).reshape(50, 6)} for n in range(3)]
+    )
+    masked = al.Loader(ramp.map(al.Crop(20), al.SpecAugment()), al.Batches(3), seed=2).batch(0, 1)
+    clips = al.from_records([{"audio": np.zeros(99), "sample_rate": 8000}] * 9)
+    return [
+        masked["features"].sum(axis=(1, 2)).tolist(),
+        [len(r["audio"]) for r in clips.map(al.Speed(0.9, 1, 1.1))],
+    ]
+
+
+def read(name):
+    return json.loads((STORED / name).read_text(encoding="utf-8"))
+
+
+def test_the_hash_is_splitmix64():
+    published = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]
+    one_by_one = randomness.Draws(0)
+    assert randomness.words(0, 3).tolist() == [one_by_one.word() for _ in range(3)] == published
+
+
+@pytest.mark.parametrize("name", loaders())
+def test_plan_version_1_and_its_states(name):
+    loader, pinned = loaders()[name], read("plan-1.json")[name]
+    assert order(loader.iterate(2)) == pinned["order"]
+    assert order(loader.iterate(2, pinned["state"])) == pinned["order"][2:]
+
+
+def test_the_random_choices_of_plan_version_1():
+    assert draws() == read("plan-1.json")["draws"]
+
+
+def test_vocabulary_and_statistics_of_version_1():
+    vocabulary = al.Vocabulary.load(STORED / "vocabulary-1.json")
+    assert vocabulary.encode("я z").tolist() == [2, 1, 3]
+    stats = al.Stats.load(STORED / "statistics-1.json")
+    assert (stats.mean.tolist(), stats.std.tolist()) == ([2, 20], [1, 10])
+
+
+def test_a_newer_or_foreign_file_is_refused(tmp_path):
+    (tmp_path / "v").write_text(json.dumps(read("vocabulary-1.json") | {"version": 2}))
+    with pytest.raises(al.DataError, match=r"version 2.*Upgrade"):
+        al.Vocabulary.load(tmp_path / "v")
+    with pytest.raises(al.DataError, match="not a saved statistics file"):
+        al.Stats.load(STORED / "vocabulary-1.json")
