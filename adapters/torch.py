@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from agnostic_loader.batching.reader import Batch
-from agnostic_loader.errors import import_extra, require_int
+from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.errors import UsageError, import_extra, require_int
 from agnostic_loader.loader.iterator import BatchIterator
 from agnostic_loader.loader.loader import Loader, run_of
 from agnostic_loader.loader.state import State
@@ -29,6 +30,8 @@ class TorchLoader:
     def __init__(self, loader: Loader, device: Any, state: State | None) -> None:
         self._loader, self._run = loader, run_of(loader)
         self._device = None if device is None else torch.device(device)
+        if self._device and self._device.type == "cuda" and not torch.cuda.is_available():
+            raise UsageError(f"device={device!r}, but torch finds no CUDA device.")
         self._epoch = self._step = 0
         # Whether the position is a restored one, and whether set_epoch() has since named its epoch.
         self._restored = self._confirmed = False
@@ -88,6 +91,10 @@ class TorchLoader:
     def epoch(self) -> int:
         """The epoch that is under way, or that the next pass will be."""
         return self._epoch + (self._finished() and not self._confirmed)
+
+    @property
+    def dataset(self) -> Corpus:
+        return self._loader.corpus
 
     @property
     def sampler(self) -> Self:

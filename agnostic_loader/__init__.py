@@ -19,9 +19,12 @@ from agnostic_loader.sources.detect import open
 from agnostic_loader.sources.folder import from_folder
 from agnostic_loader.sources.kaldi import from_kaldi
 from agnostic_loader.sources.manifest import from_manifest
+from agnostic_loader.sources.parquet import from_parquet
 from agnostic_loader.sources.records import from_records
 from agnostic_loader.sources.streams import Stream, from_streams
 from agnostic_loader.sources.synthetic import synthetic_corpus
+from agnostic_loader.sources.tar import from_tar
+from agnostic_loader.sources.tfds import from_tfds
 from agnostic_loader.transforms.append import Append
 from agnostic_loader.transforms.augment import AddNoise, Gain, Reverb, SpecAugment
 from agnostic_loader.transforms.base import Transform
@@ -76,8 +79,11 @@ __all__ = [
     "from_folder",
     "from_kaldi",
     "from_manifest",
+    "from_parquet",
     "from_records",
     "from_streams",
+    "from_tar",
+    "from_tfds",
     "open",
     "read_kaldi",
     "synthetic_corpus",

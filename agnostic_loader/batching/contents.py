@@ -32,13 +32,16 @@ class Contents:
     def undeclared(self, record: Record) -> dict[str, Field]:
         schema, found = self.view.schema, {}
         for name, value in record.items():
-            if name in schema.fields or isinstance(schema.columns.get(name), np.ndarray):
+            is_column = isinstance(schema.columns.get(name), np.ndarray)
+            if (
+                name in schema.fields
+                or type(value) is str
+                or (is_column and type(value) in (int, float))
+            ):
                 continue
-            values = value.read() if isinstance(value, Rows) else value
-            if isinstance(values, np.ndarray | np.generic | int | float | list):
-                values = np.asarray(values)
-                if values.dtype.kind in "fiubc":
-                    found[name] = Field(values.shape, batch_dtype(values.dtype))
+            values = value.read() if isinstance(value, Rows) else np.asarray(value)
+            if values.dtype.kind in "fiubc":
+                found[name] = Field(values.shape, batch_dtype(values.dtype))
         return found
 
     def _first_record(self) -> Record:

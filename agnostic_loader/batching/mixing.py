@@ -8,9 +8,9 @@ import numpy as np
 
 from agnostic_loader.batching.plan import Turn
 from agnostic_loader.corpus.selection import group_rows
+from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import UsageError, require_one, require_positive
 from agnostic_loader.formats.base import Array
-from agnostic_loader.records.schema import Schema
 
 Weights = Mapping[Any, float] | Sequence[float]
 
@@ -18,7 +18,8 @@ Weights = Mapping[Any, float] | Sequence[float]
 class Mixture:
     """An epoch has as many records as the corpus, shared among the sources by weight."""
 
-    def __init__(self, schema: Schema, weights: Weights | None, temperature: float | None) -> None:
+    def __init__(self, view: View, weights: Weights | None, temperature: float | None) -> None:
+        schema, self._given_order = view.schema, view.history.sources
         require_one(weights=weights, temperature=temperature)
         if "source" not in schema.columns:
             raise UsageError("weights= and temperature= mix the sources of al.concat([...]).")
@@ -57,10 +58,9 @@ class Mixture:
                     f"weights needs one number for each of the sources {self.names}, "
                     f"but is {weights!r}. For a temperature, pass temperature=."
                 )
-            by_position = set(self.names) == set(range(len(self.names)))
-            weights = dict(
-                zip(sorted(self.names) if by_position else self.names, weights, strict=True)
-            )
+            in_order = [name for name in self._given_order if name in self.names]
+            names = in_order if len(in_order) == len(self.names) else self.names
+            weights = dict(zip(names, weights, strict=True))
         if set(weights) != set(self.names):
             raise UsageError(f"weights names {list(weights)}, but the sources are {self.names}.")
         shares = [

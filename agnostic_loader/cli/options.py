@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ _FLAGS = {
     "on_error='drop'": "--drop-bad",
     "allow_commands=True": "--allow-commands",
     "columns={'audio': 'clip'}": "--column audio=clip",
+    "with split=": "with --split",
+    "Pass sample_rate=": "Pass --sample-rate",
     "use='audio'": "--use audio",
     "use='features'": "--use features",
     "filter(max_seconds=) or chunk()": "--max-seconds",
@@ -53,7 +56,16 @@ def source_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(paths: tuple[str, ...], drop_bad: bool, **options: Any) -> None:
-        names = ("root", "rewrite", "columns", "allow_commands", "use", "channel", "sample_rate")
+        names = (
+            "root",
+            "rewrite",
+            "columns",
+            "allow_commands",
+            "use",
+            "channel",
+            "sample_rate",
+            "split",
+        )
         given = {name: value for name in names if (value := options.pop(name))}
         on_error = "drop" if drop_bad else "raise"
         command(functools.partial(al.open, paths, on_error=on_error, **given), **options)
@@ -68,6 +80,7 @@ def source_options(command: Command) -> Command:
         click.option("--use", type=click.Choice(["features", "audio"]), help="If both are there."),
         click.option("--channel", callback=_channel, metavar="N|mean", help="Of several."),
         click.option("--sample-rate", type=POSITIVE, help="Trust durations, at this rate."),
+        click.option("--split", help="Of a TFDS dataset, as in train[:10%]."),
         click.option("--allow-commands", is_flag=True, help="Run the commands in Kaldi's files."),
         click.option("--drop-bad", is_flag=True, help="Leave out what cannot be indexed."),
     )
@@ -117,6 +130,9 @@ OpenCorpus = Callable[..., al.Corpus]
 Prepare = Callable[[al.Corpus], tuple[al.Corpus, list[al.Transform]]]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace the output if it exists."
+)
 buckets_option = click.option(
     "--buckets", type=POSITIVE, default=8, show_default=True, help="The most shapes."
 )
@@ -132,6 +148,11 @@ def transformed(corpus: al.Corpus, transforms: list[al.Transform]) -> al.Corpus:
     """Records that are too short for one frame are left out, and counted."""
     corpus = corpus.map(*transforms)
     return corpus if corpus.lengths().all() else corpus.filter(min_frames=1)
+
+
+def refuse_existing(output: str | None, overwrite: bool) -> None:
+    if output and not overwrite and os.path.lexists(output):
+        raise al.UsageError(f"{output} exists. Pass --overwrite to replace it.")
 
 
 def report(figures: Mapping[str, Any], lines: list[str], as_json: bool) -> None:

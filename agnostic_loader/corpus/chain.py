@@ -23,12 +23,14 @@ class Chain(View):
         prefixes: Sequence[str] | None = None,
     ) -> None:
         """With `names`, each record gets its part's name as `source`."""
+        if any(part.history.are_pieces for part in parts):
+            parts = [part if part.history.are_pieces else _OnePiece(part) for part in parts]
         self._parts, self._names = parts, names
         self._prefixes = prefixes or [""] * len(parts)
         self._starts = [0, *itertools.accumulate(len(part.schema) for part in parts)]
         # A part with no records has no say in shapes: an empty selection keeps no rate.
         filled = [pair for pair in zip(parts, self._prefixes, strict=True) if len(pair[0].schema)]
-        schemas = [_prefixed(part.schema, prefix) for part, prefix in filled] or [parts[0].schema]
+        schemas = [_prefixed(part, prefix) for part, prefix in filled] or [parts[0].schema]
         columns = _columns(schemas)
         if names is not None:
             owners = np.repeat(np.arange(len(parts)), np.diff(self._starts))
@@ -43,15 +45,7 @@ class Chain(View):
         self._partial = sorted({n for schema in schemas for n in schema.columns} - set(columns))
         self._refuse_collisions([schema.ids for schema in schemas])
 
-        histories = [part.history for part in parts]
-        self.history = History(
-            tuple(entry for history in histories for entry in history.dropped),
-            tuple(dict.fromkeys(note for history in histories for note in history.notes)),
-            tuple(name for history in histories for name in history.built_ins),
-            max(history.transform_count for history in histories),
-            any(history.runs_user_code for history in histories),
-            frozenset(name for history in histories for name in history.transcripts),
-        )
+        self.history = _history([part.history for part in parts], names)
 
     def read(self, row: int, reading: Reading) -> Record:
         number = bisect.bisect_right(self._starts, row) - 1
@@ -59,10 +53,8 @@ class Chain(View):
         # Copies of one corpus differ only by prefix, and must not share their random draws.
         record = self._parts[number].read(row - self._starts[number], reading.varied(prefix))
         record["id"] = prefix + record["id"]
-        if "source_id" in self.schema.columns:
-            record["source_id"] = (
-                prefix + record["source_id"] if "source_id" in record else record["id"]
-            )
+        if self.history.are_pieces:
+            record["source_id"] = prefix + record["source_id"]
         if self._names is not None:
             record["source"] = self._names[number]
         for name in self._partial:
@@ -82,12 +74,28 @@ class Chain(View):
             )
 
 
-def _prefixed(schema: Schema, prefix: str) -> Schema:
+class _OnePiece(View):
+    """Whole records that are to stand among pieces."""
+
+    def __init__(self, parent: View) -> None:
+        self._parent, old = parent, parent.schema
+        zeros = np.zeros(len(old), np.int64)
+        place = {"source_id": old.ids, "start": zeros, "start_seconds": zeros.astype(float)}
+        self.schema = dataclasses.replace(old, columns={**old.columns, **place})  # type: ignore[dict-item]
+        self.history = dataclasses.replace(parent.history, are_pieces=True)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record = self._parent.read(row, reading)
+        return record | {"source_id": record["id"], "start": 0, "start_seconds": 0.0}
+
+
+def _prefixed(part: View, prefix: str) -> Schema:
+    schema = part.schema
     if not prefix:
         return schema
     columns = dict(schema.columns)
-    if isinstance(sources := columns.get("source_id"), Strings):
-        columns["source_id"] = sources.joined(prefix)
+    if part.history.are_pieces:
+        columns["source_id"] = Strings.of(columns["source_id"]).joined(prefix)
     return dataclasses.replace(schema, ids=schema.ids.joined(prefix), columns=columns)
 
 
@@ -96,9 +104,9 @@ def _columns(schemas: list[Schema]) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for name in dict.fromkeys(name for schema in schemas for name in schema.columns):
         present = [schema.columns[name] for schema in schemas if name in schema.columns]
-        if all(isinstance(column, Strings) for column in present):
+        if any(isinstance(column, Strings) for column in present):
             columns[name] = Strings.chained([_strings_or_none(schema, name) for schema in schemas])
-        elif len(present) == len(schemas) and not any(isinstance(c, Strings) for c in present):
+        elif len(present) == len(schemas):
             columns[name] = np.concatenate(present)
     return columns
 
@@ -106,8 +114,8 @@ def _columns(schemas: list[Schema]) -> dict[str, Column]:
 def _strings_or_none(schema: Schema, name: str) -> Strings:
     if isinstance(column := schema.columns.get(name), Strings):
         return column
-    if name == "source_id":
-        return schema.ids
+    if column is not None:  # Numbers here, but strings in another part.
+        return Strings.of(map(str, column.tolist()))
     return Strings.of(pa.nulls(1, pa.large_string())).take(np.broadcast_to(0, len(schema)))
 
 
@@ -141,3 +149,18 @@ def _fields(schemas: list[Schema]) -> dict[str, Field]:
             rate=None if field.rate is None else np.concatenate(rates),
         )
     return fields
+
+
+def _history(parts: list[History], names: Sequence[str] | Sequence[int] | None) -> History:
+    pipelines = [" ".join(part.built_ins) for part in parts]
+    return History(
+        dropped=tuple(entry for part in parts for entry in part.dropped),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        built_ins=(f"[{' | '.join(pipelines)}]",) if any(pipelines) else (),
+        transform_count=max(part.transform_count for part in parts),
+        runs_user_code=any(part.runs_user_code for part in parts),
+        whole_only=frozenset(name for part in parts for name in part.whole_only),
+        are_pieces=any(part.are_pieces for part in parts),
+        moved_in_time=any(part.moved_in_time for part in parts),
+        sources=tuple(names or ()),
+    )

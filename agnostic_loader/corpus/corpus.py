@@ -44,6 +44,11 @@ class Corpus:
     def __getitem__(self, index: slice) -> "Corpus": ...
     def __getitem__(self, index: int | slice) -> "Record | Corpus":
         """One record, read and transformed with the random draws of seed 0, epoch 0."""
+        if isinstance(index, str):
+            raise UsageError(
+                f"A corpus is indexed by position, not by {index!r}. For a column of all records, "
+                "as in a filter, use corpus.column(name); for a position, corpus.ids.index(id)."
+            )
         if isinstance(index, slice):
             return self.select(index)
         if not -len(self) <= operator.index(index) < len(self):
@@ -149,7 +154,7 @@ class Corpus:
         One utterance's chunks stay together, and so do the records of one value of `by`.
         """
         fraction, seed = require_fraction("fraction", fraction), require_int("seed", seed, 0)
-        part = split_mask(self.schema, fraction, seed, by)
+        part = split_mask(self._view, fraction, seed, by)
         return self.select(~part), self.select(part)
 
     def chunk(

@@ -1,4 +1,4 @@
-"""The view that cuts fields, or repeats their last row, to given lengths."""
+"""Making aligned fields equally long: by cutting them, or by repeating a last row."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,10 +6,41 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.corpus.selection import without
 from agnostic_loader.corpus.view import Reading, View
 from agnostic_loader.formats.base import Array
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Field
+from agnostic_loader.records.rows import Record, Rows, rescale
+from agnostic_loader.records.schema import FRAME_TOLERANCE, Field
+
+
+def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
+    """Checks `name` against the primary field, and cuts all aligned fields to the shorter."""
+    own, other = view.schema.fields[name], view.schema.fields[primary]
+    coarse = np.minimum(own.rate, other.rate)
+    frames = [np.floor(f.upper * coarse / f.rate + 1e-6).astype(np.int64) for f in (own, other)]
+    apart = np.abs(frames[0] - frames[1]) >= FRAME_TOLERANCE
+    if not drop:
+        view.schema.refuse(
+            apart,
+            lambda row: (
+                f"{name!r} has {own.upper[row]:,} rows and {primary!r} has {other.upper[row]:,}, "
+                f"which is {FRAME_TOLERANCE} or more frames apart"
+            ),
+            "If the table has another rate, give rate=; if it has no row a frame, aligned=False "
+            "or repeat=True. With missing='drop', such records are left out and counted.",
+        )
+    differ = (frames[0] != frames[1]) & ~apart
+    # Audio is left whole: framing loses its last two frames or so, and then the labels fit.
+    if differ.any() and primary != "audio":
+        common = np.minimum(*frames)
+        limits = {
+            each: np.where(differ, rescale(common, field.rate / coarse), field.upper)
+            for each, field in view.schema.timed.items()
+        }
+        view = Cut(view, limits)
+        note = f"{differ.sum():,} record(s) were cut to the shorter of {primary!r} and {name!r}"
+        view.history = view.history.adding(note=note)
+    return without(view, apart, f"{name!r} is of the wrong length")
 
 
 class Cut(View):

@@ -1,6 +1,7 @@
 """The view of records that a user's own sequence holds or produces."""
 
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,32 +25,31 @@ class InMemory(View):
     ) -> None:
         require_choice("on_error", on_error, ("raise", "drop"))
         self._records = records
-        kept: list[int] = []
+        outlines: dict[int, Record] = {}
         faults: list[str] = []
 
-        def outlines() -> Iterator[Record]:
-            first: Record | None = None
-            seen: dict[str, int] = {}
-            for position in range(len(records)):
-                name = f"record {position}"
-                try:
-                    outline = inference.outline(self._fetch(position))
-                    name = f"record {outline['id']!r} (item {position})"
-                    if fault := inference.disagreement(first or outline, outline):
-                        raise DataError(fault)
-                    if (earlier := seen.setdefault(outline["id"], position)) != position:
-                        raise DataError(f"item {earlier} has the same id. Give each its own.")
-                except DataError as error:
-                    if on_error == "raise":
-                        raise DataError(f"{name}: {error}") from None
-                    faults.append(f"{name}: {error}")
-                    continue
-                first = first or outline
-                kept.append(position)
-                yield outline
+        def fail(position: int, cause: object) -> None:
+            name = f"record {outlines.pop(position)['id']!r}, " if position in outlines else ""
+            faults.append(f"{name}item {position}: {cause}")
+            if on_error == "raise":
+                raise DataError(faults[-1]) from None
 
-        self.schema = inference.infer_schema(outlines(), rates)
-        self._positions = np.array(kept, np.int64)
+        for position in range(len(records)):
+            try:
+                outlines[position] = inference.outline(self._fetch(position))
+            except DataError as error:
+                fail(position, error)
+        kinds = [inference.kinds(outline) for outline in outlines.values()]
+        usual = list(outlines.values())[kinds.index(statistics.mode(kinds))] if kinds else {}
+        seen: dict[str, int] = {}
+        for position, outline in list(outlines.items()):
+            if fault := inference.disagreement(usual, outline):
+                fail(position, fault)
+            elif (earlier := seen.setdefault(outline["id"], position)) != position:
+                fail(position, f"item {earlier} has the same id. Give each its own.")
+
+        self.schema = inference.infer_schema(outlines.values(), rates)
+        self._positions = np.array(list(outlines), np.int64)
         dropped = Dropped("cannot be indexed", len(faults), len(records), tuple(faults))
         self.history = History().adding(dropped=dropped if faults else None)
 

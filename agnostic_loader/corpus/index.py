@@ -53,7 +53,7 @@ class Index(View):
         self.history = History(
             tuple(dropped),
             tuple(self.metadata["notes"]),
-            transcripts=frozenset(self.metadata["transcripts"]),
+            whole_only=frozenset(self.metadata["whole_only"]),
         )
 
     @classmethod
@@ -109,6 +109,11 @@ class Index(View):
             return _reopen, (self._path, self._signature)
         return Index, (self.batch,)
 
+    @property
+    def lines(self) -> Array:
+        """Where each record stands in its file, from 1; or 0."""
+        return np.broadcast_to(self._values("line"), len(self.batch))
+
     def _values(self, key: str) -> Any:
         if key in self.batch.schema.names:
             return self.batch[key].to_numpy(zero_copy_only=False)
@@ -122,7 +127,7 @@ class Index(View):
         return Storage(layout, self.batch[f"{name}/path"], **numbers)
 
     def _origins(self, rows: Array) -> pa.Array:
-        lines = np.broadcast_to(self._values("line"), len(self.batch))
+        lines = self.lines
         paths = [storage.paths for storage in self.storages.values()][:1]
         origins = [
             spell_origin(self.metadata["origin"], lines[row], *(p[row].as_py() for p in paths))

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.corpus.fitted import Cut, Repeated
+from agnostic_loader.corpus.fitted import Repeated, aligned
 from agnostic_loader.corpus.selection import WithColumn, without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
 from agnostic_loader.corpus.view import Reading, View
@@ -17,9 +17,6 @@ from agnostic_loader.formats.kaldi.objects import KINDS, Kind
 from agnostic_loader.records.rows import Record, rescale
 from agnostic_loader.records.schema import DEFAULT_FRAME_RATE, Field, Schema
 from agnostic_loader.records.strings import Strings, positions_in
-
-FRAME_TOLERANCE = 5
-"""Aligned fields that differ by fewer frames than this are cut to the shorter."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +32,10 @@ class Joining:
 def join(view: View, name: str, table: Table, how: Joining) -> View:
     require_choice("kind", how.kind, (*KINDS, "text", None))
     require_choice("missing", how.missing, ("raise", "drop"))
-    if name in view.schema.fields:
-        raise UsageError(f"The corpus already has a field {name!r}. Join under another name.")
+    if name == "tokens" and how.aligned is None:
+        how = dataclasses.replace(how, aligned=False)
+    if name in (*view.schema.fields, "id"):
+        raise UsageError(f"The corpus already has {name!r}. Join under another name.")
     keys = view.schema.ids
     if isinstance(how.via, str) and how.via in (*view.schema.columns, "id"):
         column = view.schema.column(how.via)
@@ -58,16 +57,26 @@ def join(view: View, name: str, table: Table, how: Joining) -> View:
     field = source.schema.fields[VALUE].take(positions)
     if field.lengths is None:
         field = Field(field.shape[1:], field.dtype, np.full(len(positions), field.shape[0]))
-    is_lookup = _is_lookup_vector(view.schema, field, how)
+    is_lookup = _is_lookup_vector(view, field, how)
     if is_lookup:
         field = _fixed(view.schema, name, field)
     is_lookup_matrix = how.via is not None and bool(field.shape) and not is_lookup
+    if how.via == "source_id" and view.history.are_pieces and not is_lookup:
+        raise UsageError(f"The rows of {name!r} belong to whole records. Join it before chunk().")
     if how.repeat or (is_lookup_matrix and how.repeat is None and how.aligned is None):
         return Repeated(_Joined(view, name, field, source, positions), name, view.schema.primary)
     if is_lookup or how.aligned is False or not view.schema.timed:
         return _Joined(view, name, field, source, positions)
     field = dataclasses.replace(field, rate=_rate(view.schema, how.rate))
-    return _aligned(_Joined(view, name, field, source, positions), name, view.schema.primary, how)
+    joined, primary = _Joined(view, name, field, source, positions), view.schema.varying()
+    if view.history.moved_in_time:
+        view.schema.refuse(
+            (primary.lower != primary.upper)
+            | (rescale(primary.upper, field.rate / primary.rate) != field.upper),
+            lambda _: f"its frames have been cut or moved, so {name!r} would be out of step",
+            "Join before Trim, Crop, KeepVoiced and Speed, which then keep all fields aligned.",
+        )
+    return aligned(joined, name, view.schema.primary, drop=how.missing == "drop")
 
 
 class _Joined(View):
@@ -100,7 +109,7 @@ def _matched(
     return without(view, absent, f"not in {title}"), positions[~absent]
 
 
-def _is_lookup_vector(schema: Schema, field: Field, how: Joining) -> bool:
+def _is_lookup_vector(view: View, field: Field, how: Joining) -> bool:
     """Whether this is one vector for a whole record, and not one number for each frame."""
     if field.shape or np.dtype(field.dtype).kind != "f" or how.aligned or how.rate:
         return False
@@ -109,11 +118,9 @@ def _is_lookup_vector(schema: Schema, field: Field, how: Joining) -> bool:
     if len(np.unique(field.upper)) > 1:
         return False
     # Vectors of one size can still be decisions for each frame, if the records are as alike.
-    return (
-        how.aligned is False
-        or not schema.timed
-        or not np.array_equal(field.upper, schema.varying().upper)
-    )
+    if how.aligned is False or not view.schema.timed or view.history.moved_in_time:
+        return True
+    return not np.array_equal(field.upper, view.schema.varying().upper)
 
 
 def _fixed(schema: Schema, name: str, field: Field) -> Field:
@@ -132,36 +139,6 @@ def _rate(schema: Schema, given: float | None) -> object:
     if given is not None:
         return require_positive("rate", given)
     return DEFAULT_FRAME_RATE if schema.primary == "audio" else schema.varying().rate
-
-
-def _aligned(view: View, name: str, primary: str, how: Joining) -> View:
-    """Checks `name` against the primary field, and cuts all aligned fields to the shorter."""
-    own, other = view.schema.fields[name], view.schema.fields[primary]
-    coarse = np.minimum(own.rate, other.rate)
-    frames = [np.floor(f.upper * coarse / f.rate + 1e-6).astype(np.int64) for f in (own, other)]
-    apart = np.abs(frames[0] - frames[1]) >= FRAME_TOLERANCE
-    if how.missing == "raise":
-        view.schema.refuse(
-            apart,
-            lambda row: (
-                f"{name!r} has {own.upper[row]:,} rows and {primary!r} has {other.upper[row]:,}, "
-                f"which is {FRAME_TOLERANCE} or more frames apart"
-            ),
-            "If the table has another rate, give rate=; if it has no row a frame, aligned=False "
-            "or repeat=True. With missing='drop', such records are left out and counted.",
-        )
-    differ = (frames[0] != frames[1]) & ~apart
-    # Audio is left whole: framing loses its last two frames or so, and then the labels fit.
-    if differ.any() and primary != "audio":
-        common = np.minimum(*frames)
-        limits = {
-            each: np.where(differ, rescale(common, field.rate / coarse), field.upper)
-            for each, field in view.schema.timed.items()
-        }
-        view = Cut(view, limits)
-        note = f"{differ.sum():,} record(s) were cut to the shorter of {primary!r} and {name!r}"
-        view.history = view.history.adding(note=note)
-    return without(view, apart, f"{name!r} is of the wrong length")
 
 
 def _spell(table: Table) -> str:

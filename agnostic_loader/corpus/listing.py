@@ -51,7 +51,7 @@ class Listing:
         self.columns: dict[str, pa.Array | Array] = {}
         self.storages: dict[str, Storage] = {}
         self.notes: list[str] = []
-        self.transcripts = ["text"]
+        self.whole_only = ["text", "duration", "frames"]
         self.failed = np.zeros(len(ids), bool)
         self._faults: dict[int, str] = {}
         for row, first in zip(*repeats(ids), strict=True):
@@ -88,12 +88,14 @@ class Listing:
             storages = {name: storage.take(kept) for name, storage in storages.items()}
         if not len(self) and not faults:
             raise EmptyListingError(f"{printable(self.origin)} lists no records.")
+        if "features" in storages:
+            storages["features"].layout.dtype = "float32"
         dropped = ["cannot be indexed", len(faults), len(ids) + len(faults), faults]
         metadata = {
             "origin": self.origin,
             "inputs": self.inputs,
             "notes": self.notes,
-            "transcripts": self.transcripts,
+            "whole_only": self.whole_only,
             "dropped": [dropped] if faults else [],
         }
         return Index.build(ids, lines, columns, storages, metadata)

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from agnostic_loader.corpus.headers import scan_headers, usual_kind
 from agnostic_loader.corpus.listing import Listing
 from agnostic_loader.corpus.storage import Layout, Storage
-from agnostic_loader.errors import require_choice, require_int
+from agnostic_loader.errors import DataError, require_choice, require_int
 from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Channel
 from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.files import File
 from agnostic_loader.records.rows import rescale
 
 SEGMENT_OVERSHOOT_SECONDS = 0.5
@@ -26,12 +27,18 @@ class Stated:
     start: Any = np.nan
     """Where a segment starts, in seconds."""
     end: Any = np.nan
+    duration: Any = np.nan
+    """A segment's, if it has no end."""
+    start_sample: Any = np.nan
+    stop_sample: Any = np.nan
     channel: Any = np.nan
     seconds: Any = np.nan
     """The whole file's duration, which may be rounded."""
     samples: Any = np.nan
     """The whole file's exact length."""
     rate: Any = np.nan
+    trust_rounded: Any = False
+    """Whether the user would rather plan with rounded durations than wait for a scan."""
 
 
 def locate_audio(
@@ -54,8 +61,14 @@ def locate_audio(
     claimed = np.where(np.isnan(stated.samples), stated.seconds * stated.rate, stated.samples)
 
     # To drop bad records, we must look at all of them.
-    if listing.on_error == "raise" and channel != "all" and (claimed * stated.rate > 0).all():
+    may_trust = count and listing.on_error == "raise" and channel != "all"
+    is_stated = may_trust and (claimed * stated.rate > 0).all()
+    if is_stated and (stated.trust_rounded[0] or not _rounding(stated)):
         layout.unverified = True
+        try:  # A wrong root shows at once.
+            File(paths[0].as_py())
+        except DataError as error:
+            listing.fail(0, error)
         rate, rows = stated.rate.astype(np.int64), rescale(claimed, 1)
         upper, lower = _bounds_of_stated_lengths(paths, stated, rows)
         listing.notes.append(
@@ -90,17 +103,25 @@ def _spell(channel: Channel) -> str:
     return {"mean": "their mean", "all": "each"}.get(str(channel), f"channel {channel}")
 
 
+def _rounding(stated: Stated) -> float:
+    """By how many seconds the durations may be off: the finest decimal place that any uses."""
+    rounded = np.isnan(stated.samples)
+    seconds = stated.seconds[rounded]
+    for places in (1, 2, 3):
+        if len(seconds) and np.allclose(seconds, seconds.round(places), 0, 1e-9):
+            return 10.0**-places
+    samples = seconds * stated.rate[rounded]
+    return 0 if np.allclose(samples, samples.round(), 0, 0.05) else 1e-4
+
+
 def _bounds_of_stated_lengths(
     paths: pa.DictionaryArray, stated: Stated, rows: Array
 ) -> tuple[Array, Array]:
-    rounded = np.isnan(stated.samples)
-    seconds = stated.seconds[rounded]
-    # Durations were rounded, or cut, to the finest decimal place that any of them uses.
-    places = next((n for n in (1, 2, 3) if np.allclose(seconds, seconds.round(n), 0, 1e-9)), 4)
-    upper = rows + rounded * np.ceil(stated.rate / 10**places).astype(np.int64)
+    slack = np.isnan(stated.samples) * rescale(stated.rate, _rounding(stated))
     is_mp3 = np.asarray(pc.ends_with(paths.dictionary, ".mp3", ignore_case=True))
-    estimated = rounded | is_mp3[paths.indices.to_numpy()]
-    return upper, np.maximum(0, rows - estimated * rescale(stated.rate, LENGTH_TOLERANCE_SECONDS))
+    estimated = (slack > 0) | is_mp3[paths.indices.to_numpy()]
+    shortfall = estimated * rescale(stated.rate, LENGTH_TOLERANCE_SECONDS)
+    return rows + slack, np.maximum(0, rows - shortfall)
 
 
 def _check_against_headers(
@@ -134,7 +155,12 @@ def _segment_bounds(
     listing: Listing, stated: Stated, rate: Array, rows: Array, upper: Array
 ) -> tuple[Array, Array]:
     seconds = rows / np.maximum(rate, 1)
-    start, end = np.nan_to_num(stated.start), stated.end
+    hertz = np.maximum(rate, 1)
+    start = np.nan_to_num(np.fmax(stated.start, stated.start_sample / hertz))
+    # A duration is rounded by itself, so that equal durations give equal lengths.
+    after_duration = np.floor(start * hertz + 0.5) + np.floor(stated.duration * hertz + 0.5)
+    end = np.fmax(stated.end, stated.stop_sample / hertz)
+    end = np.where(np.isnan(end), after_duration / hertz, end)
     listing.fail_where(
         (start < 0)
         | (start >= end)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agnostic_loader.corpus.fitted import aligned
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.corpus.view import Reading, View
 from agnostic_loader.errors import DataError, UsageError
@@ -34,6 +35,14 @@ def mapped(parent: View, step: Step) -> View:
     for rejected, reason in declared.rejections:
         view = without(view, rejected[kept], reason)
         kept &= ~rejected
+    if isinstance(step, BuiltIn):
+        # Features made here are now comparable with labels that were joined to the audio.
+        for name in sorted(declared.timed.keys() - parent.schema.fields.keys()):
+            for other, field in parent.schema.timed.items():
+                if other in declared.fields and np.array_equal(
+                    field.rate, declared.fields[name].rate
+                ):
+                    view = aligned(view, other, name, drop=False)
     return view
 
 
@@ -50,6 +59,7 @@ class _Mapped(View):
                 *before.built_ins,
                 *([step.identity()] if isinstance(step, BuiltIn) else []),
             ),
+            moved_in_time=before.moved_in_time or getattr(step, "moves_in_time", False),
             transform_count=before.transform_count + 1,
             runs_user_code=before.runs_user_code or self._built_in is None,
         )

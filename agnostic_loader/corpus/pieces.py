@@ -10,20 +10,22 @@ from agnostic_loader.errors import UsageError, require_int, require_one, require
 from agnostic_loader.formats.base import Array
 from agnostic_loader.records.rows import Record, rescale
 from agnostic_loader.records.schema import Schema
+from agnostic_loader.records.strings import Strings
+from agnostic_loader.settings import Settings
 
 MAX_PIECES = 2**31 - 1
 
 
-@dataclasses.dataclass(frozen=True)
-class Chunking:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Chunking(Settings):
     """`hop` and `min_length` are in the unit of whichever of `frames` and `seconds` is given."""
 
-    frames: int | None
-    seconds: float | None
-    hop: float | None
-    count: int | None
-    keep_tail: bool
-    min_length: float | None
+    frames: int | None = None
+    seconds: float | None = None
+    hop: float | None = None
+    count: int | None = None
+    keep_tail: bool = False
+    min_length: float | None = None
 
     def in_rows(self, name: str, rate: Any) -> Any:
         value = getattr(self, name)
@@ -45,10 +47,18 @@ class Pieces(View):
         )
         # What describes a whole utterance, and is not aligned with it, is untrue of a piece.
         untimed = [n for n, f in old.fields.items() if f.lengths is not None and f.rate is None]
-        self._whole_only = [*parent.history.transcripts, *untimed]
+        self._whole_only = [*parent.history.whole_only, *untimed]
         self.schema = self._declare(old.without(*self._whole_only).take(self._rows))
 
-        self.history = parent.history
+        self.history = dataclasses.replace(
+            parent.history, are_pieces=True, built_ins=(*parent.history.built_ins, repr(chunking))
+        )
+        if not (chunking.hop or chunking.count) and len(old):
+            lost = 1 - (self._stops - self._starts).sum() / max(old.fields[self._by].upper.sum(), 1)
+            note = f"chunks leave out {lost:.1%} of the frames, at the ends of records"
+            self.history = self.history.adding(note=note if lost > 0 else None)
+        if chunking.count and (spare := np.maximum(0, totals - chunking.count).sum()):
+            self.history = self.history.adding(note=f"chunk(count=) leaves out {spare:,} chunk(s)")
         if not totals.all():
             dropped = Dropped.of(old, totals == 0, "too short for one chunk")
             self.history = self.history.adding(dropped=dropped)
@@ -67,7 +77,8 @@ class Pieces(View):
                 record[name] = record[name].cut(rescale(start, ratio), rescale(stop, ratio))
         for name in self._whole_only:
             record.pop(name, None)
-        record.setdefault("source_id", record["id"])
+        if not self._parent.history.are_pieces:
+            record["source_id"] = record["id"]
         record["start"] = self._positions.item(row)
         record["start_seconds"] = self._seconds.item(row)
         record["id"] = f"{record['id']}-{self._numbers.item(row)}"
@@ -83,13 +94,15 @@ class Pieces(View):
                 lambda n, start=start, stop=stop: np.maximum(0, np.minimum(n, stop) - start)  # type: ignore[misc]
             )
         self._seconds, self._positions = self._starts / rate, self._starts
-        if "source_id" in whole.columns and "start_seconds" in whole.columns:
+        sources = whole.ids
+        if self._parent.history.are_pieces:
+            sources = Strings.of(whole.columns["source_id"])
             self._seconds = self._seconds + whole.columns["start_seconds"]
             self._positions = rescale(self._seconds, rate)
         fields.pop("start", None)
         columns = {
-            "source_id": whole.ids,
             **whole.columns,
+            "source_id": sources,
             "start": self._positions,
             "start_seconds": self._seconds,
         }

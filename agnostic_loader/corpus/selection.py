@@ -12,7 +12,7 @@ from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import batch_dtype, cast
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Column, Field, Schema
+from agnostic_loader.records.schema import Column, Field
 from agnostic_loader.records.strings import Strings, repeats
 
 
@@ -52,6 +52,8 @@ def group_codes(column: Column) -> tuple[list[Any], Array]:
     """A column's distinct values in order of first appearance, and each row's number."""
     if isinstance(column, Strings):
         return column.codes()
+    if column.ndim > 1:
+        raise UsageError("Records are grouped by strings or numbers, not by arrays.")
     coded = pa.array(column).dictionary_encode()
     return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
@@ -62,10 +64,11 @@ def group_rows(column: Column) -> tuple[list[Any], list[Array]]:
     return values, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
-def split_mask(schema: Schema, fraction: float, seed: int, by: str | None) -> Array:
+def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
     """Marks whole groups, drawn at random, until they come nearest to `fraction` of the rows."""
-    names, groups = group_codes(schema.column(by or _utterance_column(schema)))
-    if by and "source_id" in schema.columns:
+    schema, are_pieces = view.schema, view.history.are_pieces
+    names, groups = group_codes(schema.column(by or ("source_id" if are_pieces else "id")))
+    if by and are_pieces:
         _, utterances = group_codes(schema.columns["source_id"])
         first_rows = np.unique(utterances, return_index=True)[1]
         schema.refuse(
@@ -81,10 +84,6 @@ def split_mask(schema: Schema, fraction: float, seed: int, by: str | None) -> Ar
             raise UsageError(f"A split needs two or more values of {by or 'id'!r}, not {names}.")
         taken = min(max(taken, 1), len(names) - 1)
     return np.isin(groups, order[:taken])
-
-
-def _utterance_column(schema: Schema) -> str:
-    return "source_id" if "source_id" in schema.columns else "id"
 
 
 class WithColumn(View):
@@ -125,7 +124,7 @@ def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:
     if isinstance(values, Strings):
         return values.arrow()
     try:
-        if count and isinstance(next(iter(values)), str):
+        if isinstance(next((v for v in values if v is not None), None), str):
             return pa.array(list(values), pa.large_string())
         numbers = np.array(values)
         if numbers.dtype.kind not in "fiub":

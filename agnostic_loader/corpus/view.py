@@ -47,8 +47,13 @@ class History:
     built_ins: tuple[str, ...] = ()
     transform_count: int = 0
     runs_user_code: bool = False
-    transcripts: frozenset[str] = frozenset({"text"})
-    """The columns that tell what a whole record says."""
+    whole_only: frozenset[str] = frozenset({"text"})
+    """The columns that are true only of a whole record."""
+    are_pieces: bool = False
+    moved_in_time: bool = False
+    """Whether a record's frames are no longer those that tables by its id describe."""
+    sources: tuple[str | int, ...] = ()
+    """The names that `concat` was given, in their order."""
 
     def adding(self, *, dropped: Dropped | None = None, note: str | None = None) -> "History":
         return dataclasses.replace(

@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 
 from agnostic_loader.errors import DataError, LoaderError, UsageError, import_extra, printable
+from agnostic_loader.formats.audio import AUDIO_SUFFIXES
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import cast
 from agnostic_loader.formats.files import written_whole
@@ -27,6 +28,9 @@ class Files:
     def __init__(self, name: str, stream: Stream, rate: float | None, overwrite: bool) -> None:
         if stream.format == "text":
             raise UsageError(f"The stream {name!r} is text, but a Writer writes arrays.")
+        suffix = os.path.splitext("name" + stream.suffix)[1].lower()
+        if stream.format == "audio" and suffix in AUDIO_SUFFIXES - {".wav", ".wave", ".flac"}:
+            raise UsageError(f"A Writer writes audio as .wav or .flac, not as {suffix}.")
         if stream.format in ("htk", "audio") and rate is None:
             raise UsageError(f"The stream {name!r} needs rate=, which its files must state.")
         self._stream, self._rate, self._overwrite = stream, rate or 0, overwrite
@@ -42,7 +46,7 @@ class Files:
             if stream.format == "npy":
                 np.save(file, values)
             elif stream.format == "htk":
-                file.write(encode_htk(values.reshape(len(values), -1), self._rate))
+                file.write(encode_htk(values[:, None] if values.ndim == 1 else values, self._rate))
             elif stream.format == "raw":
                 file.write(cast(values, np.dtype(stream.dtype)).tobytes())
             else:
@@ -54,7 +58,8 @@ class Files:
 
     def _encode_audio(self, values: Array) -> bytes:
         kind = "FLAC" if self._stream.suffix.lower().endswith(".flac") else "WAV"
-        samples = np.clip(np.round(values * 2.0**15), -(2**15), 2**15 - 1).astype(np.int16)
+        scale = 2.0**15 if values.dtype.kind == "f" else 1
+        samples = np.clip(np.round(values * scale), -(2**15), 2**15 - 1).astype(np.int16)
         encoded = io.BytesIO()
         soundfile.write(encoded, samples, round(self._rate), "PCM_16", format=kind)
         return encoded.getvalue()

@@ -32,6 +32,7 @@ class Writer:
     Args:
         corpus: the one that the batches come from.
         stats: what the output was normalised by: `Stats` of all columns, or a dict by stream.
+            For a mean alone, pass `al.Stats(stats.count, stats.mean, 1)`.
         overwrite: whether files that exist may be replaced.
     """
 
@@ -54,7 +55,7 @@ class Writer:
         if isinstance(stats, Mapping) and not set(stats) <= set(streams):
             raise UsageError(f"stats names {list(stats)}, but the streams are {list(streams)}.")
         self._streams, self._stats = streams, stats
-        self._are_pieces = {"source_id", "start"} <= set(schema.columns)
+        self._are_pieces = view_of(corpus).history.are_pieces
         self._sources = Strings.of(schema.column("source_id" if self._are_pieces else "id"))
         self._sinks = {}
         for name, stream in streams.items():
@@ -96,6 +97,7 @@ class Writer:
         lengths = _as_array(self._lengths_for(batch, output) if lengths is None else lengths)
         if (
             lengths.shape != index.shape
+            or lengths.dtype.kind != "i"
             or not 0 <= lengths.min() <= lengths.max() <= output.shape[1]
         ):
             raise UsageError(f"lengths {lengths} do not fit an output of shape {output.shape}.")
@@ -153,6 +155,11 @@ class Writer:
         parts, covered = [], 0.0
         for row in sorted(pieces, key=starts.__getitem__):
             start, seconds = float(starts[row]), frames.upper[row] / frames.rate_of(row)
+            if start > covered + 0.5 / frames.rate_of(row):
+                raise DataError(
+                    f"{self._schema.where(row)}: no piece covers {covered:g} s to {start:g} s, so "
+                    "the file would have a gap. Chunk with a hop of at most one chunk, unfiltered."
+                )
             parts.append(pieces[row][round(max(0, covered - start) / seconds * len(pieces[row])) :])
             covered = max(covered, start + seconds)
         return np.concatenate(parts)

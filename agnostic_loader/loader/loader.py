@@ -87,7 +87,7 @@ class Loader:
         if weights is not None or temperature is not None:
             if getattr(batching, "balance", None):
                 raise UsageError("balance= and weights= both set the sources' shares; give one.")
-            mixture = Mixture(view.schema, weights, temperature)
+            mixture = Mixture(view, weights, temperature)
 
         seed, planner = require_int("seed", seed, 0), batching.planner(view.schema)
         schedule = Schedule(planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch)

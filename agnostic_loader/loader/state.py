@@ -13,6 +13,7 @@ from agnostic_loader.batching.plan import PLAN_VERSION
 from agnostic_loader.batching.schedule import Schedule
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import StateError
+from agnostic_loader.randomness import derive
 
 STATE_VERSION = 1
 
@@ -23,6 +24,10 @@ _DIGESTS = {
     "lengths": "the corpus's lengths differ",
     "groups": "the column that is balanced or mixed differs",
 }
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 400 else f"{text[:380]}... {derive(text):016x}"
 
 
 @dataclasses.dataclass
@@ -89,7 +94,7 @@ class Fingerprints:
             "ids": schema.ids.digest().hex()[:16],
             "lengths": lengths.hexdigest()[:16],
             "groups": groups.hexdigest()[:16],
-            "transforms": " ".join(dict.fromkeys(view.history.built_ins)),
+            "transforms": _shortened(" ".join(view.history.built_ins)),
             "batching": self.batching,
             "seed": schedule.seed,
             "shuffle": schedule.shuffle,

@@ -1,5 +1,6 @@
 """The schema of records that come as plain dicts."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,10 +10,17 @@ from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import batch_dtype, cast
 from agnostic_loader.records.rows import Record
-from agnostic_loader.records.schema import DEFAULT_FRAME_RATE, Column, Field, Schema
+from agnostic_loader.records.schema import (
+    DEFAULT_FRAME_RATE,
+    FRAME_TOLERANCE,
+    Column,
+    Field,
+    Schema,
+)
 from agnostic_loader.records.strings import Strings
 
 _ALWAYS_VARYING = ("audio", "features", "tokens")
+_MOST_CHANNELS = 32
 _ALWAYS_STRINGS = ("id", "text", "speaker")
 
 
@@ -23,16 +31,20 @@ def standard_record(record: object) -> Record:
     result: Record = {}
     for name, value in record.items():
         try:
+            if isinstance(value, os.PathLike):
+                value = os.fspath(value)
             if not isinstance(value, str | bytes):
                 value = np.asarray(value)
                 if not value.ndim:
                     value = value.item()
             if isinstance(value, bytes):
                 value = value.decode()
-        except ValueError as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             raise DataError(f"{name!r} is neither UTF-8 text nor an array ({error}).") from None
         is_array = isinstance(value, np.ndarray) and value.dtype.kind in "fiubc"
         if not is_array and not isinstance(value, str | int | float):
+            if name not in (*_ALWAYS_VARYING, *_ALWAYS_STRINGS, "label"):
+                continue  # Such as a list of words, which is neither a field nor a column.
             raise DataError(f"{name!r} is {value!r:.60}, not a string, number or numeric array.")
         result[name] = str(value) if name in _ALWAYS_STRINGS and not is_array else value
     return result
@@ -40,7 +52,8 @@ def standard_record(record: object) -> Record:
 
 def standard_values(name: str, values: Array, dtype: np.dtype[Any]) -> Array:
     if name == "audio" and values.dtype.kind in "iu":
-        if values.size and not -(2**15) <= values.min() <= values.max() < 2**15:
+        is_narrow = values.dtype.kind == "u" or values.itemsize == 1
+        if is_narrow or not -(2**15) <= values.min(initial=0) <= values.max(initial=0) < 2**15:
             raise DataError("integer audio must be 16-bit. Pass floats from -1 to 1 instead.")
         return values.astype(np.float32) / np.float32(2**15)
     return cast(values, dtype)
@@ -55,15 +68,23 @@ def outline(record: Record) -> Record:
 
 
 def disagreement(first: Record, other: Record) -> str | None:
-    """How one outline fails to be of the same kind as the first."""
-    if "audio" in other and not isinstance(other.get("sample_rate"), int | float):
-        return "it has 'audio' but no 'sample_rate'."
+    """How one outline is faulty, or not of the same kind as another."""
+    if isinstance(other.get("audio"), tuple):
+        if not isinstance(rate := other.get("sample_rate"), int | float) or not rate > 0:
+            return "it has 'audio' but no 'sample_rate' above 0."
+        samples, *channels = other["audio"][0]
+        if channels and 0 < samples <= _MOST_CHANNELS < channels[0]:
+            return f"its audio is {other['audio'][0]}, but time must be the first axis."
     if first.keys() != other.keys():
-        return f"it has the keys {sorted(other)}, but the first record has {sorted(first)}."
+        return f"it has the keys {sorted(other)}, but others have {sorted(first)}."
     for name, value in other.items():
         if _kind(value) != _kind(first[name]):
-            return f"{name!r} is {_kind(value)}, but in the first record {_kind(first[name])}."
+            return f"{name!r} is {_kind(value)}, but in others {_kind(first[name])}."
     return None
+
+
+def kinds(outline: Record) -> frozenset[tuple[str, str]]:
+    return frozenset((name, _kind(value)) for name, value in outline.items())
 
 
 def infer_schema(outlines: Iterable[Record], rates: Mapping[str, float | None]) -> Schema:
@@ -102,7 +123,8 @@ def _array_field(
     rate = rates.get(name)
     if name not in rates and name != "tokens":
         for other in earlier.values():
-            if other.rate is not None and np.array_equal(other.upper, lengths):
+            slack = FRAME_TOLERANCE if np.ptp(lengths) else 1
+            if other.rate is not None and (np.abs(other.upper - lengths) < slack).all():
                 rate = other.rate
     if rate is None and name not in _ALWAYS_VARYING and (lengths == lengths[0]).all():
         return Field(shape, dtype)

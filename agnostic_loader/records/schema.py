@@ -12,6 +12,8 @@ from agnostic_loader.formats.base import Array
 from agnostic_loader.records.strings import Strings
 
 DEFAULT_FRAME_RATE = 100.0
+FRAME_TOLERANCE = 5
+"""Aligned fields that differ by fewer frames than this are cut to the shorter."""
 
 Column = Strings | Array
 

@@ -1,20 +1,29 @@
 """`al.open`: which source a path calls for."""
 
+import glob
 import inspect
 import os
+import re
 from collections.abc import Callable
 from typing import Any
+
+import pyarrow as pa
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES
 from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
+from agnostic_loader.formats.paths import PathRule
+from agnostic_loader.formats.text import lines
 from agnostic_loader.sources.folder import from_folder
 from agnostic_loader.sources.kaldi import from_kaldi, is_data_directory
 from agnostic_loader.sources.manifest import from_manifest
+from agnostic_loader.sources.parquet import from_parquet
 from agnostic_loader.sources.several import Paths, expand
 from agnostic_loader.sources.suffixes import ARRAY_FORMATS
+from agnostic_loader.sources.tar import from_tar
+from agnostic_loader.sources.tfds import from_tfds, is_tfds
 
 Source = Callable[..., Corpus]
 
@@ -27,12 +36,12 @@ def open(path: Paths, **options: Any) -> Corpus:
 
     `options` go to that source.
     """
-    choices = [_choose(one) for one in expand(path)]
+    choices = [_choose(one, options) for one in expand(path)]
     source = choices[0][0]
     for other, where in choices:
         if other is not source:
             raise DataError(
-                f"{printable(choices[0][1])} and {printable(where)} are of different kinds. "
+                f"{printable(choices[0][1][0])} and {printable(where[0])} are of different kinds. "
                 "Open them one by one, and join them with al.concat."
             )
     accepted = list(inspect.signature(source).parameters)[1:]
@@ -40,23 +49,73 @@ def open(path: Paths, **options: Any) -> Corpus:
         options.pop("allow_commands", None)
     if unknown := [name for name in options if name not in accepted]:
         raise UsageError(
-            f"{printable(choices[0][1])} is opened by {source.__name__}, which takes no "
+            f"{printable(choices[0][1][0])} is opened by {source.__name__}, which takes no "
             f"{unknown[0]}=. Its options are {', '.join(accepted)}."
         )
-    return source([where for _, where in choices], **options)
+    paths = [each for _, some in choices for each in some]
+    if source is from_tfds and len(paths) > 1:
+        raise UsageError("Open TFDS datasets one by one, and join them with al.concat.")
+    return source(paths[0] if len(paths) == 1 else paths, **options)
 
 
-def _choose(path: str) -> tuple[Source, str]:
+def _choose(path: str, options: dict[str, Any]) -> tuple[Source, list[str]]:
+    """The source, and what to give it: `path` itself, or the files that it stands for."""
     if is_rspecifier(path):
-        return from_kaldi, path
+        return from_kaldi, [path]
     if os.path.isdir(path):
-        return (from_kaldi if is_data_directory(path) else from_folder), path
+        return _choose_for_folder(path)
+    if "split" in options and not os.path.exists(path):
+        return from_tfds, [path]
     head = File(path).peek(0, 4096)
-    suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+    name = os.path.basename(path).lower().removesuffix(".gz")
+    suffix = os.path.splitext(name)[1]
     if suffix in AUDIO_SUFFIXES or suffix in ARRAY_FORMATS:
         raise DataError(
             f"{printable(path)} is a single recording or array. Open its folder, or a manifest."
         )
-    if suffix in (".scp", ".ark") or ".ark." in os.path.basename(path) or b" \0B" in head:
-        return from_kaldi, path
-    return from_manifest, path
+    if re.search(r"\.(tfrecords?|array_record)", name):
+        raise DataError(
+            f"{printable(path)} is a bare shard, which does not say what its records hold. "
+            "Open the TFDS folder with its features.json, or decode it for al.from_records."
+        )
+    if suffix in (".tar", ".tgz"):
+        return from_tar, [path]
+    if suffix == ".parquet":
+        return from_parquet, [path]
+    if suffix in (".scp", ".ark") or ".ark." in name or b" \0B" in head:
+        return from_kaldi, [path]
+    if re.match(rb"[^\n,{]*\.(tar|tar\.gz|tgz)\s*(\n|$)", head):  # WeNet's list of shards.
+        rule = PathRule.of(
+            options.pop("root", None) or os.path.dirname(path), options.pop("rewrite", None)
+        )
+        listed = pa.array([line.strip() for line in lines(path) if line.strip()], pa.large_string())
+        return from_tar, rule.resolve(listed).to_pylist()
+    return from_manifest, [path]
+
+
+def _choose_for_folder(folder: str) -> tuple[Source, list[str]]:
+    if is_data_directory(folder):
+        return from_kaldi, [folder]
+    if is_tfds(folder):
+        return from_tfds, [folder]
+    for name in ("metadata.csv", "metadata.jsonl"):  # LJSpeech, and Hugging Face's audio folders.
+        if os.path.isfile(manifest := os.path.join(folder, name)):
+            return from_manifest, [manifest]
+    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    if tables := [name for name in names if name in ("train.tsv", "validated.tsv")]:
+        raise DataError(
+            f"{printable(folder)} has its splits in TSV files. Open one, such as {tables[0]}."
+        )
+    # Containers count only where no folder or audio lies beside them, as after unpacking one.
+    if not any(
+        os.path.isdir(os.path.join(folder, n)) or n.lower().endswith(tuple(AUDIO_SUFFIXES))
+        for n in names
+    ):
+        for source, suffix in (
+            (from_tar, ".tar"),
+            (from_parquet, ".parquet"),
+            (from_kaldi, ".ark"),
+        ):
+            if any(name.endswith(suffix) for name in names):
+                return source, expand(os.path.join(glob.escape(folder), f"*{suffix}"))
+    return from_folder, [folder]

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -164,6 +165,9 @@ def _add_transcripts(listing: Listing, top: str, files: list[str], names: list[s
                 )
         except DataError as error:
             listing.fail(row, error)
+    if any(name.lower().endswith(".phn") for name in names):
+        # TIMIT's transcripts start with their first and last sample.
+        texts = [text and re.sub(r"^\d+ \d+ ", "", text) for text in texts]
     listing.columns["text"] = pa.array(texts, pa.large_string())
     if not beside:
         speakers = [os.path.basename(stem).partition("-")[0] for stem in stems]

@@ -17,7 +17,7 @@ Entry = tuple[int, dict[str, Any]]
 """A line number, or 0 inside a JSON document, and the object there."""
 
 # Numbers stay as they are written, as in a CSV file, so an id such as 1.10 keeps its spelling.
-_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 
 
 def first_line(path: str) -> str:
@@ -39,7 +39,7 @@ def read_objects(path: str, faults: list[str] | None) -> Iterator[Entry]:
         if not line.strip():
             continue
         try:
-            value = _decode(line)
+            value = decode(line)
             if not isinstance(value, dict):
                 raise ValueError("a record must be an object")
         except (ValueError, RecursionError) as error:
@@ -69,7 +69,7 @@ def tabulate(path: str, entries: Iterator[Entry], table: TableBuilder) -> TextTa
 
 def _document(path: str) -> Iterator[Entry]:
     try:
-        document = _decode("\n".join(lines(path)))
+        document = decode("\n".join(lines(path)))
     except (ValueError, RecursionError) as error:
         raise _fault(path, getattr(error, "lineno", 1), error) from None
     if isinstance(document, dict):

@@ -125,9 +125,7 @@ def _index_table(file: str, specifier: Specifier, options: _Options) -> Index:
         lenient = specifier._replace(permissive=options.on_error == "drop")
         entries = scan_archive(file, lenient, _content(file, first[1]) if first else "matrix")
     listing = _listing(entries.origin, entries.keys, entries.lines, inputs, options)
-    paths = resolve(
-        entries.files, options.rule, listing.fail, allow_commands=options.allow_commands
-    )
+    paths = _resolve(listing, entries, options)
     if (kind := _first_content(listing, paths, entries.offsets)) is None:
         _add_audio(listing, entries, paths, Stated(rate=options.sample_rate or np.nan), options)
     else:
@@ -148,14 +146,12 @@ def _index_directory(path: str, options: _Options) -> Index:
         listing, entries, stated = _read_segments(segments, entries, inputs, options)
     else:
         listing = _listing(script, entries.keys, entries.lines, inputs, options)
-        stated = Stated(rate=options.sample_rate or np.nan)
+        stated = Stated(rate=options.sample_rate or np.nan, trust_rounded=True)
         if not has_features and options.sample_rate:
             seconds = directory.numbers(listing, "utt2dur")
             stated.seconds = np.nan if seconds is None else seconds
     directory.add_columns(listing)
-    paths = resolve(
-        entries.files, options.rule, listing.fail, allow_commands=options.allow_commands
-    )
+    paths = _resolve(listing, entries, options)
     if has_features:
         frames = directory.numbers(listing, "utt2num_frames", whole=True)
         rate = options.frame_rate or directory.frame_rate()
@@ -169,6 +165,16 @@ def _listing(
     origin: str, ids: pa.Array, lines: Array, inputs: Inputs, options: _Options
 ) -> Listing:
     return Listing(origin, ids, lines, inputs, options.on_error, options.rule.hint())
+
+
+def _resolve(listing: Listing, entries: Entries, options: _Options) -> pa.DictionaryArray:
+    # What is spooled goes stale when its source changes: a gzip file, or one that a command names.
+    files = entries.files
+    streamed = files.filter(pc.or_(pc.ends_with(files, "|"), pc.ends_with(files, ".gz"))).unique()
+    words = pc.utf8_trim(pc.ascii_split_whitespace(streamed).flatten(), "'\"<|")
+    names = words.filter(pc.match_substring_regex(words, r"^[^-].*[./]")).unique()
+    listing.inputs.watch_sample(options.rule.resolve(names))
+    return resolve(files, options.rule, listing.fail, allow_commands=options.allow_commands)
 
 
 def _read_segments(

@@ -1,8 +1,10 @@
 """Manifests: one row for each record, naming an audio or feature file."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +23,21 @@ from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.files import PathLike
 from agnostic_loader.formats.kaldi.entries import split_locations
 from agnostic_loader.formats.paths import PathRule
+from agnostic_loader.records.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.records.strings import repeats
-from agnostic_loader.sources import json_rows
+from agnostic_loader.sources import dialects, json_rows, lhotse
 from agnostic_loader.sources.delimited import read_delimited
 from agnostic_loader.sources.kaldi import Use
-from agnostic_loader.sources.manifest_columns import assign_roles, file_column_names
-from agnostic_loader.sources.numbers import numbers_if_plain, parse_numbers
-from agnostic_loader.sources.several import Paths, open_each
+from agnostic_loader.sources.manifest_columns import (
+    FILE_ROLES,
+    add_columns,
+    assign_roles,
+    file_column_names,
+)
+from agnostic_loader.sources.numbers import parse_numbers
+from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.sources.suffixes import array_layout
-from agnostic_loader.sources.text_table import TableBuilder, TextTable
+from agnostic_loader.sources.text_table import REFUSAL, TableBuilder, TextTable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +49,12 @@ class _Options:
     channel: Channel
     sample_rate: float | None
     frame_rate: float | None
+    recordings: tuple[str, ...]
+
+
+_SEGMENT_ROLES = ("offset", "end", "start_sample", "stop_sample")
+_Numbers = Callable[[str, bool], Array]
+"""The values of a role, given whether they must be whole; NaN where there are none."""
 
 
 def from_manifest(
@@ -60,7 +74,8 @@ def from_manifest(
         al.from_manifest("train.csv")
         al.from_manifest("clips.jsonl", root="/data/clips", columns={"text": "caption"})
 
-    Records have `audio` (N,) or `features` (T, D), and the manifest's other columns.
+    Records have `audio` (N,) or `features` (T, D), and the manifest's other columns. The manifests
+    of NeMo, Lhotse, SpeechBrain, WeNet, Common Voice, LJSpeech and DeepSpeech are understood.
 
     Args:
         path: a manifest, plain or gzipped, or a list or glob of them.
@@ -78,86 +93,133 @@ def from_manifest(
         if rate is not None:
             require_positive(name, rate)
 
+    manifests = expand(path)
+    kinds = {name: lhotse.kind_of_file(name) for name in manifests} if len(manifests) > 1 else {}
+    recordings: tuple[str, ...] = ()
+    if "supervisions" in kinds.values():
+        recordings = tuple(name for name in manifests if kinds[name] == "recordings")
+
     def open_one(manifest: str) -> Index:
         rule = PathRule.of(os.path.dirname(manifest) if root is None else root, rewrite)
+        chosen = dict(columns or {})
         options = _Options(
-            rule, dict(columns or {}), on_error, use, channel, sample_rate, frame_rate
+            rule, chosen, on_error, use, channel, sample_rate, frame_rate, recordings
         )
         key = ("manifest", os.path.abspath(manifest), manifest, options)
         return cached_index(key, lambda: _index(manifest, options))
 
-    return open_each(path, open_one)
+    return open_each([name for name in manifests if name not in recordings], open_one)
 
 
 def _index(path: str, options: _Options) -> Index:
     inputs = Inputs()
     inputs.watch(path)
-    table = _read_table(path, options)
+    table = _read_table(path, options, inputs)
     if not len(table.lines):
         cause = f" {table.faults[0]}" if table.faults else ""
         raise EmptyListingError(f"{printable(path)} lists no records.{cause}")
+    if not {"offset", "end"} & options.columns.keys():
+        dialects.adapt(table, options.rule.root)
+    refusals = table.columns.pop(REFUSAL, None)
     roles = assign_roles(table.columns, options.columns, printable(path))
     by_role = {role: table.columns[name] for role, name in roles.items()}
-    choices = ("audio", "path") if options.use == "audio" else ("features", "audio", "path")
+    choices = ("audio", "path") if options.use == "audio" else FILE_ROLES
     if not (file_role := next((role for role in choices if role in roles), None)):
         raise DataError(f"{printable(path)} names no audio, which use='audio' asks for.")
     written = by_role[file_role].fill_null("")
 
     ids = _ids(by_role, written)
     listing = Listing(path, ids, table.lines, inputs, options.on_error, options.rule.hint())
+    if refusals is not None:
+        listing.fail_where(refusals.is_valid(), lambda row: refusals[row].as_py())
     listing.fail_where(pc.equal(written, ""), lambda _: f"its {roles[file_role]!r} is empty.")
-    for name, values in table.columns.items():
-        if name not in (*roles, *roles.values(), "sample_rate"):
-            listing.columns[name] = numbers_if_plain(values)
-    listing.columns |= {role: by_role[role] for role in ("text", "speaker") if role in roles}
-    if "label" in roles:
-        listing.columns["label"] = numbers_if_plain(by_role["label"])
+    add_columns(listing, table.columns, roles)
 
-    def numbers(role: str, *, whole: bool = False) -> Array:
+    def numbers(role: str, whole: bool) -> Array:
         if role not in roles:
             return np.broadcast_to(np.nan, len(ids))
         return parse_numbers(listing, repr(roles[role]), by_role[role], whole=whole)
 
-    first = written.filter(pc.not_equal(written, ""))[:1].to_pylist() or [""]
-    layout = array_layout(first[0]) or (Layout("npy", {}) if file_role == "features" else None)
-    if layout is None:
-        if options.use == "features":
-            raise DataError(f"{printable(path)} names no features, which use='features' asks for.")
-        offset, duration, end = numbers("offset"), numbers("duration"), numbers("end")
-        whole_file = np.isnan(offset) & np.isnan(end)
-        rate = numbers("sample_rate", whole=True)
-        stated = Stated(
-            start=offset,
-            end=np.where(np.isnan(end), offset + duration, end),
-            channel=numbers("channel", whole=True),
-            seconds=np.where(whole_file, duration, np.nan),
-            samples=np.where(whole_file, numbers("samples", whole=True), np.nan),
-            rate=np.where(np.isnan(rate), options.sample_rate or np.nan, rate),
-        )
-        add_audio(listing, locate_audio(listing, _paths(written, options), stated, options.channel))
+    first = pc.index(pc.not_equal(written, ""), True).as_py()
+    layout = array_layout(written[first].as_py())
+    if layout or file_role == "features":
+        _add_features(listing, layout or Layout("npy", {}), written, numbers, options)
+    elif options.use == "features":
+        raise DataError(f"{printable(path)} names no features, which use='features' asks for.")
     else:
-        listing.fail_where(
-            numbers("offset") > 0, lambda _: "an offset in seconds applies to audio, not features."
-        )
-        files, offsets, selections = split_locations(written)
-        listing.storages["features"] = locate_arrays(
-            listing,
-            layout,
-            _paths(files, options),
-            offset=offsets,
-            selections=selections,
-            frames=numbers("frames", whole=True),
-            rate=options.frame_rate,
-        )
+        stated = _stated_audio(numbers, options)
+        add_audio(listing, locate_audio(listing, _paths(written, options), stated, options.channel))
     return listing.finish(table.faults)
 
 
-def _read_table(path: str, options: _Options) -> TextTable:
+def _stated_audio(numbers: _Numbers, options: _Options) -> Stated:
+    offset, duration, end = (numbers(role, False) for role in ("offset", "duration", "end"))
+    first, last = numbers("start_sample", True), numbers("stop_sample", True)
+    whole_file = np.isnan(offset) & np.isnan(end) & np.isnan(first) & np.isnan(last)
+    duration = np.where(duration > 0, duration, np.nan)  # NeMo writes 0 for "to the end".
+    rate = numbers("sample_rate", True)
+    return Stated(
+        start=offset,
+        end=end,
+        duration=np.where(np.isnan(offset), np.nan, duration),
+        start_sample=first,
+        stop_sample=np.where(last == first, np.nan, last),  # So does SpeechBrain, by these.
+        channel=numbers("channel", True),
+        seconds=np.where(whole_file, duration, np.nan),
+        samples=np.where(whole_file, numbers("samples", True), numbers("recording_samples", True)),
+        rate=np.where(np.isnan(rate), options.sample_rate or np.nan, rate),
+        trust_rounded=options.sample_rate is not None,
+    )
+
+
+def _add_features(
+    listing: Listing, layout: Layout, written: pa.Array, numbers: _Numbers, options: _Options
+) -> None:
+    listing.fail_where(
+        np.any([numbers(role, False) > 0 for role in _SEGMENT_ROLES], axis=0),
+        lambda _: (
+            "it has a start or an end, but only audio is cut by time. Add rows as in a.npy[0:99]."
+        ),
+    )
+    shift = numbers("frame_shift", False)
+    listing.fail_where(
+        (shift == 0) | (shift >= 1), lambda row: f"frame_shift is in seconds, not {shift[row]:g}."
+    )
+    rate: Any = options.frame_rate
+    if rate is None and not np.isnan(shift).all():
+        rate = 1 / np.where(shift > 0, shift, 1 / DEFAULT_FRAME_RATE)
+    files, offsets, selections = split_locations(written)
+    listing.storages["features"] = locate_arrays(
+        listing,
+        layout,
+        _paths(files, options),
+        offset=offsets,
+        selections=selections,
+        frames=numbers("frames", True),
+        rate=rate,
+    )
+
+
+def _read_table(path: str, options: _Options, inputs: Inputs) -> TextTable:
     drop = options.on_error == "drop"
     if not json_rows.is_json(path):
         return read_delimited(path, file_column_names(options.columns), drop=drop)
     table = TableBuilder()
     objects = json_rows.read_objects(path, table.faults if drop else None)
+    first = list(itertools.islice(objects, 1))
+    objects = itertools.chain(first, objects)
+    if (
+        first
+        and not options.columns.keys() & set(FILE_ROLES)
+        and (kind := lhotse.kind_of(first[0][1]))
+    ):
+        recordings = options.recordings
+        if kind == "supervisions" and not recordings:
+            recordings = (lhotse.recordings_beside(path),)
+        inputs.watch(*recordings)
+        objects = lhotse.flatten(objects, kind, recordings, options.use)
+    elif first and "wav" in first[0][1]:
+        objects = dialects.flatten_speechbrain(objects)
     return json_rows.tabulate(path, objects, table)
 
 

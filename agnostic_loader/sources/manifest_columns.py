@@ -3,7 +3,14 @@
 import re
 from collections.abc import Collection, Mapping
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.corpus.listing import Listing
 from agnostic_loader.errors import DataError, require_choice
+from agnostic_loader.formats.base import Array
+from agnostic_loader.sources.numbers import numbers_if_plain
 
 SPELLINGS: dict[str, tuple[str, ...]] = {
     "id": ("key", "utt", "utt_id", "uttid", "utterance_id"),
@@ -33,6 +40,8 @@ SPELLINGS: dict[str, tuple[str, ...]] = {
     "samples": ("num_samples", "n_samples"),
     "sample_rate": ("sampling_rate", "sr"),
     "channel": (),
+    "recording_samples": (),
+    "frame_shift": (),
 }
 FILE_ROLES = ("features", "audio", "path")
 
@@ -47,7 +56,12 @@ def file_column_names(chosen: Mapping[str, str]) -> frozenset[str]:
     return frozenset(named or [name for role in FILE_ROLES for name in (role, *SPELLINGS[role])])
 
 
-def assign_roles(names: Collection[str], chosen: Mapping[str, str], origin: str) -> dict[str, str]:
+def assign_roles(
+    names: Collection[str],
+    chosen: Mapping[str, str],
+    origin: str,
+    among: Collection[str] = SPELLINGS.keys(),
+) -> dict[str, str]:
     """Which column plays each role. The user's choices come first."""
     roles = {}
     for role, name in chosen.items():
@@ -57,7 +71,7 @@ def assign_roles(names: Collection[str], chosen: Mapping[str, str], origin: str)
         roles[role] = normalised(name)
     file_is_chosen = any(role in roles for role in FILE_ROLES)
     for role, spellings in SPELLINGS.items():
-        if role in roles or (file_is_chosen and role in FILE_ROLES):
+        if role in roles or role not in among or (file_is_chosen and role in FILE_ROLES):
             continue
         free = [name for name in names if name not in roles.values()]
         found = [role] if role in free else [name for name in free if name in spellings]
@@ -68,9 +82,34 @@ def assign_roles(names: Collection[str], chosen: Mapping[str, str], origin: str)
             )
         if found:
             roles[role] = found[0]
-    if not any(role in roles for role in FILE_ROLES):
+    if "path" in among and not any(role in roles for role in FILE_ROLES):
         raise DataError(
             f"{origin} has no column that names a file; its columns are {list(names)}. "
             "Say which does, as in columns={'audio': 'clip'}."
         )
     return roles
+
+
+def add_columns(
+    listing: Listing, columns: Mapping[str, pa.Array], roles: Mapping[str, str]
+) -> None:
+    """Keeps the text, speaker and label under those names, and what plays no role under its own."""
+    for name, values in columns.items():
+        if name not in (*roles, *roles.values(), "sample_rate"):
+            listing.columns[name] = numbers_if_plain(values)
+    listing.columns |= {role: columns[roles[role]] for role in ("text", "speaker") if role in roles}
+    if "label" in roles:
+        listing.columns["label"] = _labels(listing, columns[roles["label"]].fill_null(""))
+    for role in ("duration", "frames"):
+        if role in roles:
+            listing.columns[role] = numbers_if_plain(columns[roles[role]])
+
+
+def _labels(listing: Listing, texts: pa.Array) -> pa.Array | Array:
+    """Numbers, which go into the batch, if every label is one that fits there."""
+    empty = pc.equal(texts, "")
+    labels = numbers_if_plain(pc.if_else(empty, "0", texts))
+    if not isinstance(labels, np.ndarray) or pc.all(empty).as_py() or abs(labels).max() >= 2**31:
+        return texts
+    listing.fail_where(empty, lambda _: "its label is empty, and the others are numbers.")
+    return labels

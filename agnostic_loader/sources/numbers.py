@@ -8,7 +8,7 @@ from agnostic_loader.corpus.listing import Listing
 from agnostic_loader.formats.base import Array
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_PLAIN_INTEGER = r"^-?(0|[1-9]\d{0,8})$"
+_PLAIN_INTEGER = r"^-?(0|[1-9]\d{0,17})$"
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?$"
 _LARGEST = 1e12
 

@@ -25,7 +25,7 @@ def expand(paths: Paths) -> list[str]:
             raise UsageError(f"A path is needed, not {path!r:.60}. from_records takes records.")
         text = os.path.expanduser(path)
         if is_rspecifier(text) or os.path.exists(text) or not re.search(r"[*?[]", text):
-            expanded.append(text)
+            expanded += _numbered(text)
         elif matches := glob.glob(text, recursive=True):
             expanded += sorted(matches, key=_natural_key)
         else:
@@ -48,6 +48,15 @@ def open_each(paths: Paths, open_one: Callable[[str], View]) -> Corpus:
     if corpus.dropped and not len(corpus):
         warnings.warn(f"Every record was dropped: {corpus.dropped[0]}", stacklevel=3)
     return corpus
+
+
+def _numbered(path: str) -> list[str]:
+    """WebDataset's `shard-{000..099}.tar`."""
+    match = re.fullmatch(r"(.*)\{(\d{1,6})\.\.(\d{1,6})\}(.*)", path)
+    if not match or is_rspecifier(path) or os.path.exists(path):
+        return [path]
+    before, first, last, after = match.groups()
+    return [f"{before}{n:0{len(first)}}{after}" for n in range(int(first), int(last) + 1)]
 
 
 def _natural_key(path: str) -> list[str]:

@@ -107,6 +107,8 @@ def from_streams(
     if not streams or not all(isinstance(stream, Stream) for stream in streams.values()):
         raise UsageError("from_streams takes one or more name=al.Stream(directory, suffix, ...).")
     for name, stream in streams.items():
+        if name == "id":
+            raise UsageError("A stream cannot be named 'id', which every record has already.")
         if stream.format == "kaldi":
             raise UsageError(f"The stream {name!r} is an archive; use from_kaldi() or join().")
         if stream.format == "raw" and stream.dim is None:
@@ -152,7 +154,7 @@ def _index(
         paths = pc.binary_join_element_wise(pieces[0], ids, *pieces[1:]).dictionary_encode()
         if stream.format == "text":
             listing.columns[name] = _read_texts(listing, paths)
-            listing.transcripts.append(name)
+            listing.whole_only.append(name)
         elif stream.format == "audio":
             storage = locate_audio(listing, paths, Stated(rate=stream.rate or np.nan), 0)
             listing.storages[name] = storage

@@ -9,6 +9,8 @@ import pyarrow as pa
 from agnostic_loader.formats.base import Array
 
 BLOCK_ROWS = 2**14
+REFUSAL = "!refusal"
+"""A column that says, where it is not null, why the row cannot be honoured."""
 
 
 @dataclasses.dataclass

@@ -1,7 +1,7 @@
 """The contract between a transform and the rest of the library."""
 
 import abc
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,8 @@ class Context(NamedTuple):
 
 class BuiltIn(Transform, Settings):
     """A frozen dataclass that works on unread `Rows`, and is named in the loader's state."""
+
+    moves_in_time: ClassVar[bool] = False
 
     @abc.abstractmethod
     def apply(self, record: Record, context: Context) -> Record:

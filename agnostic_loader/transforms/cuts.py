@@ -41,6 +41,8 @@ class Trim(BuiltIn):
     A record of 2 * n frames or fewer is left with none, which a `Loader` refuses by name.
     """
 
+    moves_in_time = True
+
     n: int
     _: dataclasses.KW_ONLY
     field: str | None = None
@@ -76,6 +78,8 @@ class Crop(BuiltIn):
 
     Only those rows are read, where the earlier transforms allow. A shorter record stays whole.
     """
+
+    moves_in_time = True
 
     frames: int
     _: dataclasses.KW_ONLY
@@ -113,6 +117,8 @@ class KeepVoiced(BuiltIn):
     It is read through once here, for the lengths. With `on_error="drop"`, records with no
     decisions, with the wrong number, or with no voiced frame are left out and counted.
     """
+
+    moves_in_time = True
 
     vad: PathLike | Mapping[str, Any] = dataclasses.field(compare=False)
     _: dataclasses.KW_ONLY

@@ -33,7 +33,7 @@ class Resample(BuiltIn):
         if old.rate is None:
             raise UsageError(f"The field {self.field!r} has no rate to resample from.")
         new = old.resized(lambda n: _new_length(n, old.rate, self.rate), rate=self.rate)
-        if self.field == "audio" and "sample_rate" in schema.columns:
+        if self._sets_sample_rate(schema):
             rates = np.broadcast_to(self.rate, len(schema))
             schema = dataclasses.replace(schema, columns={**schema.columns, "sample_rate": rates})
         return schema.with_field(self.field, new)
@@ -41,9 +41,13 @@ class Resample(BuiltIn):
     def apply(self, record: Record, context: Context) -> Record:
         if (old_rate := context.rate(self.field)) != self.rate:
             record[self.field] = _resampled(settled(record, self.field), old_rate, self.rate)
-        if self.field == "audio":
+        if self._sets_sample_rate(context.schema):
             record["sample_rate"] = self.rate
         return record
+
+    def _sets_sample_rate(self, schema: Schema) -> bool:
+        is_main_audio = self.field == "audio" or "audio" not in schema.fields
+        return is_main_audio and "sample_rate" in schema.columns
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -54,6 +58,8 @@ class Speed(BuiltIn):
 
     Plans leave room for the slowest factor. With a single factor the length is exact.
     """
+
+    moves_in_time = True
 
     factors: tuple[float, ...]
     field: str = "audio"

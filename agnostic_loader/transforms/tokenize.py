@@ -65,7 +65,10 @@ class Tokenize(BuiltIn):
     def _encode(self, text: object) -> Array | list[int]:
         if not isinstance(text, str):
             raise DataError(f"{self.field!r} is {text!r}, not a text.")
-        encoded = self.tokenizer.encode(text)
+        try:
+            encoded = self.tokenizer.encode(text)
+        except (LookupError, ValueError) as error:
+            raise DataError(f"the tokenizer fails on {text!r:.80} with {error!r}.") from error
         numbers: Array | list[int] = getattr(encoded, "ids", encoded)
         if len(numbers) and isinstance(numbers[0], str):
             raise UsageError(f"The tokenizer must give numbers, but gives {numbers[:3]!r}.")

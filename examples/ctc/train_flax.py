@@ -11,17 +11,21 @@ from flax import nnx
 
 from agnostic_loader.adapters.jax import to_jax
 
-WIDTH, DILATIONS = 96, (1, 2, 3, 1)
+WIDTH, DILATIONS = 96, (1, 2, 4, 2)
 
 
 class Model(nnx.Module):
     def __init__(self, symbols: int, rngs: nnx.Rngs) -> None:
-        self.input = nnx.Linear(pipeline.BINS * pipeline.STACK, WIDTH, rngs=rngs)
+        small = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # As in torch.
+        self.input = nnx.Linear(pipeline.BINS * pipeline.STACK, WIDTH, kernel_init=small, rngs=rngs)
         self.convolutions = nnx.List(
-            [nnx.Conv(WIDTH, WIDTH, 5, kernel_dilation=step, rngs=rngs) for step in DILATIONS]
+            [
+                nnx.Conv(WIDTH, WIDTH, 5, kernel_dilation=step, kernel_init=small, rngs=rngs)
+                for step in DILATIONS
+            ]
         )
         self.norms = nnx.List([nnx.LayerNorm(WIDTH, rngs=rngs) for _ in DILATIONS])
-        self.output = nnx.Linear(WIDTH, symbols, rngs=rngs)
+        self.output = nnx.Linear(WIDTH, symbols, kernel_init=small, rngs=rngs)
 
     def __call__(self, features: jax.Array, lengths: jax.Array) -> jax.Array:
         present = 1 - padding(features, lengths)[..., None]

@@ -1,5 +1,6 @@
 """A CTC model in PyTorch, for python or torchrun. A rerun goes on from the last checkpoint."""
 
+import math
 import os
 import time
 
@@ -10,7 +11,7 @@ from torch import nn
 
 from agnostic_loader.adapters.torch import to_torch
 
-WIDTH, DILATIONS = 96, (1, 2, 3, 1)
+WIDTH, DILATIONS = 96, (1, 2, 4, 2)
 
 
 class Model(nn.Module):
@@ -67,8 +68,11 @@ def main() -> None:
     torch.manual_seed(0)
     total = options.epochs * data.train.steps()
     model = Model(len(data.vocabulary)).to(device)
-    optimizer = torch.optim.AdamW(model.parameters())
-    rate = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=total, pct_start=0.1)
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
+    rate = torch.optim.lr_scheduler.LambdaLR(
+        optimizer,
+        lambda step: min(10 * (step + 1) / total, 0.5 + math.cos(math.pi * step / total) / 2),
+    )
     batches = to_torch(data.train, device=device)
     parts = {"model": model, "optimizer": optimizer, "rate": rate, "loader": batches}
 

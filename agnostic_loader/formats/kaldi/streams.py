@@ -60,7 +60,7 @@ def spool_standard_input() -> str:
 
 def unpacked(path: str) -> str:
     """`path` itself, or for a `.gz` file the path of its content."""
-    if not path.endswith(".gz"):
+    if not path.endswith((".gz", ".tgz")):
         return path
     packed = File(path)
     name = hashlib.sha256(repr((path, signature(path))).encode()).hexdigest()

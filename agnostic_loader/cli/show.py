@@ -1,0 +1,109 @@
+"""`agnostic-loader show`."""
+
+import textwrap
+import warnings
+from typing import Any
+
+import click
+import numpy as np
+
+import agnostic_loader as al
+from agnostic_loader.cli import options
+from agnostic_loader.errors import import_extra, printable
+from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.files import written_whole
+
+# Transcripts and ids are the user's text, in which a dollar sign is no formula.
+_PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
+_PADDING_STYLE = {"facecolor": "0.9", "edgecolor": "0.7", "hatch": "//", "linewidth": 0}
+
+
+@click.command()
+@options.source_options
+@options.pipeline_options
+@options.buckets_option
+@options.seconds_option
+@click.option("--step", type=click.IntRange(min=0), default=0, help="Which batch of epoch 0.")
+@click.option("--rows", type=click.IntRange(1, 32), default=6, show_default=True, help="To draw.")
+@click.option(
+    "--output", "-o", type=click.Path(dir_okay=False), default="batch.png", show_default=True
+)
+@options.overwrite_option
+def show(
+    open_corpus: options.OpenCorpus,
+    prepare: options.Prepare,
+    buckets: int,
+    seconds: float,
+    step: int,
+    rows: int,
+    output: str,
+    overwrite: bool,
+) -> None:
+    """Draw one batch of PATHS, and histograms of lengths, as a PNG."""
+    matplotlib = import_extra("matplotlib", "plot")
+    options.refuse_existing(output, overwrite)
+    corpus, vocabulary = options.transformed(*prepare(open_corpus())), None
+    if "text" in corpus.schema.columns:
+        corpus = corpus.with_column("text", [text or "" for text in corpus.column("text")])
+        vocabulary = al.Vocabulary.from_text(corpus.column("text"))
+        corpus = corpus.map(al.Tokenize(vocabulary))
+    loader = al.Loader(corpus, al.Buckets(buckets, seconds=seconds))
+    with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        figure = draw(loader, step, rows, vocabulary)
+        with written_whole(output) as partial:
+            figure.savefig(partial, format="png", dpi=110)
+    if any("Glyph" in str(complaint.message) for complaint in complaints):
+        warnings.warn(
+            "The font lacks some characters; set font.family in matplotlibrc.", stacklevel=1
+        )
+    click.echo(f"Wrote {printable(output)}")
+
+
+def draw(loader: al.Loader, step: int, most_rows: int, vocabulary: al.Vocabulary | None) -> Any:
+    corpus, batch = loader.corpus, loader.batch(step)
+    name = corpus.schema.primary
+    rate, lengths = corpus.schema.single_rate(name), batch[f"{name}_lengths"]
+    # Rows from the longest to the shortest, so that the picture shows the range of the padding.
+    by_length = np.argsort(-lengths)[: batch["valid"].sum()]
+    rows = by_length[np.unique(np.linspace(0, len(by_length) - 1, most_rows).astype(int))]
+
+    make = import_extra("matplotlib.figure", "plot").Figure
+    figure = make(figsize=(11, 2.6 + 1.3 * len(rows)), layout="constrained")
+    padding = 1 - lengths.sum() / batch[name].shape[0] / batch[name].shape[1]
+    figure.suptitle(f"Step {step}: {name} {batch[name].shape}, {padding:.0%} padding (hatched)")
+    top, bottom = figure.subfigures(2, height_ratios=[1.3 * len(rows), 2.2])
+    for row, axes in zip(
+        rows, top.subplots(len(rows), sharex=True, squeeze=False)[:, 0], strict=True
+    ):
+        title = corpus.ids[int(batch["index"][row])]
+        if vocabulary:
+            title += f": {vocabulary.decode(batch['tokens'][row])}"
+        axes.set_title(textwrap.fill(printable(title), 125, max_lines=2), loc="left", fontsize=9)
+        _draw_row(axes, batch[name][row], lengths[row], rate)
+    axes.set_xlabel("seconds")
+
+    spreads = {"seconds": corpus.lengths() / rate}
+    if vocabulary:
+        spreads["characters"] = corpus.lengths("tokens")
+    for axes, (unit, values) in zip(
+        bottom.subplots(1, len(spreads), squeeze=False)[0], spreads.items(), strict=True
+    ):
+        axes.hist(values, bins=40)
+        axes.set(xlabel=unit, ylabel="records")
+        if unit == "seconds":
+            for shapes in loader.shapes:
+                edge = axes.axvline(shapes[name][0][1] / rate, color="tab:red", linewidth=0.8)
+            axes.legend([edge], ["padded lengths"])
+    return figure
+
+
+def _draw_row(axes: Any, values: Array, length: int, rate: float) -> None:
+    if values.ndim == 1:
+        axes.plot(np.arange(length) / rate, values[:length], linewidth=0.4)
+    else:
+        picture = values[:length].reshape(length, -1).T
+        extent = (0, length / rate, 0, len(picture))
+        axes.imshow(picture, origin="lower", aspect="auto", extent=extent, interpolation="nearest")
+    axes.axvspan(length / rate, len(values) / rate, **_PADDING_STYLE)
+    axes.set_xlim(0, len(values) / rate)

@@ -1,0 +1,45 @@
+"""`agnostic-loader stats`."""
+
+from typing import Literal
+
+import click
+
+import agnostic_loader as al
+from agnostic_loader.cli import options
+
+
+@click.command()
+@options.source_options
+@options.pipeline_options
+@click.option("--field", help="[default: features]")
+@click.option("--positive-only", is_flag=True, help="Count only values above 0, as for F0.")
+@click.option("--output", "-o", type=click.Path(dir_okay=False), help="A file to save them in.")
+@click.option(
+    "--format", type=click.Choice(["json", "kaldi"]), default="json", help="Of that file."
+)
+@options.overwrite_option
+@options.workers_option
+@options.json_option
+def stats(
+    open_corpus: options.OpenCorpus,
+    prepare: options.Prepare,
+    field: str | None,
+    positive_only: bool,
+    output: str | None,
+    format: Literal["json", "kaldi"],
+    overwrite: bool,
+    workers: int | None,
+    as_json: bool,
+) -> None:
+    """Compute the mean and deviation of each feature column of PATHS."""
+    options.refuse_existing(output, overwrite)
+    corpus = options.transformed(*prepare(open_corpus()))
+    found = al.compute_stats(corpus, field or corpus.schema.primary, positive_only, workers=workers)
+    if output:
+        found.save(output, format=format)
+    rows = int(found.count.max())
+    lines = [f"{len(corpus):,} records, {rows:,} rows", "column          mean           std"]
+    for column, (mean, std) in enumerate(zip(found.mean, found.std, strict=True)):
+        lines.append(f"{column:>6}  {mean:>12.6g}  {std:>12.6g}")
+    figures = {"rows": rows, "mean": found.mean.tolist(), "std": found.std.tolist()}
+    options.report({"records": len(corpus), **figures}, lines, as_json)
