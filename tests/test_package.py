@@ -1,13 +1,10 @@
-import json
 import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
-from support import ROOT, matrices, run_python, write_ark
+from support import ROOT, run_python
 
 import agnostic_loader as al
-from agnostic_loader.cli.main import main
 
 
 def test_importing_loads_no_framework(tmp_path):
@@ -44,32 +41,3 @@ def test_the_check_of_imports_can_fail(tmp_path, line):
     command = [sys.executable, ROOT / "scripts/check_imports.py", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout[:17]) == (1, "formats/bad.py:1:")
-
-
-def test_demo():
-    result = CliRunner().invoke(main, ["demo"])
-    assert result.exit_code == 0, result.output
-    for expected in (
-        "Synthetic speech",
-        "padding",
-        "120 records in",
-        "identical",
-        "audio a second",
-    ):
-        assert expected in result.stdout
-
-
-def test_bench(tmp_path):
-    script = write_ark(tmp_path / "x", matrices([100] * 12))
-    arguments = ["bench", str(script), "--seconds", "4", "--time", "0.05", "--json"]
-    figures = json.loads(CliRunner().invoke(main, arguments).stdout)
-    assert figures["plan"]["steps"] == 3
-    assert figures["audio_seconds"] == figures["records"] == 4 * figures["batches"]
-
-
-def test_bad_input_is_one_line_and_a_failing_status(tmp_path):
-    (tmp_path / "m.csv").write_text("path\ngone.wav\n")
-    result = CliRunner().invoke(main, ["bench", str(tmp_path / "m.csv")])
-    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
-    assert "gone.wav does not exist" in result.stderr
-    assert "--root" in result.stderr

@@ -114,7 +114,10 @@ def _data_files(folder: str, names: list[str], use: Use | None) -> list[str]:
             f"({found['features'][0]!r}). Choose with use='audio' or use='features'."
         )
     if not (files := found[use or ("features" if "features" in found else "audio")]):
-        raise DataError(f"{printable(folder)} holds no {use or 'audio, .npy or HTK'} files.")
+        raise DataError(
+            f"{printable(folder)} holds no {use or 'audio, .npy or HTK'} files. "
+            "Headerless files, and those of other names, are read by al.from_streams."
+        )
     for name in files:
         if not name.isascii() and any("\udc80" <= character <= "\udcff" for character in name):
             raise DataError(f"{printable(folder)}: the name {name!r} is not UTF-8. Rename it.")

@@ -72,9 +72,8 @@ def from_tfds(
 
 
 def is_tfds(path: str) -> bool:
-    patterns = (_INFO, f"*.*.*/{_INFO}", f"*/*.*.*/{_INFO}")
     return any(
-        info.with_name("features.json").exists() for p in patterns for info in Path(path).glob(p)
+        any(Path(path).glob(f"{below}features.json")) for below in ("", "*.*.*/", "*/*.*.*/")
     )
 
 
@@ -134,7 +133,7 @@ def _instructions(folder: Path, split: str | None) -> tuple[str, list[Any]]:
 
 
 def _rows(shard: str, format: str, count: int, features: list[Feature], spool: Spool) -> Rows:
-    example = import_extra("tensorflow_datasets.proto.tf_example_pb2", "tfds").Example
+    example = import_extra("tensorflow_datasets.proto", "tfds").tf_example_pb2.Example
     unparsable = import_extra("google.protobuf.message", "tfds").DecodeError
     found = 0
     for found, serialised in enumerate(_READERS[format](shard), 1):

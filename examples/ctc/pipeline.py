@@ -27,7 +27,7 @@ def arguments(description: str | None) -> argparse.Namespace:
     add = parser.add_argument
     add("path", nargs="?", help="audio with transcripts; by default the synthetic corpus")
     add("--epochs", type=int, default=20)
-    add("--seconds", type=float, default=16, help="of audio in a global batch")
+    add("--seconds", type=float, default=24, help="of audio in a global batch")
     add("--checkpoints", type=Path, help="a folder to save in, and to resume from")
     add("--save-every", type=int, default=200, metavar="STEPS")
     add("--log-every", type=int, default=100, metavar="STEPS")

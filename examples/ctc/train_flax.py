@@ -24,14 +24,21 @@ class Model(nnx.Module):
                 for step in DILATIONS
             ]
         )
+        self.summaries = nnx.List(
+            [nnx.Linear(WIDTH, WIDTH, kernel_init=small, rngs=rngs) for _ in DILATIONS]
+        )
         self.norms = nnx.List([nnx.LayerNorm(WIDTH, rngs=rngs) for _ in DILATIONS])
         self.output = nnx.Linear(WIDTH, symbols, kernel_init=small, rngs=rngs)
 
     def __call__(self, features: jax.Array, lengths: jax.Array) -> jax.Array:
         present = 1 - padding(features, lengths)[..., None]
         hidden = self.input(features)
-        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            hidden += nnx.relu(convolution(norm(hidden) * present))
+        for convolve, summarise, norm in zip(
+            self.convolutions, self.summaries, self.norms, strict=True
+        ):
+            inputs = norm(hidden) * present
+            mean = inputs.sum(1, keepdims=True) / present.sum(1, keepdims=True).clip(1)
+            hidden += nnx.relu(convolve(inputs) + summarise(mean))
         return self.output(hidden)
 
 

@@ -21,14 +21,19 @@ class Model(nn.Module):
         self.convolutions = nn.ModuleList(
             nn.Conv1d(WIDTH, WIDTH, 5, dilation=step, padding="same") for step in DILATIONS
         )
+        self.summaries = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in DILATIONS)
         self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in DILATIONS)
         self.output = nn.Linear(WIDTH, symbols)
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         present = (torch.arange(features.shape[1]) < lengths[:, None]).to(features)[..., None]
         hidden = self.input(features)
-        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            hidden = hidden + convolution((norm(hidden) * present).mT).mT.relu()
+        for convolve, summarise, norm in zip(
+            self.convolutions, self.summaries, self.norms, strict=True
+        ):
+            inputs = norm(hidden) * present
+            mean = inputs.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)
+            hidden = hidden + (convolve(inputs.mT).mT + summarise(mean)).relu()
         return self.output(hidden).log_softmax(-1)
 
 
