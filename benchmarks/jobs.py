@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import corpora
+import numpy as np
 import peers
 
 import agnostic_loader as al
@@ -54,6 +55,22 @@ def _chunks(folder: Path) -> Job:
     return Job("200-frame chunks of compressed arks", loader, items, _KALDI_PEERS, 1e-4)
 
 
+def _npy(folder: Path) -> Job:
+    manifest = corpora.npy_files(folder)
+    contenders: dict[str, Peer] = {"torch + np.load": partial(peers.torch_loader, np.load)}
+    return Job(".npy files", _bucketed(al.open(manifest)), corpora.locations(manifest), contenders, 0)
+
+
+def _clips(folder: Path) -> Job:
+    manifest = corpora.audio_files(folder, "wav", clips=True)
+    loader = al.Loader(al.open(manifest).map(al.Fbank(40)), al.Batches(64))
+    contenders: dict[str, Peer] = {
+        "torch + Lhotse": partial(peers.torch_loader, partial(peers.read_lhotse, 40, 1)),
+        "mlx-data": partial(peers.mlx_loader, 40),
+    }
+    return Job("half-second WAV clips, fbank 40", loader, corpora.locations(manifest), contenders, 2e-2)
+
+
 def _fbank(folder: Path, suffix: str) -> Job:
     manifest = corpora.audio_files(folder, suffix)
     loader = _bucketed(al.from_manifest(manifest).map(al.Fbank(80), al.Stack(3)))
@@ -72,6 +89,8 @@ JOBS: dict[str, Callable[[Path], Job]] = {
     "float": partial(_archives, compressed=False),
     "compressed": partial(_archives, compressed=True),
     "chunks": _chunks,
+    "npy": _npy,
     "wav": partial(_fbank, suffix="wav"),
     "flac": partial(_fbank, suffix="flac"),
+    "clips": _clips,
 }

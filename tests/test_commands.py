@@ -31,7 +31,7 @@ def test_bench(tmp_path):
     script = write_ark(tmp_path / "x", matrices([100] * 12))
     arguments = ["bench", str(script), "--seconds", "4", "--time", "0.05", "--json"]
     figures = json.loads(CliRunner().invoke(main, arguments).stdout)
-    assert figures["plan"]["steps"] == 3
+    assert (figures["plan"]["steps"], list(figures["stage_seconds"])) == (3, ["reading", "padding"])
     assert figures["audio_seconds"] == figures["records"] == 4 * figures["batches"]
 
 

@@ -3,7 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import corpus_of, matrices, one, run_python, write_ark, write_wav
+from support import corpus_of, matrices, one, read_ark, run_python, write_ark, write_wav
 
 import agnostic_loader as al
 
@@ -165,3 +165,35 @@ def test_filter_bounds_are_inclusive_and_each_filter_reports():
     assert corpus.filter(lambda c: c.lengths() > 10).ids == ["u2"]
     with pytest.raises(al.UsageError, match="select"):
         corpus.filter([0, 1])
+
+
+def test_chunks_of_many_compressed_matrices_equal_kaldis_and_survive_a_bad_one(tmp_path):
+    scripts = [
+        write_ark(
+            tmp_path / name,
+            {name + k: v * seed for k, v in matrices(range(60, 200, 9), 80, seed).items()},
+            "CM",
+        )
+        for seed, name in enumerate("ab", 1)
+    ]
+    expected = read_ark(f"scp:{scripts[0]}") | read_ark(f"scp:{scripts[1]}")
+    pieces = al.from_kaldi(scripts).chunk(50)
+    loader = al.Loader(pieces, al.Batches(45), on_error="skip")
+
+    def check(bad):
+        for batch in loader.iterate(2):
+            for row, found in zip(batch["index"].tolist(), batch["features"], strict=True):
+                if row < 0:
+                    assert not found.any()
+                    continue
+                whole = expected[pieces.column("source_id")[row]]
+                np.testing.assert_allclose(
+                    found, whole[pieces.column("start")[row] :][:50], atol=1e-5
+                )
+        assert len(loader.describe().figures["skipped"]) == bad
+
+    check(bad=0)
+    with (tmp_path / "a.ark").open("r+b") as archive:
+        archive.seek(len("au000 \0BCM ") + 8)
+        archive.write(b"\x3b")  # The first matrix now claims 59 rows.
+    check(bad=1)

@@ -14,6 +14,7 @@ from agnostic_loader.corpus.view import Reading
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import cast
+from agnostic_loader.formats.kaldi.stored import read_together
 from agnostic_loader.records.rows import Record, Rows
 from agnostic_loader.records.schema import Field
 
@@ -132,6 +133,7 @@ class BatchReader:
 
     def _read_staged(self, batch: Batch) -> None:
         is_abandoned = self.workshop.abandoned.is_set
+        self._read_together(batch)
         for slot, row, copies in self._staged:
             if is_abandoned():
                 raise Abandoned
@@ -147,9 +149,25 @@ class BatchReader:
                 self._unstage(batch, slot, copies)
         self._staged.clear()
 
+    def _read_together(self, batch: Batch) -> None:
+        """Reads, and takes off the list, each field whose records fill successive rows entirely."""
+        if not self._staged or not isinstance(first := self._staged[0][0], int):
+            return
+        stop, lists = self._staged[-1][0] + 1, [copies for _, _, copies in self._staged]
+        for number, (name, _, _) in reversed(list(enumerate(lists[0]))):
+            block, rows = batch[name][first:stop], [copies[number][1] for copies in lists]
+            is_full = len(block) == len(rows) and {r.length for r in rows} == {block.shape[1]} != {
+                0
+            }
+            if is_full and read_together([each.stored() for each in rows], block):
+                for copies in lists:
+                    del copies[number]
+
     def _unstage(self, batch: Batch, slot: Any, copies: list[_Copy]) -> None:
         for name, field in self.contents.view.schema.fields.items():
             self.clear(batch, slot, ["index", name if field.lengths is None else f"{name}_lengths"])
+            if isinstance(slot, int):  # A packed row has other records too.
+                self.clear(batch, slot, [name])
         for name, _, target in copies:
             target[...] = self.contents.pad.get(name, 0)
 

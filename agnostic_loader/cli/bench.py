@@ -6,7 +6,7 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
-from agnostic_loader.cli.timing import measure
+from agnostic_loader.cli.timing import measure, stage_seconds
 
 
 @click.command()
@@ -38,12 +38,14 @@ def bench(
     policy = al.Buckets(buckets, seconds=seconds)
     loader = al.Loader(corpus, policy, workers=workers, processes=processes)
     throughput = measure(loader, limit)
-    description = loader.describe()
+    description, stages = loader.describe(), stage_seconds(stored, transforms, loader)
+    total = sum(stages.values())
     lines = [
         *description.splitlines(),
-        f"pipeline  {', '.join(['read', *map(repr, transforms), 'pad'])}",
         f"opened in {opening:.2f} s",
         f"speed     {throughput}",
+        f"one batch takes one core {1000 * total:.1f} ms:",
+        *(f"  {seconds / total:>6.0%}  {name}" for name, seconds in stages.items()),
     ]
-    figures = {"plan": description.figures, "open_seconds": opening, **throughput.figures()}
+    figures = {"plan": description.figures, "open_seconds": opening, "stage_seconds": stages, **throughput.figures()}
     options.report(figures, lines, as_json)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Audio
-from agnostic_loader.formats.base import Array, Format, Place
+from agnostic_loader.formats.base import Array, Format, Place, Stored
 from agnostic_loader.formats.dense import cast
 from agnostic_loader.formats.files import MissingFileError
 from agnostic_loader.formats.htk import Htk
@@ -102,4 +102,4 @@ class Storage:
                 cut.append(path)
             return cast(values[: stop - start], self._dtype)
 
-        return Rows(read, length, self._row_shape, sure)
+        return Rows(read, length, self._row_shape, sure, 0, Stored(self._format, place, first))

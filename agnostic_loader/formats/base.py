@@ -32,6 +32,14 @@ class Place(NamedTuple):
     rate: float = 0
 
 
+class Stored(NamedTuple):
+    """Rows from `start` on, which need nothing but reading."""
+
+    format: "Format"
+    place: Place
+    start: int
+
+
 class Format(Protocol):
     def probe(self, place: Place) -> Header:
         """The header at `place`, after checking it against the size of the file."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.base import Array, Stored
 
 Record = dict[str, Any]
 Read = Callable[[int, int, Array | None], Array]
@@ -17,7 +17,7 @@ Read = Callable[[int, int, Array | None], Array]
 
 
 class Rows:
-    __slots__ = ("_read", "_start", "length", "row_shape", "sure")
+    __slots__ = ("_read", "_start", "_stored", "length", "row_shape", "sure")
 
     def __init__(
         self,
@@ -26,8 +26,9 @@ class Rows:
         row_shape: tuple[int, ...],
         sure: int | None = None,
         start: int = 0,
+        stored: Stored | None = None,
     ) -> None:
-        self._read, self._start = read, start
+        self._read, self._start, self._stored = read, start, stored
         self.length = length
         self.row_shape = row_shape
         self.sure = length if sure is None else sure
@@ -53,7 +54,13 @@ class Rows:
     def cut(self, start: int, stop: int) -> "Rows":
         length = max(0, min(stop, self.length) - start)
         sure = max(0, min(length, self.sure - start))
-        return Rows(self._read, length, self.row_shape, sure, self._start + min(start, self.length))
+        first = self._start + min(start, self.length)
+        return Rows(self._read, length, self.row_shape, sure, first, self._stored)
+
+    def stored(self) -> Stored | None:
+        """Where these rows lie, if no transform has touched them."""
+        whole = self._stored
+        return whole and Stored(whole.format, whole.place, whole.start + self._start)
 
     def settled(self) -> "Rows":
         """These rows with their true length, which for some audio means decoding it now."""

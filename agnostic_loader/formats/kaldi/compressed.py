@@ -12,7 +12,7 @@ from agnostic_loader.formats.files import File
 
 # A CM byte lies on a broken line through its column's four anchors, at codes 0, 64, 192 and
 # 255. Row k of this basis is anchor k's share of each code's value.
-_BASIS = np.array(
+BASIS = np.array(
     [np.interp(np.arange(256), [0, 64, 192, 255], anchor) for anchor in np.eye(4)], np.float32
 )
 # CM is column-major, so a few rows lie all over it. Above this many unwanted bytes, gathering
@@ -65,7 +65,7 @@ def decode_columns(stored: Array, minimum: float, span: float, start: int, out: 
     count, columns = out.shape
     indices, low_bytes, table = _scratch(columns, threading.get_ident())
     anchors = np.ndarray((columns, 4), "<u2", stored)
-    np.dot(_scaled(anchors, minimum, span), _BASIS, out=table)
+    np.dot(_scaled(anchors, minimum, span), BASIS, out=table)
     codes = stored[8 * columns :].reshape(columns, -1).T
     for first in range(0, count, len(indices)):
         size = min(len(indices), count - first)

@@ -3,12 +3,15 @@
 import dataclasses
 import math
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.base import Array, Header, Place, Stored
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.formats.files import File, shared_file
+from agnostic_loader.formats.kaldi.chunks import read_chunks
 from agnostic_loader.formats.kaldi.compressed import decode_columns, is_read_whole
 from agnostic_loader.formats.kaldi.objects import Kind, locate
 
@@ -40,6 +43,19 @@ class Kaldi:
             if place.part >= 0 and place.part + expected[1] <= found.shape[1]:
                 return found.read(file, start, stop)[:, place.part : place.part + expected[1]]
         raise shape_mismatch(f"{file}, offset {place.offset:,},", found.shape, expected)
+
+
+def read_together(sources: Sequence[Stored | None], out: Array) -> bool:
+    """Fills `out`, (sources, rows, columns), if that is faster than reading one by one."""
+    chunks = []
+    for source in sources:
+        if source is None or not isinstance(source.format, Kaldi) or out.ndim != 3:
+            return False
+        try:
+            chunks.append((shared_file(source.place.path, source.format), *source[1:]))
+        except DataError:
+            return False
+    return read_chunks(chunks, out)
 
 
 def _read_as_expected(file: File, place: Place, start: int, out: Array) -> bool:

@@ -1,0 +1,42 @@
+"""Padding and shapes beside Lhotse's, for a file with one duration in seconds on each line."""
+
+import argparse
+from pathlib import Path
+
+import lhotse
+import numpy as np
+from lhotse.dataset import DynamicBucketingSampler
+
+import agnostic_loader as al
+
+BATCH_SECONDS = 600
+
+
+def ours(frames: np.ndarray, policy: al.Buckets | al.Packed) -> tuple[float, int]:
+    corpus = al.from_records([{"features": np.empty((count, 0))} for count in frames])
+    figures = al.Loader(corpus, policy).describe().figures
+    return figures["padding"], len(figures["shapes"])
+
+
+def lhotses(frames: np.ndarray, buckets: int) -> tuple[float, int]:
+    """Each batch is padded to its longest."""
+    cuts = lhotse.CutSet([lhotse.MonoCut(str(n), 0, count / 100, 0) for n, count in enumerate(frames)])
+    sampler = DynamicBucketingSampler(cuts, max_duration=BATCH_SECONDS, num_buckets=buckets, shuffle=True)
+    shapes = [(len(batch), max(round(100 * cut.duration) for cut in batch)) for batch in sampler]
+    return 1 - frames.sum() / sum(rows * length for rows, length in shapes), len(set(shapes))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lengths", type=Path)
+    frames = np.round(100 * np.loadtxt(parser.parse_args().lengths).clip(0.3, 30)).astype(int)
+    results = {"Packed, rows of 36 s": ours(frames, al.Packed(16, seconds=36))}
+    for count in (8, 30):
+        results[f"Buckets({count})"] = ours(frames, al.Buckets(count, seconds=BATCH_SECONDS))
+        results[f"Lhotse, {count} buckets"] = lhotses(frames, count)
+    for name, (padding, shapes) in results.items():
+        print(f"{name:<24}{padding:>7.2%} padding in {shapes} shape(s)")
+
+
+if __name__ == "__main__":
+    main()
