@@ -58,7 +58,9 @@ def _chunks(folder: Path) -> Job:
 def _npy(folder: Path) -> Job:
     manifest = corpora.npy_files(folder)
     contenders: dict[str, Peer] = {"torch + np.load": partial(peers.torch_loader, np.load)}
-    return Job(".npy files", _bucketed(al.open(manifest)), corpora.locations(manifest), contenders, 0)
+    return Job(
+        ".npy files", _bucketed(al.open(manifest)), corpora.locations(manifest), contenders, 0
+    )
 
 
 def _clips(folder: Path) -> Job:
@@ -68,7 +70,9 @@ def _clips(folder: Path) -> Job:
         "torch + Lhotse": partial(peers.torch_loader, partial(peers.read_lhotse, 40, 1)),
         "mlx-data": partial(peers.mlx_loader, 40),
     }
-    return Job("half-second WAV clips, fbank 40", loader, corpora.locations(manifest), contenders, 2e-2)
+    return Job(
+        "half-second WAV clips, fbank 40", loader, corpora.locations(manifest), contenders, 2e-2
+    )
 
 
 def _fbank(folder: Path, suffix: str) -> Job:

@@ -20,8 +20,12 @@ def ours(frames: np.ndarray, policy: al.Buckets | al.Packed) -> tuple[float, int
 
 def lhotses(frames: np.ndarray, buckets: int) -> tuple[float, int]:
     """Each batch is padded to its longest."""
-    cuts = lhotse.CutSet([lhotse.MonoCut(str(n), 0, count / 100, 0) for n, count in enumerate(frames)])
-    sampler = DynamicBucketingSampler(cuts, max_duration=BATCH_SECONDS, num_buckets=buckets, shuffle=True)
+    cuts = lhotse.CutSet(
+        [lhotse.MonoCut(str(n), 0, count / 100, 0) for n, count in enumerate(frames)]
+    )
+    sampler = DynamicBucketingSampler(
+        cuts, max_duration=BATCH_SECONDS, num_buckets=buckets, shuffle=True
+    )
     shapes = [(len(batch), max(round(100 * cut.duration) for cut in batch)) for batch in sampler]
     return 1 - frames.sum() / sum(rows * length for rows, length in shapes), len(set(shapes))
 

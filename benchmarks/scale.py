@@ -75,7 +75,10 @@ def main() -> None:
                 runs[stage].append(measure(stage, Path(folder)))
         for stage, results in runs.items():
             seconds, megabytes = np.median(results, axis=0)
-            print(f"{count:>12,} records  {stage:<14}{seconds:>7.2f} s{megabytes:>8,.0f} MB", flush=True)
+            print(
+                f"{count:>12,} records  {stage:<14}{seconds:>7.2f} s{megabytes:>8,.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

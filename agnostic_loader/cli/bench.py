@@ -47,5 +47,10 @@ def bench(
         f"one batch takes one core {1000 * total:.1f} ms:",
         *(f"  {seconds / total:>6.0%}  {name}" for name, seconds in stages.items()),
     ]
-    figures = {"plan": description.figures, "open_seconds": opening, "stage_seconds": stages, **throughput.figures()}
+    figures = {
+        "plan": description.figures,
+        "open_seconds": opening,
+        "stage_seconds": stages,
+        **throughput.figures(),
+    }
     options.report(figures, lines, as_json)

@@ -35,7 +35,9 @@ class Throughput(NamedTuple):
         )
 
 
-def stage_seconds(stored: al.Corpus, transforms: list[al.Transform], loader: al.Loader) -> dict[str, float]:
+def stage_seconds(
+    stored: al.Corpus, transforms: list[al.Transform], loader: al.Loader
+) -> dict[str, float]:
     """One core's time for a batch, as the difference that each further stage makes."""
     batch = loader.batch(0)
     rows = positions_in(Strings.of(loader.ids(batch)).arrow(), stored.ids.arrow())

@@ -15,7 +15,7 @@ from agnostic_loader.transforms.spectrum import SINGLE_THREAD_PRODUCT, MelSpectr
 
 MAX_FRAME_SAMPLES = 2**14
 
-_BLOCKS_A_SPAN = 6
+_BLOCKS_A_SPAN = 9
 _FLOOR = float(np.finfo(np.float32).eps)
 
 
@@ -138,18 +138,27 @@ class Extractor:
 
         mels = scratch("mels", options.bins, count)
         energy = np.empty(count, np.float32)
-        for at in range(0, count, self._spectrum.block_frames):
-            block = slice(at, at + self._spectrum.block_frames)
-            padded = scratch("frames", self._spectrum.padded_length, len(offsets[block]))
-            padded[length:] = 0
+        size = self._spectrum.block_frames
+        whole = count - count % size
+        for first, last, width in ((0, whole, size), (whole, count, count - whole)):
+            if first == last:
+                continue
+            spectra = scratch("spectra", (last - first) // width, self._spectrum.frequencies, width)
+            padded = scratch("frames", self._spectrum.padded_length, width)
             frames = padded[:length]
-            frames[...] = source[:, block]
-            frames -= offsets[block]
-            if self._window[0]:  # A frame's first sample is emphasised against itself.
-                frames[0] = (samples[::shift][:count][block] - means[block]) * (1 - coefficient)
-            if options.use_energy and not options.raw_energy:
-                energy[block] = np.square(frames * self._window[:, None]).sum(axis=0)
-            self._spectrum(padded, mels[:, block], power=options.use_power)
+            for at, spectrum in zip(range(first, last, width), spectra, strict=True):
+                block = slice(at, at + width)
+                padded[length:] = 0
+                frames[...] = source[:, block]
+                frames -= offsets[block]
+                if self._window[0]:  # A frame's first sample is emphasised against itself.
+                    frames[0] = (samples[::shift][block] - means[block]) * (1 - coefficient)
+                if options.use_energy and not options.raw_energy:
+                    energy[block] = np.square(frames * self._window[:, None]).sum(axis=0)
+                self._spectrum.power(padded, spectrum)
+            if not options.use_power:
+                np.sqrt(spectra, out=spectra)
+            self._spectrum.filter(spectra, mels[:, first:last])
 
         if options.use_log_fbank:
             # NumPy's maximum is three times faster against an array than against a number.

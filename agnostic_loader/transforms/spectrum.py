@@ -35,7 +35,8 @@ class MelSpectrum:
         fine = max(n for n in range(1, math.isqrt(size) + 1) if size // 2 % n == 0)
         coarse, taps = size // fine, -(-len(window) // fine)
         half = coarse // 2
-        self.padded_length, self._fine, self._half = taps * fine, fine, half
+        self.padded_length, self.frequencies = taps * fine, size // 2
+        self._fine, self._half = fine, half
 
         # The input is real, so k1 and coarse - k1 mirror each other, and make one pair of real
         # and imaginary parts. Pair 0 instead holds the two k1 that are real: 0 and `half`.
@@ -63,8 +64,8 @@ class MelSpectrum:
             filters[:, bins.T.reshape(-1)], SINGLE_THREAD_PRODUCT // self.block_frames
         )
 
-    def __call__(self, frames: Array, out: Array, *, power: bool) -> None:
-        """(padded_length, F) samples to (mel bins, F) energies in `out`."""
+    def power(self, frames: Array, out: Array) -> None:
+        """One block's (padded_length, F) samples to its (frequencies, F) power spectra."""
         fine, half, count = self._fine, self._half, frames.shape[1]
         halfway = scratch("halfway", 2 * half, fine, count)
         by_fine = frames.reshape(-1, fine, count).transpose(1, 0, 2)
@@ -75,11 +76,16 @@ class MelSpectrum:
         np.matmul(self._second, by_pair, out=parts.transpose(1, 0, 2))
 
         real, imaginary = np.square(parts, out=parts).reshape(2, -1, count)
-        spectrum = np.add(real, imaginary, out=real)
-        if not power:
-            np.sqrt(spectrum, out=spectrum)
+        np.add(real, imaginary, out=out)
+
+    def filter(self, spectra: Array, out: Array) -> None:
+        """(blocks, frequencies, F) spectra to (mel bins, blocks * F) energies.
+
+        These products are so short that, block by block, handing over the GIL would outlast them.
+        """
+        by_block = out.reshape(len(out), len(spectra), -1).transpose(1, 0, 2)
         for mels, frequencies, weights in self._bands:
-            np.matmul(weights, spectrum[frequencies], out=out[mels])
+            np.matmul(weights, spectra[:, frequencies], out=by_block[:, mels])
 
 
 def _bands(filters: Array, most_weights: int) -> list[tuple[slice, slice, Array]]:
