@@ -26,7 +26,7 @@ Room = Callable[[str, Any, int], Array]
 
 _Copy = tuple[str, Rows, Array]
 
-_RECORDS_STAGED = 32
+_RECORDS_STAGED = 24
 
 
 class Abandoned(BaseException):

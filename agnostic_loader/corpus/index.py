@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.files import signature
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Column, Field, Schema
-from agnostic_loader.records.strings import Strings
+from agnostic_loader.records.strings import Strings, string_reader
 
 
 class Index(View):
@@ -26,15 +26,15 @@ class Index(View):
         self.batch, self._path = batch, path
         self._signature = signature(path) if path else None
         self.metadata: dict[str, Any] = json.loads(batch.schema.metadata[b"index"])
-        self._ids = batch["id"]
+        self._id = string_reader(batch["id"])
         self.storages = {name: self._storage(name) for name in self.metadata["layouts"]}
-        self._strings: dict[str, pa.Array] = {}
+        self._strings: dict[str, Callable[[int], str | None]] = {}
         self._numbers: dict[str, Array] = {}
         columns: dict[str, Column] = {}
         for name in self.metadata["columns"]:
             key = f"column/{name}"
             if key in batch.schema.names and pa.types.is_large_string(batch[key].type):
-                self._strings[name] = batch[key]
+                self._strings[name] = string_reader(batch[key])
                 columns[name] = Strings(_ColumnReader(self, key), len(batch))
             else:
                 columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
@@ -94,9 +94,9 @@ class Index(View):
             writer.write_batch(self.batch)
 
     def read(self, row: int, reading: Reading) -> Record:
-        record: Record = {"id": self._ids[row].as_py()}
+        record: Record = {"id": self._id(row)}
         for name, strings in self._strings.items():
-            record[name] = strings[row].as_py()
+            record[name] = strings(row)
         for name, numbers in self._numbers.items():
             record[name] = numbers.item(row)
         for name, storage in self.storages.items():

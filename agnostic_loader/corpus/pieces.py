@@ -45,6 +45,7 @@ class Pieces(View):
         totals, self._rows, self._numbers, self._starts, self._stops = _lay_out(
             old, self._by, chunking
         )
+        self._also_cut = [name for name in old.timed if name != self._by]
         # What describes a whole utterance, and is not aligned with it, is untrue of a piece.
         untimed = [n for n, f in old.fields.items() if f.lengths is not None and f.rate is None]
         self._whole_only = [*parent.history.whole_only, *untimed]
@@ -70,11 +71,10 @@ class Pieces(View):
         record = self._parent.read(source, reading)
         start, stop = self._starts.item(row), self._stops.item(row)
         fields = self._parent.schema.fields
-        rate = fields[self._by].rate_of(source)
-        for name, field in fields.items():
-            if field.rate is not None:
-                ratio = field.rate_of(source) / rate
-                record[name] = record[name].cut(rescale(start, ratio), rescale(stop, ratio))
+        record[self._by] = record[self._by].cut(start, stop)
+        for name in self._also_cut:
+            ratio = fields[name].rate_of(source) / fields[self._by].rate_of(source)
+            record[name] = record[name].cut(rescale(start, ratio), rescale(stop, ratio))
         for name in self._whole_only:
             record.pop(name, None)
         if not self._parent.history.are_pieces:

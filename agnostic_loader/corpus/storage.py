@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Audio
-from agnostic_loader.formats.base import Array, Format, Place, Stored
+from agnostic_loader.formats.base import Array, Format, Place
 from agnostic_loader.formats.dense import cast
 from agnostic_loader.formats.files import MissingFileError
 from agnostic_loader.formats.htk import Htk
@@ -58,7 +58,11 @@ class Storage:
         numbers.setdefault("least", numbers["length"])
         given = {**defaults, **numbers}
         self.numbers = {name: np.broadcast_to(given[name], len(paths)) for name in NUMBERS}
-        self._items = [values.item for values in self.numbers.values()]
+        # Most numbers are the same for all records, and only the others are looked up.
+        self._shared = [given[name] if np.ndim(given[name]) == 0 else None for name in NUMBERS]
+        self._own = [
+            (n, v.item) for n, v in enumerate(self.numbers.values()) if self._shared[n] is None
+        ]
         self._exact = numbers["least"] is numbers["length"]
         self._format, self._dtype = layout.open(), np.dtype(layout.dtype)
         self._row_shape = tuple(layout.row_shape)
@@ -79,9 +83,12 @@ class Storage:
         return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
 
     def rows(self, row: int, cut: list[str]) -> Rows:
-        offset, size, rows, part, rate, first, length, sure = [item(row) for item in self._items]
+        numbers: list[Any] = self._shared.copy()
+        for position, item in self._own:
+            numbers[position] = item(row)
+        offset, size, rows, part, rate, first, length, sure = numbers
         path = self._path(self._codes.item(row))
-        place = Place(path, offset, size, rows, self._row_shape, part, rate)
+        place = Place._make((path, offset, size, rows, self._row_shape, part, rate))
         runs_on = False
         if self.layout.unverified:
             sure = max(0, min(sure, rows - int(LENGTH_TOLERANCE_SECONDS * rate) - first))
@@ -102,4 +109,4 @@ class Storage:
                 cut.append(path)
             return cast(values[: stop - start], self._dtype)
 
-        return Rows(read, length, self._row_shape, sure, 0, Stored(self._format, place, first))
+        return Rows(read, length, self._row_shape, sure, 0, (self._format, place, first))

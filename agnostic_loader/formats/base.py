@@ -32,17 +32,13 @@ class Place(NamedTuple):
     rate: float = 0
 
 
-class Stored(NamedTuple):
-    """Rows from `start` on, which need nothing but reading."""
-
-    format: "Format"
-    place: Place
-    start: int
-
-
 class Format(Protocol):
     def probe(self, place: Place) -> Header:
         """The header at `place`, after checking it against the size of the file."""
 
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
         """Rows `start` to `stop`: in `out` where that saves a copy, else in a fresh array."""
+
+
+Stored = tuple[Format, Place, int]
+"""Rows from some row on, which need nothing but reading."""

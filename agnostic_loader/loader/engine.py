@@ -26,8 +26,9 @@ def run(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element,
 def _on_threads(steps: Steps, workers: int) -> Generator[Element, None, None]:
     import grain  # It imports JAX where that is installed, which takes seconds.
 
-    # An element is a whole batch, so Grain's default of 500 would hold gigabytes.
-    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers + 1)
+    # An element is a whole batch, so Grain's default of 500 would hold gigabytes. With few, the
+    # memory that is written next is also more often still in the CPU's cache.
+    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers)
     elements = iter(grain.MapDataset.source(steps).to_iter_dataset(options))
     try:
         while True:

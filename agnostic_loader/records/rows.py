@@ -52,6 +52,10 @@ class Rows:
         return cls(lambda start, stop, out: compute()[start:stop], length, row_shape)
 
     def cut(self, start: int, stop: int) -> "Rows":
+        if start <= stop <= self.sure:  # The usual case, made for every chunk.
+            return Rows(
+                self._read, stop - start, self.row_shape, None, self._start + start, self._stored
+            )
         length = max(0, min(stop, self.length) - start)
         sure = max(0, min(length, self.sure - start))
         first = self._start + min(start, self.length)
@@ -60,7 +64,7 @@ class Rows:
     def stored(self) -> Stored | None:
         """Where these rows lie, if no transform has touched them."""
         whole = self._stored
-        return whole and Stored(whole.format, whole.place, whole.start + self._start)
+        return whole and (whole[0], whole[1], whole[2] + self._start)
 
     def settled(self) -> "Rows":
         """These rows with their true length, which for some audio means decoding it now."""

@@ -112,6 +112,18 @@ class Strings(Sequence[str]):
         return f"{self[:5].tolist()}{more}"
 
 
+def string_reader(array: pa.Array) -> Callable[[int], str | None]:
+    """One value of a large_string array at a time, several times faster than Arrow's scalars."""
+    if array.null_count or not len(array):
+        return lambda row: array[row].as_py()
+    _, ends, characters = array.buffers()
+    bounds, text = (
+        memoryview(ends).cast("B")[8 * array.offset :][: 8 * len(array) + 8].cast("q"),
+        memoryview(characters),
+    )
+    return lambda row: str(text[bounds[row] : bounds[row + 1]], "utf-8")
+
+
 def row_numbers(index: Any, count: int) -> Array:
     """A slice, mask or list of positions among `count` rows, as positions from 0."""
     if isinstance(index, slice):

@@ -5,6 +5,7 @@ chunk costs one system call, and the NumPy calls are shared by a group.
 """
 
 import functools
+import math
 import threading
 from collections.abc import Sequence
 
@@ -56,7 +57,7 @@ def read_chunks(chunks: Sequence[tuple[File, Place, int]], out: Array) -> bool:
         expected = [[length, columns] for length in rows[some].tolist()]
         if shapes.tolist() != expected or set(marks.tolist()) != {b"\0BCM "}:
             return False
-        if not np.isfinite(minima.astype(float) + spans).all():
+        if not math.isfinite(sum(minima.tolist()) + sum(spans.tolist())):
             return False
         values = anchors[:size] * (spans.astype(float) / 65535).astype(np.float32)[:, None, None]
         values += minima[:, None, None]

@@ -49,10 +49,10 @@ def read_together(sources: Sequence[Stored | None], out: Array) -> bool:
     """Fills `out`, (sources, rows, columns), if that is faster than reading one by one."""
     chunks = []
     for source in sources:
-        if source is None or not isinstance(source.format, Kaldi) or out.ndim != 3:
+        if source is None or not isinstance(source[0], Kaldi) or out.ndim != 3:
             return False
         try:
-            chunks.append((shared_file(source.place.path, source.format), *source[1:]))
+            chunks.append((shared_file(source[1].path, source[0]), source[1], source[2]))
         except DataError:
             return False
     return read_chunks(chunks, out)
