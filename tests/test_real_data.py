@@ -31,6 +31,8 @@ OPENS = [
     ("manifests/lhotse/test/fixtures/ami/cuts.json", LHOTSE, 1, 600, "I'M ABIGAIL CLAFLIN YOU CAN"),
     ("kaldi_dirs/mini_librispeech2/lhotse/features.jsonl.gz", MINI, 3, 3649, None),
     ("kaldi_tables/xvectors/ES2005a.ark", {}, 1025, 262400, None),
+    ("kaldi_tables/single_objects/transform.mat", {}, 1, 128, None),
+    ("kaldi_tables/single_objects/mean.vec.txt", {}, 1, 512, None),
     ("kaldi_tables/ivectors/ivector.ark", {}, 60, 24000, None),
 ]
 REFUSED = [
@@ -64,6 +66,11 @@ def test_opens(data, path, options, records, rows, text):
 def test_is_refused(data, path, cause):
     with pytest.raises(al.DataError, match=cause):
         al.open(data / path)
+
+
+def test_a_folder_says_when_it_leaves_a_listing_unread(data):
+    description = al.Loader(al.open(data / "corpora/russian"), al.Batches(1)).describe()
+    assert "'ru.csv' is not read" in description
 
 
 def test_ljspeech_keeps_its_unescaped_quotes(data):

@@ -82,7 +82,8 @@ def _choose(path: str, options: dict[str, Any]) -> tuple[Source, list[str]]:
         return from_tar, [path]
     if suffix == ".parquet":
         return from_parquet, [path]
-    if suffix in (".scp", ".ark") or ".ark." in name or b" \0B" in head:
+    starts_with_an_object = re.match(rb"([^\s{]+ )?(\x00B|\s*\[\s+-?\d)", head)
+    if suffix in (".scp", ".ark") or ".ark." in name or starts_with_an_object:
         return from_kaldi, [path]
     if re.match(rb"[^\n,{]*\.(tar|tar\.gz|tgz)\s*(\n|$)", head):  # WeNet's list of shards.
         rule = PathRule.of(

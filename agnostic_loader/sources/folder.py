@@ -25,6 +25,7 @@ from agnostic_loader.sources.suffixes import ARRAY_FORMATS, array_layout
 
 _TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
 _CHAPTER_SUFFIX = ".trans.txt"
+_LISTING_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".transcription")
 
 
 def from_folder(
@@ -153,6 +154,8 @@ def _add_transcripts(listing: Listing, top: str, files: list[str], names: list[s
         if found and stem not in by_chapter:
             beside[row] = os.path.join(top, found)
     if not beside and not by_chapter:
+        if unread := [name for name in names if name.lower().endswith(_LISTING_SUFFIXES)]:
+            listing.notes.append(f"no transcripts lie beside the files; {unread[0]!r} is not read")
         return
 
     listing.inputs.watch_sample(pa.array(beside.values(), pa.large_string()))
