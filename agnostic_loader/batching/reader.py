@@ -156,9 +156,8 @@ class BatchReader:
         stop, lists = self._staged[-1][0] + 1, [copies for _, _, copies in self._staged]
         for number, (name, _, _) in reversed(list(enumerate(lists[0]))):
             block, rows = batch[name][first:stop], [copies[number][1] for copies in lists]
-            is_full = len(block) == len(rows) and {r.length for r in rows} == {block.shape[1]} != {
-                0
-            }
+            count, width = block.shape[:2]
+            is_full = width > 0 and [each.length for each in rows] == [width] * count
             if is_full and read_together([each.stored() for each in rows], block):
                 for copies in lists:
                     del copies[number]

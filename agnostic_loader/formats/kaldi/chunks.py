@@ -13,7 +13,7 @@ import numpy as np
 
 from agnostic_loader.formats.base import Array, Place
 from agnostic_loader.formats.files import File
-from agnostic_loader.formats.kaldi.compressed import BASIS, is_read_whole
+from agnostic_loader.formats.kaldi.compressed import BASIS, CM_MARK, is_read_whole
 
 _VALUES_A_GROUP = 2**17
 _HEADER = np.dtype([("mark", "S5"), ("minimum", "<f4"), ("span", "<f4"), ("shape", "<i4", 2)])
@@ -24,9 +24,7 @@ def read_chunks(chunks: Sequence[tuple[File, Place, int]], out: Array) -> bool:
     _, count, columns = out.shape
     group = _VALUES_A_GROUP // (columns * max(count, 256))
     if group < 2 or not all(
-        file.last_start == b"\0BCM "
-        and place.part < 0
-        and is_read_whole(place.rows, columns, count)
+        file.last_start == CM_MARK and place.part < 0 and is_read_whole(place.rows, columns, count)
         for file, place, _ in chunks
     ):
         return False
@@ -55,7 +53,7 @@ def read_chunks(chunks: Sequence[tuple[File, Place, int]], out: Array) -> bool:
                 return False
         marks, minima, spans, shapes = (headers[name][:size] for name in _HEADER.names or ())
         expected = [[length, columns] for length in rows[some].tolist()]
-        if shapes.tolist() != expected or set(marks.tolist()) != {b"\0BCM "}:
+        if shapes.tolist() != expected or set(marks.tolist()) != {CM_MARK}:
             return False
         if not math.isfinite(sum(minima.tolist()) + sum(spans.tolist())):
             return False

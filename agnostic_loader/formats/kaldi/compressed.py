@@ -19,6 +19,7 @@ BASIS = np.array(
 # them from a memory map is cheaper than reading everything.
 _MOST_UNWANTED_BYTES = 2**18
 _CODES_A_BLOCK = 2**17
+CM_MARK = b"\0BCM "
 
 
 class Compressed(NamedTuple):

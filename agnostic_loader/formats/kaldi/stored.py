@@ -12,7 +12,7 @@ from agnostic_loader.formats.base import Array, Header, Place, Stored
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.formats.files import File, shared_file
 from agnostic_loader.formats.kaldi.chunks import read_chunks
-from agnostic_loader.formats.kaldi.compressed import decode_columns, is_read_whole
+from agnostic_loader.formats.kaldi.compressed import CM_MARK, decode_columns, is_read_whole
 from agnostic_loader.formats.kaldi.objects import Kind, locate
 
 _FLOAT_HEADER = struct.Struct("<5sbibi")
@@ -72,7 +72,7 @@ def _read_as_expected(file: File, place: Place, start: int, out: Array) -> bool:
         return file.fill_all([header, out], place.offset, len(header) + out.nbytes) and (
             _FLOAT_HEADER.unpack(header) == (mark, 4, rows, 4, columns)
         )
-    if mark == b"\0BCM " and is_read_whole(rows, columns, len(out)):
+    if mark == CM_MARK and is_read_whole(rows, columns, len(out)):
         header, stored = (
             bytearray(_COMPRESSED_HEADER.size),
             np.empty(columns * (8 + rows), np.uint8),
