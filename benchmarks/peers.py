@@ -5,6 +5,7 @@ longest, keeps its workers alive between epochs, and has no index, checks or sta
 """
 
 import functools
+import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import kaldi_native_fbank
 import kaldi_native_io
 import kaldiio
 import lhotse
+import lhotse.dataset
 import mlx.data
 import mlx.data.features
 import numpy as np
@@ -25,6 +27,7 @@ Epoch = Callable[[], Iterable[Any]]
 """Yields each batch's padded features."""
 Batches = Sequence[Sequence[Any]]
 
+SPEEDS = (0.9, 1.0, 1.1)
 _open_archives: dict[str, Any] = {}
 
 
@@ -41,17 +44,35 @@ def _collate(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), lengths
 
 
-def torch_loader(read: Read, batches: Batches, workers: int) -> Epoch:
+def torch_loader(read: Read, batches: Batches, workers: int, collate: Any = _collate) -> Epoch:
     loader = torch.utils.data.DataLoader(
         _Records(read),
         batch_sampler=batches,
-        collate_fn=_collate,
+        collate_fn=collate,
         num_workers=workers,
         persistent_workers=workers > 0,
         # A forked worker must not share its parent's file positions.
         worker_init_fn=lambda _: _open_archives.clear(),
     )
     return lambda: (features for features, _ in loader)
+
+
+def augmenting_lhotse_loader(batches: Batches, workers: int) -> Epoch:
+    """Lhotse's own transforms, without the cost of its cuts, and with no time warp."""
+    speeds = [lhotse.augmentation.Speed(factor) for factor in SPEEDS]
+    masks = lhotse.dataset.SpecAugment(None, 2, 27, 2, 100, max_frames_mask_fraction=0.4, p=1)
+
+    def read(path: str) -> np.ndarray:
+        speed, samples = random.choice(speeds), _samples(path)
+        if speed.factor != 1:
+            samples = speed(samples[None], RATE)[0]
+        return _lhotse_extractor(80).extract(samples, RATE)
+
+    def collate(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        features, lengths = _collate(rows)
+        return masks(features), lengths
+
+    return torch_loader(read, batches, workers, collate)
 
 
 def grain_loader(read: Read, batches: Batches, workers: int) -> Epoch:

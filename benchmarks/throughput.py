@@ -1,6 +1,6 @@
 """Times this library beside its peers, on a corpus that it makes in a temporary folder.
 
-Each peer runs at its best worker count. Then whole epochs are interleaved, and medians compared.
+Each peer runs at its best worker count. Then whole runs are interleaved, and medians compared.
 """
 
 import argparse
@@ -10,12 +10,13 @@ import statistics
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jobs import JOBS, Job
-from peers import Epoch
+from jobs import JOBS, Contender, Job
+from peers import Batches, Epoch
 
 OURS = "agnostic-loader"
 
@@ -34,43 +35,65 @@ def check_agreement(job: Job, name: str, epoch: Epoch) -> None:
     np.testing.assert_allclose(theirs, expected, rtol=0, atol=job.tolerance, err_msg=name)
 
 
-def run(job: Job, repeats: int) -> dict[str, Any]:
-    loader, batches, frames = job.loader, [], 0
-    for batch in loader.iterate(1):
+def rehearse(job: Job) -> tuple[Batches, float]:
+    """What a peer reads for each batch of a timed run, and that run's seconds of audio."""
+    batches, frames = [], 0
+    for batch in job.loader.iterate(job.epochs):
         batches.append([job.items[row] for row in batch["index"] if row >= 0])
         frames += int(batch["features_lengths"].sum())
-    audio_seconds = frames / loader.corpus.schema.fields["features"].rate
+    return batches, frames / job.loader.corpus.schema.fields["features"].rate
 
+
+def at_its_best(contender: Contender, batches: Batches) -> tuple[int, Epoch]:
     cores = len(os.sched_getaffinity(0))
-    epochs: dict[str, Epoch] = {OURS: lambda: loader.iterate(1)}
-    workers = {}
-    for name, peer in job.peers.items():
-        trials = []
-        for count in sorted({0, 1, cores, cores + 1}):
-            epoch = peer(batches, count)
-            if name not in job.unlike:
-                check_agreement(job, name, epoch)
-            trials.append((min(seconds_for(epoch), seconds_for(epoch)), count, epoch))
-        _, workers[name], epochs[name] = min(trials)
-        del trials
+    counts = sorted({0, 1, cores, cores + 1})
+    # A third of the batches is enough to choose by. The first run also starts the workers.
+    trials = {count: contender(batches[: len(batches) // 3], count) for count in counts}
+    rounds = [[seconds_for(trial) for trial in trials.values()] for _ in range(4)]
+    best = counts[int(np.argmin(np.median(rounds[1:], axis=0)))]
+    trials.clear()
+    epoch = contender(batches, best)
+    seconds_for(epoch)
+    return best, epoch
 
-    times: dict[str, list[float]] = {name: [] for name in epochs}
+
+def run(job: Job, repeats: int) -> dict[str, Any]:
+    batches, audio_seconds = rehearse(job)
+    runs = {OURS: (audio_seconds, partial(job.loader.iterate, job.epochs))}
+    workers = {}
+    for name, contender in [*job.peers.items(), *filter(None, [job.ceiling])]:
+        if isinstance(contender, Job):
+            runs[name] = rehearse(contender)[1], partial(contender.loader.iterate, contender.epochs)
+            continue
+        workers[name], epoch = at_its_best(contender, batches)
+        if name in job.peers and name not in job.unlike:
+            check_agreement(job, name, epoch)
+        runs[name] = audio_seconds, epoch
+    rounds = []
     for _ in range(repeats):
-        for name, epoch in epochs.items():
-            times[name].append(seconds_for(epoch))
-    rates = {name: audio_seconds / statistics.median(taken) for name, taken in times.items()}
+        rounds.append({})
+        for name, (seconds, epoch) in runs.items():
+            rounds[-1][name] = seconds / seconds_for(epoch)
+    rates = {name: statistics.median(each[name] for each in rounds) for name in runs}
     fastest = max(job.peers, key=rates.__getitem__)
+    ratios = [each[OURS] / each[fastest] for each in rounds]
     return {
         "job": job.title,
         "audio_seconds_per_second": rates,
         "workers": workers,
         "fastest_peer": fastest,
         "ratio": rates[OURS] / rates[fastest],
+        "range": [min(ratios), max(ratios)],
+        "ceiling": job.ceiling and [job.ceiling[0], rates[OURS] / rates[job.ceiling[0]]],
     }
 
 
 def show(result: dict[str, Any]) -> None:
-    print(f"\n{result['job']}: {result['ratio']:.2f} times {result['fastest_peer']}")
+    spread = "{:.2f} to {:.2f} by round".format(*result["range"])
+    share = "; {1:.0%} of {0}".format(*result["ceiling"]) if result["ceiling"] else ""
+    print(
+        f"\n{result['job']}: {result['ratio']:.2f} times {result['fastest_peer']} ({spread}){share}"
+    )
     for name, rate in result["audio_seconds_per_second"].items():
         workers = f"{result['workers'][name]} workers" if name in result["workers"] else ""
         print(f"  {name:<28}{rate:>9,.0f} s of audio a second  {workers}", flush=True)

@@ -14,7 +14,6 @@ from agnostic_loader.corpus.view import Reading
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import cast
-from agnostic_loader.formats.kaldi.stored import read_together
 from agnostic_loader.records.rows import Record, Rows
 from agnostic_loader.records.schema import Field
 
@@ -26,7 +25,7 @@ Room = Callable[[str, Any, int], Array]
 
 _Copy = tuple[str, Rows, Array]
 
-_RECORDS_STAGED = 24
+_RECORDS_STAGED = 64
 
 
 class Abandoned(BaseException):
@@ -158,7 +157,8 @@ class BatchReader:
             block, rows = batch[name][first:stop], [copies[number][1] for copies in lists]
             count, width = block.shape[:2]
             is_full = width > 0 and [each.length for each in rows] == [width] * count
-            if is_full and read_together([each.stored() for each in rows], block):
+            stored = [place for each in rows if is_full and (place := each.stored())]
+            if len(stored) == count and stored[0][0].read_together(stored, block):
                 for copies in lists:
                     del copies[number]
 

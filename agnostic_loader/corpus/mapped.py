@@ -68,7 +68,8 @@ class _Mapped(View):
         record = self._parent.read(row, reading)
         key_parts = (reading.key, record["id"], self._position)
         if isinstance(self._built_in, BuiltIn):
-            return self._built_in.apply(record, Context(self._parent.schema, row, key_parts))
+            context = Context(self._parent.schema, row, key_parts, reading.shared)
+            return self._built_in.apply(record, context)
 
         given = with_arrays(record)
         lengths = {name: len(v) for name, v in given.items() if isinstance(v, np.ndarray)}

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,14 +69,16 @@ class Reading(NamedTuple):
     key: int
     cut: list[str]
     """Gathers the files whose audio ran past its planned length."""
+    shared: dict[object, Any]
+    """Where transforms gather work that the records of one batch can do together."""
 
     @classmethod
     def of(cls, seed: int = 0, epoch: int = 0) -> "Reading":
-        return cls(derive("draws", seed, epoch), [])
+        return cls(derive("draws", seed, epoch), [], {})
 
     def varied(self, by: int | str) -> "Reading":
         """This read with other random draws, for a further copy of a record."""
-        return Reading(derive(self.key, by), self.cut) if by else self
+        return self._replace(key=derive(self.key, by)) if by else self
 
 
 class View(abc.ABC):

@@ -10,8 +10,8 @@ import numpy as np
 import soundfile
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Array, Header, Place
-from agnostic_loader.formats.files import File
+from agnostic_loader.formats.base import Array, Format, Header, Place
+from agnostic_loader.formats.files import File, read_once
 
 AUDIO_SUFFIXES = frozenset(
     ".wav .wave .flac .ogg .oga .opus .mp3 .sph .nist .aif .aiff .au .caf .w64 .rf64".split()
@@ -24,6 +24,7 @@ Channel = int | Literal["mean", "all"]
 
 _LOSSY = frozenset({"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"})
 _PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
+_COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3")
 _UNKNOWN_FRAMES = 2**62
 # libsndfile reads a cut file as a shorter one, and says so only in its log.
 _SIZE_COMPLAINT = re.compile(
@@ -32,7 +33,7 @@ _SIZE_COMPLAINT = re.compile(
 
 
 @dataclasses.dataclass(frozen=True)
-class Audio:
+class Audio(Format):
     channel: Channel = 0
     """What to take from a file of several channels, unless its place names one."""
 
@@ -57,10 +58,10 @@ class Audio:
 
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
         """As `Format.read`, except that the file may end a little before `stop`."""
-        file = File(place.path)
         is_first_channel = self.channel == 0 and place.part <= 0
-        if is_first_channel and (plain := _read_plain_wav(file, place, start, stop)) is not None:
+        if is_first_channel and (plain := _read_plain_wav(place, start, stop)) is not None:
             return _scaled(plain, plain.dtype, out)
+        file = File(place.path)
         with _open(file, place) as sound:
             rate, frames = sound.samplerate, sound.frames
             tolerance = LENGTH_TOLERANCE_SECONDS * rate
@@ -86,25 +87,27 @@ class Audio:
         return channel
 
 
-def _read_plain_wav(file: File, place: Place, start: int, stop: int) -> Array | None:
+def _read_plain_wav(place: Place, start: int, stop: int) -> Array | None:
     """The samples, if the file has the usual 44-byte header of the mono 16-bit WAV expected.
 
     Most speech is stored so, and opening it with libsndfile takes longer than reading it.
     """
-    rate, size = int(place.rate), 2 * place.rows
-    if (file.size if place.size < 0 else place.size) != _PLAIN_WAV.size + size or size >= 2**31:
+    rate, size, header = int(place.rate), 2 * place.rows, bytearray(_PLAIN_WAV.size)
+    if not 0 <= size < 2**31 or place.size not in (-1, len(header) + size):
+        return None
+    if place.path.endswith(_COMPRESSED_SUFFIXES):
         return None
     fields = (b"RIFF", 36 + size, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
-    header, samples = (
-        bytearray(_PLAIN_WAV.size),
-        np.empty(max(0, min(stop, place.rows) - start), "<i2"),
-    )
+    samples = np.empty(max(0, min(stop, place.rows) - start), "<i2")
     if start:
+        file = File(place.path)
         complete = file.fill_all([header], place.offset, len(header)) and file.fill_all(
             [samples], place.offset + len(header) + 2 * start, samples.nbytes
         )
     else:
-        complete = file.fill_all([header, samples], place.offset, len(header) + samples.nbytes)
+        complete = read_once(
+            place.path, [header, samples], place.offset, len(header) + samples.nbytes
+        )
     return samples if complete and _PLAIN_WAV.unpack(header) == fields else None
 
 

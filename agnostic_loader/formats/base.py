@@ -1,6 +1,8 @@
 """What every array format offers: a look at a header, and a read of some rows."""
 
-from typing import Any, NamedTuple, Protocol
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -32,12 +34,18 @@ class Place(NamedTuple):
     rate: float = 0
 
 
-class Format(Protocol):
+class Format(abc.ABC):
+    @abc.abstractmethod
     def probe(self, place: Place) -> Header:
         """The header at `place`, after checking it against the size of the file."""
 
+    @abc.abstractmethod
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
         """Rows `start` to `stop`: in `out` where that saves a copy, else in a fresh array."""
+
+    def read_together(self, sources: Sequence["Stored"], out: Array) -> bool:
+        """Fills `out`, (sources, rows, ...), if that is faster than reading one by one."""
+        return False
 
 
 Stored = tuple[Format, Place, int]

@@ -109,6 +109,21 @@ class File:
         return DataError(f"{self} was cut short after it was opened.")
 
 
+def read_once(path: str, buffers: list[Any], offset: int, size: int) -> bool:
+    """As `File.fill_all`, in the fewest system calls, since each hands the GIL to another thread.
+
+    Whatever is amiss is left for `File` to name.
+    """
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.preadv(descriptor, buffers, offset) == size
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return False
+
+
 @functools.lru_cache(_MOST_SHARED_FILES)
 def shared_file(path: str, owner: object) -> File:
     """An archive kept open between reads. A new `owner` sees the file as it is now."""

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.formats.base import Array, Format, Header, Place
 from agnostic_loader.formats.dense import Dense
 from agnostic_loader.formats.files import File
 
@@ -17,7 +17,7 @@ _BASE_KIND, _COMPRESSED, _CHECKSUMMED = 0o77, 0o2000, 0o10000
 _INTEGER_KINDS = {0: "WAVEFORM", 5: "IREFC", 10: "DISCRETE"}
 
 
-class Htk:
+class Htk(Format):
     def probe(self, place: Place) -> Header:
         dense, period = _layout(File(place.path))
         return dense.header()._replace(rate=_PERIODS_A_SECOND / period)

@@ -9,18 +9,20 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.formats.base import Array, Format, Header, Place
 from agnostic_loader.formats.dense import Dense, shape_mismatch
-from agnostic_loader.formats.files import File
+from agnostic_loader.formats.files import File, read_once
 
 _LONGEST_HEADER = 1024
 
 
-class Npy:
+class Npy(Format):
     def probe(self, place: Place) -> Header:
         return _layout(File(place.path), place.offset)[0].header()
 
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
+        if out is not None and not start and _read_as_expected(place, out):
+            return out
         file = File(place.path)
         dense, column_major = _layout(file, place.offset)
         if not column_major:
@@ -29,6 +31,21 @@ class Npy:
             raise shape_mismatch(file, dense.shape, (place.rows, *place.row_shape))
         whole = np.ndarray(dense.shape, dense.dtype, file.mapped(), dense.offset, order="F")
         return whole[start:stop].copy(order="C")
+
+
+def _read_as_expected(place: Place, out: Array) -> bool:
+    """Fills `out` in one read, if the header is just what np.save writes for the indexed array."""
+    expected = _usual_header((place.rows, *place.row_shape), out.dtype)
+    header = bytearray(len(expected))
+    is_read = read_once(place.path, [header, out], place.offset, len(header) + out.nbytes)
+    return is_read and header == expected
+
+
+@functools.lru_cache(8192)
+def _usual_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    described = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(stream := io.BytesIO(), described)
+    return stream.getvalue()
 
 
 def _layout(file: File, offset: int) -> tuple[Dense, bool]:

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Array, Header, Place
+from agnostic_loader.formats.base import Array, Format, Header, Place
 from agnostic_loader.formats.dense import Dense
 from agnostic_loader.formats.files import File
 
 
 @dataclasses.dataclass(frozen=True)
-class Raw:
+class Raw(Format):
     dim: int
     dtype: str = "<f4"
 

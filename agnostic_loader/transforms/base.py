@@ -1,7 +1,7 @@
 """The contract between a transform and the rest of the library."""
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Context(NamedTuple):
     schema: Schema
     row: int
     key_parts: tuple[int | str, ...]
+    shared: dict[object, Any]
+    """The same for all records of one batch."""
 
     def draws(self) -> Draws:
         return Draws(derive(*self.key_parts))
@@ -74,7 +76,7 @@ class BuiltIn(Transform, Settings):
                 raise DataError(f"The record cannot be transformed: {reason}.")
         # A bit generator's raw stream, unlike a Generator's methods, is stable across releases.
         key = 0 if rng is None else int(rng.bit_generator.random_raw())
-        result = with_arrays(self.apply(with_rows(given), Context(schema, 0, (key,))))
+        result = with_arrays(self.apply(with_rows(given), Context(schema, 0, (key,), {})))
         return {name: value for name, value in result.items() if name != "id" or "id" in record}
 
 

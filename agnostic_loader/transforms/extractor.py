@@ -1,21 +1,23 @@
-"""Samples to mel features, by Kaldi's steps, in blocks that stay within the CPU's cache."""
+"""Blocks of samples to mel features, by Kaldi's steps."""
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from agnostic_loader.errors import UsageError
 from agnostic_loader.formats.base import Array
 from agnostic_loader.randomness import normals
-from agnostic_loader.records.rows import Rows
 from agnostic_loader.transforms import mel
 from agnostic_loader.transforms.spectrum import SINGLE_THREAD_PRODUCT, MelSpectrum, scratch
 
 MAX_FRAME_SAMPLES = 2**14
 
-_BLOCKS_A_SPAN = 9
+# Fewer would stay in the CPU's cache, but threads would hand over the GIL more often.
+_FRAMES_AT_ONCE = 648
 _FLOOR = float(np.finfo(np.float32).eps)
 
 
@@ -65,129 +67,111 @@ class Extractor:
         self._window = window.astype(np.float32)
         self._spectrum = MelSpectrum(window * options.scale, size, filters)
 
+        self.most_block_frames = self._spectrum.block_frames
         self.width = options.ceps or options.bins + options.use_energy
         if options.ceps:
             cosines = mel.cepstral_matrix(options.ceps, options.bins, options.cepstral_lifter)
             if options.htk_compat:
                 cosines = np.concatenate([cosines[1:], cosines[:1] * np.sqrt(2)])
-            self._cosines = cosines.T.astype(np.float32, order="C")
+            self._cosines = cosines.astype(np.float32)
 
     def frame_count(self, samples: Any) -> Any:
         if self.options.snip_edges:
-            return np.maximum(0, (samples - self.length) // self.shift + 1)
+            return (samples >= self.length) * ((samples - self.length) // self.shift + 1)
         return (samples + self.shift // 2) // self.shift
 
-    def features(self, audio: Rows, dither_key: int) -> Rows:
-        total, block = int(self.frame_count(audio.length)), self._spectrum.block_frames
+    def block_samples(self, frames: int) -> int:
+        """What a block of `frames` frames covers, in whole shifts."""
+        return (frames - 1 - -self.length // self.shift) * self.shift
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            if out is None:
-                out = np.empty((stop - start, self.width), np.float32)
-            if stop == start:
-                return out
-            # BLAS rounds a frame by its position in a block. Blocks therefore lie where they do
-            # in the whole record, and a chunk is its slice to the last bit.
-            first, last = start - start % block, min(stop + -stop % block, total)
-            samples = np.ascontiguousarray(self._samples(audio, first, last), np.float32)
-            for at in range(first, last, _BLOCKS_A_SPAN * block):
-                count = min(_BLOCKS_A_SPAN * block, last - at)
-                span = samples[(at - first) * self.shift :][
-                    : (count - 1) * self.shift + self.length
-                ]
-                values = self._compute(span, at, count, dither_key)
-                out[max(at - start, 0) : at + count - start] = values[
-                    max(start - at, 0) : stop - at
-                ]
-            return out
+    def compute(self, blocks: Array, count: int, noise_keys: Sequence[tuple[int, int]]) -> Array:
+        """(blocks, block_samples(count)) samples to (blocks, count, width) features, in scratch.
 
-        return Rows(read, total, (self.width,))
-
-    def _samples(self, audio: Rows, start: int, stop: int) -> Array:
-        """What frames `start` to `stop` cover, mirrored where they pass an end of the audio."""
-        first = start * self.shift
-        if not self.options.snip_edges:
-            first += self.shift // 2 - self.length // 2
-        last = first + (stop - start - 1) * self.shift + self.length
-        if first >= 0 and last <= audio.length:
-            return audio.cut(first, last).read()
-        origin = max(0, first - self.length)
-        before, after = max(0, -first), max(0, last - audio.length)
-        wide = np.pad(audio.cut(origin, last + self.length).read(), (before, after), "symmetric")
-        return wide[first - origin + before : last - origin + before]
-
-    def _compute(self, samples: Array, first_frame: int, count: int, dither_key: int) -> Array:
-        """(count, width) features. What frames share is done once, on the signal."""
+        Each block gets matrix products of its own, so no bit depends on the other blocks.
+        `noise_keys` has each block's key for dither, and the number of its first frame.
+        """
         options, length, shift = self.options, self.length, self.shift
         if options.dither:  # Each frame has its own noise, so they no longer overlap.
-            noise = normals(dither_key, count * length, first_frame * length).reshape(count, length)
+            noise = np.stack([normals(key, count * length, at * length) for key, at in noise_keys])
             noise *= np.float32(options.dither / options.scale)
-            samples, shift = (noise + _frames(samples, count, length, shift)).reshape(-1), length
-        means = np.zeros(count, np.float32)
+            noise += _frames(blocks, count, length, shift).reshape(noise.shape)
+            blocks, shift = noise, length
+        means = np.zeros((len(blocks), count), np.float32)
         if options.remove_dc_offset:
             piece = math.gcd(length, shift)
-            sums = np.einsum("ij->i", samples.reshape(-1, piece))
-            means = np.einsum("ij->i", _frames(sums, count, length // piece, shift // piece))
+            sums = np.einsum("bij->bi", blocks.reshape(len(blocks), -1, piece))
+            means = np.einsum("bij->bi", _frames(sums, count, length // piece, shift // piece))
             means /= np.float32(length)
-
-        coefficient = np.float32(options.preemphasis_coefficient)
-        emphasised = scratch("emphasised", len(samples))
-        emphasised[0] = 0
-        np.multiply(samples[:-1], coefficient, out=emphasised[1:])
-        np.subtract(samples, emphasised, out=emphasised)
-        source, offsets = _frames(emphasised, count, length, shift).T, means - means * coefficient
-
-        mels = scratch("mels", options.bins, count)
-        energy = np.empty(count, np.float32)
-        size = self._spectrum.block_frames
-        whole = count - count % size
-        for first, last, width in ((0, whole, size), (whole, count, count - whole)):
-            if first == last:
-                continue
-            spectra = scratch("spectra", (last - first) // width, self._spectrum.frequencies, width)
-            padded = scratch("frames", self._spectrum.padded_length, width)
-            frames = padded[:length]
-            for at, spectrum in zip(range(first, last, width), spectra, strict=True):
-                block = slice(at, at + width)
-                padded[length:] = 0
-                frames[...] = source[:, block]
-                frames -= offsets[block]
-                if self._window[0]:  # A frame's first sample is emphasised against itself.
-                    frames[0] = (samples[::shift][block] - means[block]) * (1 - coefficient)
-                if options.use_energy and not options.raw_energy:
-                    energy[block] = np.square(frames * self._window[:, None]).sum(axis=0)
-                self._spectrum.power(padded, spectrum)
-            if not options.use_power:
-                np.sqrt(spectra, out=spectra)
-            self._spectrum.filter(spectra, mels[:, first:last])
-
+        spectra, energy = self._spectra(blocks, means, shift)
+        if not options.use_power:
+            np.sqrt(spectra, out=spectra)
+        mels = self._spectrum.filter(spectra)
         if options.use_log_fbank:
             # NumPy's maximum is three times faster against an array than against a number.
-            np.log(np.maximum(mels, np.full(count, _FLOOR, np.float32), out=mels), out=mels)
-        values = self._cepstra(mels.T) if options.ceps else mels.T
+            floor = np.full(mels.shape[1:], _FLOOR, np.float32)
+            np.log(np.maximum(mels, floor, out=mels), out=mels)
+        values = (self._cepstra(mels) if options.ceps else mels).transpose(0, 2, 1)
         if not options.use_energy:
             return values
         if options.raw_energy:
-            centred = _frames(samples, count, length, shift) - means[:, None]
-            energy = np.einsum("ij,ij->i", centred, centred)
+            centred = _frames(blocks, count, length, shift) - means[..., None]
+            energy = np.einsum("bij,bij->bi", centred, centred)
         energy = np.log(np.maximum(energy * options.scale**2, max(_FLOOR, options.energy_floor)))
         if options.ceps:
-            values[:, -1 if options.htk_compat else 0] = energy
+            values[..., -1 if options.htk_compat else 0] = energy
             return values
-        return np.insert(values, options.bins if options.htk_compat else 0, energy, axis=1)
+        return np.insert(values, options.bins if options.htk_compat else 0, energy, axis=2)
+
+    def _spectra(self, blocks: Array, means: Array, shift: int) -> tuple[Array, Array]:
+        """(blocks, frequencies, frames) power, and the windowed energy if the options use it."""
+        options, length, count = self.options, self.length, means.shape[1]
+        coefficient = np.float32(options.preemphasis_coefficient)
+        # What overlapping frames share is done once, on the signal: emphasis, and the turn that
+        # puts time on the last axis.
+        emphasised = scratch("emphasised", *blocks.shape)
+        emphasised[:, 0] = 0
+        np.multiply(blocks[:, :-1], coefficient, out=emphasised[:, 1:])
+        np.subtract(blocks, emphasised, out=emphasised)
+        by_shift = emphasised.reshape(len(blocks), -1, shift).transpose(0, 2, 1)
+        offsets = (means - means * coefficient)[:, None]
+        whole, rest = divmod(length, shift)
+        spectra = scratch("spectra", len(blocks), self._spectrum.frequencies, count)
+        energy = np.empty_like(means)
+        together = _FRAMES_AT_ONCE // count
+        for first in range(0, len(blocks), together):
+            some = slice(first, first + together)
+            turned = scratch("halfway", *by_shift[some].shape)
+            turned[...] = by_shift[some]
+            padded = scratch("frames", len(turned), self._spectrum.padded_length, count)
+            padded[:, length:] = 0
+            frames, (block_step, row_step, _) = padded[:, :length], turned.strides
+            shape = (len(turned), whole, shift, count)
+            overlapping = np.ndarray(shape, np.float32, turned, 0, (block_step, 4, row_step, 4))
+            np.subtract(
+                overlapping, offsets[some, None], out=frames[:, : whole * shift].reshape(shape)
+            )
+            if rest:
+                last = turned[:, :rest, whole : whole + count]
+                np.subtract(last, offsets[some], out=frames[:, whole * shift :])
+            if self._window[0]:  # A frame's first sample is emphasised against itself.
+                firsts = blocks[some, : count * shift : shift]
+                frames[:, 0] = (firsts - means[some]) * (1 - coefficient)
+            if options.use_energy and not options.raw_energy:
+                energy[some] = np.square(frames * self._window[:, None]).sum(axis=1)
+            self._spectrum.power(padded, spectra[some])
+        return spectra, energy
 
     def _cepstra(self, mels: Array) -> Array:
-        cepstra = scratch("cepstra", len(mels), self.width)
-        # Steps divide the block, so that each frame has the same position in every read.
-        block = self._spectrum.block_frames
-        most = min(block, max(1, SINGLE_THREAD_PRODUCT // self._cosines.size))
-        step = next(n for n in range(most, 0, -1) if block % n == 0)
-        for at in range(0, len(mels), step):
-            np.matmul(mels[at : at + step], self._cosines, out=cepstra[at : at + step])
+        cepstra = scratch("cepstra", len(mels), self.width, mels.shape[2])
+        step = max(1, SINGLE_THREAD_PRODUCT // self._cosines.size)
+        for at in range(0, mels.shape[2], step):
+            np.matmul(self._cosines, mels[..., at : at + step], out=cepstra[..., at : at + step])
         return cepstra
 
 
-def _frames(signal: Array, count: int, length: int, shift: int) -> Array:
-    return np.ndarray((count, length), np.float32, signal, strides=(4 * shift, 4))
+def _frames(signals: Array, count: int, length: int, shift: int) -> Array:
+    strides = (signals.strides[0], 4 * shift, 4)
+    return as_strided(signals, (len(signals), count, length), strides, writeable=False)
 
 
 extractor = functools.lru_cache(32)(Extractor)

@@ -16,6 +16,7 @@ from agnostic_loader.formats.files import PathLike
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Schema
+from agnostic_loader.transforms import blocks
 from agnostic_loader.transforms.base import BuiltIn, Context, settled
 from agnostic_loader.transforms.extractor import Options, extractor
 from agnostic_loader.transforms.mel import WINDOWS
@@ -127,7 +128,8 @@ class _MelFeatures(BuiltIn):
         del record[self.field]
         dither_key = context.draws().word() if self.dither else 0
         made = extractor(self._options, context.rate(self.field))
-        record[self.into] = made.features(audio, dither_key)
+        waiting = context.shared.setdefault(made, [])
+        record[self.into] = blocks.features(made, audio, dither_key, waiting)
         return record
 
 

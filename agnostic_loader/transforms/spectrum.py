@@ -65,27 +65,27 @@ class MelSpectrum:
         )
 
     def power(self, frames: Array, out: Array) -> None:
-        """One block's (padded_length, F) samples to its (frequencies, F) power spectra."""
-        fine, half, count = self._fine, self._half, frames.shape[1]
-        halfway = scratch("halfway", 2 * half, fine, count)
-        by_fine = frames.reshape(-1, fine, count).transpose(1, 0, 2)
-        np.matmul(self._first, by_fine, out=halfway.transpose(1, 0, 2))
+        """(blocks, padded_length, F) samples to their (blocks, frequencies, F) power spectra."""
+        fine, half, (blocks, _, count) = self._fine, self._half, frames.shape
+        halfway = scratch("halfway", blocks, 2 * half, fine, count)
+        by_fine = frames.reshape(blocks, -1, fine, count).swapaxes(1, 2)
+        np.matmul(self._first, by_fine, out=halfway.swapaxes(1, 2))
         # This overwrites the frames, which are still in the CPU's cache.
-        parts = scratch("frames", 2 * fine, half, count)
-        by_pair = halfway.reshape(half, 2 * fine, count)
-        np.matmul(self._second, by_pair, out=parts.transpose(1, 0, 2))
+        parts = scratch("frames", blocks, 2 * fine, half, count)
+        by_pair = halfway.reshape(blocks, half, 2 * fine, count)
+        np.matmul(self._second, by_pair, out=parts.swapaxes(1, 2))
+        squares = np.square(parts, out=parts).reshape(blocks, 2, -1, count)
+        np.add(squares[:, 0], squares[:, 1], out=out)
 
-        real, imaginary = np.square(parts, out=parts).reshape(2, -1, count)
-        np.add(real, imaginary, out=out)
-
-    def filter(self, spectra: Array, out: Array) -> None:
-        """(blocks, frequencies, F) spectra to (mel bins, blocks * F) energies.
+    def filter(self, spectra: Array) -> Array:
+        """(blocks, frequencies, F) spectra to (blocks, mel bins, F) energies.
 
         These products are so short that, block by block, handing over the GIL would outlast them.
         """
-        by_block = out.reshape(len(out), len(spectra), -1).transpose(1, 0, 2)
+        out = scratch("mels", len(spectra), self._bands[-1][0].stop, spectra.shape[2])
         for mels, frequencies, weights in self._bands:
-            np.matmul(weights, spectra[:, frequencies], out=by_block[:, mels])
+            np.matmul(weights, spectra[:, frequencies], out=out[:, mels])
+        return out
 
 
 def _bands(filters: Array, most_weights: int) -> list[tuple[slice, slice, Array]]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Array, Header, Place, Stored
+from agnostic_loader.formats.base import Array, Format, Header, Place, Stored
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.formats.files import File, shared_file
 from agnostic_loader.formats.kaldi.chunks import read_chunks
@@ -20,7 +20,7 @@ _COMPRESSED_HEADER = struct.Struct("<5sffii")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
-class Kaldi:
+class Kaldi(Format):
     kind: Kind = "matrix"
 
     def probe(self, place: Place) -> Header:
@@ -44,18 +44,14 @@ class Kaldi:
                 return found.read(file, start, stop)[:, place.part : place.part + expected[1]]
         raise shape_mismatch(f"{file}, offset {place.offset:,},", found.shape, expected)
 
-
-def read_together(sources: Sequence[Stored | None], out: Array) -> bool:
-    """Fills `out`, (sources, rows, columns), if that is faster than reading one by one."""
-    chunks = []
-    for source in sources:
-        if source is None or not isinstance(source[0], Kaldi) or out.ndim != 3:
+    def read_together(self, sources: Sequence[Stored], out: Array) -> bool:
+        if out.ndim != 3 or not all(isinstance(owner, Kaldi) for owner, _, _ in sources):
             return False
         try:
-            chunks.append((shared_file(source[1].path, source[0]), source[1], source[2]))
+            chunks = [(shared_file(at.path, owner), at, start) for owner, at, start in sources]
         except DataError:
             return False
-    return read_chunks(chunks, out)
+        return read_chunks(chunks, out)
 
 
 def _read_as_expected(file: File, place: Place, start: int, out: Array) -> bool:

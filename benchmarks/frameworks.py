@@ -1,0 +1,46 @@
+"""Times the adapters on the CPU beside the core, on the fastest job and on a usual one."""
+
+import argparse
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+import jax
+from jobs import JOBS, Job
+from throughput import seconds_for
+
+from agnostic_loader.adapters.jax import to_jax
+from agnostic_loader.adapters.torch import to_torch
+
+
+def overheads(job: Job, repeats: int) -> dict[str, float]:
+    """Medians of each round's ratio, since the machine's speed drifts between rounds."""
+    loader, epochs, tensors = job.loader, range(job.epochs), to_torch(job.loader)
+    runs = {
+        "core": lambda: loader.iterate(epochs),
+        "to_jax": lambda: map(jax.block_until_ready, to_jax(loader, epochs=epochs)),
+        "to_torch": lambda: (batch for _ in epochs for batch in tensors),
+    }
+    rounds = [{name: seconds_for(run) for name, run in runs.items()} for _ in range(repeats)]
+    return {
+        name: statistics.median(times[name] / times["core"] for times in rounds) - 1
+        for name in ("to_jax", "to_torch")
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=21)
+    parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+        for name in ("float", "compressed", "wav"):
+            job = JOBS[name]((arguments.data or Path(temporary)).absolute())
+            added = overheads(job, arguments.repeats)
+            print(f"{job.title}: {', '.join(f'{n} {v:+.1%}' for n, v in added.items())}")
+
+
+if __name__ == "__main__":
+    main()
