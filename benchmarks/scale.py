@@ -1,84 +1,132 @@
-"""Times opening, starting and resuming on large manifests, each in a fresh process.
-
-The manifests have LibriSpeech-like transcripts and exact lengths. Their rows name a few real files.
-"""
+"""Times opening, starting and resuming on large manifests, each in a fresh process."""
 
 import argparse
 import itertools
 import json
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
+from large import write_manifest
 
 import agnostic_loader as al
 
-STAGES = ("first open", "start", "resume at 90%")
+_TRAINING_STEP_SECONDS = 0.05
+_STEPS_BEFORE_THE_END = 300
 
 
-def write_manifest(folder: Path, count: int) -> None:
-    rng = np.random.default_rng(0)
-    words = "the of and to a in that he was it his i with as had for you her not is".upper().split()
-    rows = []
-    for frames in range(200, 1700, 3):
-        np.save(folder / f"{frames}.npy", np.zeros((frames, 8), np.float32))
-        rows.append(f"{frames}.npy,{frames},{' '.join(rng.choice(words, frames // 25))}\n")
-    with (folder / "manifest.csv").open("w") as file:
-        file.write("id,path,frames,text\n")
-        choices = rng.integers(len(rows), size=count).tolist()
-        file.writelines(f"utterance-{n:09},{rows[choice]}" for n, choice in enumerate(choices))
-
-
-def peak_megabytes() -> float:
-    """Mapped files included. ru_maxrss would count the parent's memory too."""
+def megabytes(kind: str) -> int:
+    """VmHWM is the peak, with mapped files. RssAnon is what this process alone holds now."""
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) / 1024
+    return int(status[kind].split()[0]) // 1024
 
 
-def run_stage(stage: str, folder: Path) -> None:
-    corpus = al.from_manifest(folder / "manifest.csv")
-    if stage != "first open":
-        loader = al.Loader(corpus, al.Buckets(8, seconds=600))
-        state = loader.iterate(1).get_state()
-        if stage != "start":
-            state["step"] = loader.steps() * 9 // 10
-        next(loader.iterate(1, state))
-    print(json.dumps([time.time(), peak_megabytes()]))
+def main_job(manifest: Path) -> al.Loader:
+    corpus = al.from_manifest(manifest).filter(max_seconds=20)
+    vocabulary = al.Vocabulary.from_text(corpus.column("text"))
+    corpus = corpus.map(al.Stack(3), al.Tokenize(vocabulary))
+    return al.Loader(corpus, al.Buckets(8, seconds=600))
 
 
-def measure(stage: str, folder: Path) -> tuple[float, float]:
-    variables = {**os.environ, "AGNOSTIC_LOADER_CACHE": str(folder / "cache")}
-    command = [sys.executable, __file__, "--stage", stage, "--folder", str(folder)]
+def batches_from(loader: al.Loader, step: int):
+    return loader.iterate(2, loader.iterate(2).get_state() | {"step": step})
+
+
+def open_only(manifest: Path) -> dict:
+    al.from_manifest(manifest)
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    inodes = [line.split()[4] for line in maps if line.endswith(".arrow")]
+    return {"cpu seconds": time.process_time(), "index": inodes[0]}
+
+
+def start(manifest: Path, share: float = 0) -> dict:
+    loader = main_job(manifest)
+    next(batches_from(loader, int(share * loader.steps())))
+    return {}
+
+
+def change_of_epoch(manifest: Path) -> dict:
+    loader, waits = main_job(manifest), []
+    batches = batches_from(loader, loader.steps() - _STEPS_BEFORE_THE_END)
+    for _ in range(_STEPS_BEFORE_THE_END + 20):
+        started = time.perf_counter()
+        next(batches)
+        waits.append(time.perf_counter() - started)
+        time.sleep(_TRAINING_STEP_SECONDS)
+    return {"longest wait, ms": round(1000 * max(waits[1:]), 1)}
+
+
+def whole_epoch(manifest: Path) -> dict:
+    loader, seen = main_job(manifest), []
+    batches = loader.iterate(1)
+    for _ in range(10):
+        for _ in itertools.islice(batches, loader.steps() // 10):
+            pass
+        seen.append(megabytes("RssAnon"))
+    return {"own MB after each tenth": seen}
+
+
+STAGES = {
+    "first open": open_only,
+    "first start": start,
+    "start": start,
+    "resume at 90%": lambda manifest: start(manifest, 0.9),
+    "change of epoch": change_of_epoch,
+    "whole epoch": whole_epoch,
+}
+
+
+def measure(stage: str, manifest: Path, ranks: int = 1) -> list[dict]:
+    variables = {**os.environ, "AGNOSTIC_LOADER_CACHE": str(manifest.with_name("cache"))}
+    command = [sys.executable, __file__, "--stage", stage, "--manifest", str(manifest)]
     started = time.time()
-    ended, megabytes = json.loads(subprocess.check_output(command, env=variables))
-    return ended - started, megabytes
+    running = [
+        subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) for _ in range(ranks)
+    ]
+    results = [json.loads(process.communicate()[0]) for process in running]
+    return [result | {"seconds": result.pop("ended") - started} for result in results]
+
+
+def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
+    def report(stage: str, runs: list[dict], remark: str = "") -> None:
+        seconds, peak = (statistics.median(r[key] for r in runs) for key in ("seconds", "peak"))
+        print(f"{count:>11,}  {stage:<22}{seconds:>7.1f} s{peak:>7,.0f} MB  {remark}", flush=True)
+
+    ranks = measure("first open", manifest, ranks=8)
+    cpu = sorted(round(rank["cpu seconds"], 1) for rank in ranks)
+    files = len({rank["index"] for rank in ranks})
+    report("first open by 8 ranks", ranks, f"{files} index file(s) mapped; CPU seconds {cpu}")
+    shutil.rmtree(manifest.with_name("cache"))
+    for stage in ("first open", "first start"):
+        report(stage, measure(stage, manifest))
+    rounds = [{s: measure(s, manifest)[0] for s in ("start", "resume at 90%")} for _ in range(3)]
+    for stage in rounds[0]:
+        report(stage, [each[stage] for each in rounds])
+    for stage in ["change of epoch", *["whole epoch"] * with_whole_epoch]:
+        (result,) = measure(stage, manifest)
+        report(stage, [result], "{}: {}".format(*next(iter(result.items()))))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[10**5, 10**6, 10**7])
+    parser.add_argument("--whole-epoch", action="store_true", help="also watch an epoch's memory")
     parser.add_argument("--stage", choices=STAGES, help=argparse.SUPPRESS)
-    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--manifest", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.stage:
-        run_stage(arguments.stage, arguments.folder)
+        found = STAGES[arguments.stage](arguments.manifest)
+        print(json.dumps(found | {"ended": time.time(), "peak": megabytes("VmHWM")}))
         return
     for count in arguments.counts:
         with tempfile.TemporaryDirectory() as folder:
-            write_manifest(Path(folder), count)
-            runs = {stage: [] for stage in STAGES}
-            for stage in itertools.chain(STAGES, STAGES[1:], STAGES[1:]):
-                runs[stage].append(measure(stage, Path(folder)))
-        for stage, results in runs.items():
-            seconds, megabytes = np.median(results, axis=0)
-            print(
-                f"{count:>12,} records  {stage:<14}{seconds:>7.2f} s{megabytes:>8,.0f} MB",
-                flush=True,
-            )
+            manifest = write_manifest(Path(folder), count)
+            run(count, manifest, with_whole_epoch=arguments.whole_epoch)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Every epoch's steps, as a pure function of the epoch's number."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -12,6 +13,7 @@ from agnostic_loader.batching.plan import Plan, Planner, Step, Turn
 from agnostic_loader.corpus.selection import occurrences
 
 _EPOCHS_KEPT = 2
+_RECORDS_FELT = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Schedule:
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
         self._epochs: dict[int, Epoch] = {}
+        self._prepared = -1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schedule, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -57,6 +60,16 @@ class Schedule:
                         del self._epochs[next(iter(self._epochs))]
                     epoch = self._epochs[number] = self._plan_epoch(number)
         return epoch
+
+    def prepare(self, number: int) -> None:
+        """Starts planning an epoch in the background, where that takes long enough to be felt."""
+        if number != self._prepared and len(self.planner.schema) >= _RECORDS_FELT:
+            self._prepared = number
+            threading.Thread(target=self._try, args=(number,), daemon=True).start()
+
+    def _try(self, number: int) -> None:
+        with contextlib.suppress(Exception):  # Whoever needs the epoch meets the error again.
+            self.epoch(number)
 
     def _plan_epoch(self, number: int) -> Epoch:
         plans = [self._plan_turn(number and number * self._turns_an_epoch)]

@@ -1,30 +1,28 @@
 """Indexes kept in the user's cache directory, built once and rebuilt when their inputs change."""
 
-import contextlib
-import fcntl
-import hashlib
+import gc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
 
 from agnostic_loader.corpus.index import Index
 from agnostic_loader.errors import LoaderError
-from agnostic_loader.formats.files import cache_directory, signature, written_whole
+from agnostic_loader.formats.cache import cache_path, locked
+from agnostic_loader.formats.files import signature, written_whole
 
 INDEX_VERSION = 1
 """Raise it whenever the same files would give another index. Old entries are then passed over."""
+_WORTH_RELEASING = 2**27
 
 
 def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
     """`key` holds every path and option that the index depends on."""
-    name = hashlib.sha256(ascii((INDEX_VERSION, key)).encode()).hexdigest()[:32]
-    path = cache_directory() / "index" / f"{name}.arrow"
+    path = cache_path("index", (INDEX_VERSION, key), ".arrow")
     if index := _load_if_current(path):
         return index
-    with _locked(path.with_suffix(".lock")):
-        # Ranks that start together wait here for the first one's index.
+    with locked(path):
         if index := _load_if_current(path):
             return index
         index = build()
@@ -37,6 +35,10 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
             )
             warnings.warn(message, stacklevel=2)
             return index
+        if index.batch.nbytes > _WORTH_RELEASING:  # Or Arrow keeps gigabytes for the whole run.
+            del index
+            gc.collect()
+            pa.default_memory_pool().release_unused()
         return Index.load(str(path))
 
 
@@ -47,13 +49,3 @@ def _load_if_current(path: Path) -> Index | None:
         return None
     inputs = index.metadata["inputs"].items()
     return index if all(list(signature(name)) == seen for name, seen in inputs) else None
-
-
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        # Without locks, ranks repeat the work but still agree, since the write is atomic.
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
-        yield

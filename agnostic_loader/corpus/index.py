@@ -35,7 +35,7 @@ class Index(View):
             key = f"column/{name}"
             if key in batch.schema.names and pa.types.is_large_string(batch[key].type):
                 self._strings[name] = string_reader(batch[key])
-                columns[name] = Strings(_ColumnReader(self, key), len(batch))
+                columns[name] = self._column(key)
             else:
                 columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
 
@@ -44,8 +44,9 @@ class Index(View):
             fields["label"] = Field(
                 (), "int32" if self._numbers["label"].dtype.kind == "i" else "f4"
             )
-        ids = Strings(_ColumnReader(self, "id"), len(batch))
-        self.schema = Schema(ids, fields, columns, Strings(self._origins, len(batch)))
+        self.schema = Schema(
+            self._column("id"), fields, columns, Strings(self._origins, len(batch))
+        )
         dropped = [
             Dropped(reason, count, total, tuple(faults))
             for reason, count, total, faults in self.metadata["dropped"]
@@ -113,6 +114,11 @@ class Index(View):
     def lines(self) -> Array:
         """Where each record stands in its file, from 1; or 0."""
         return np.broadcast_to(self._values("line"), len(self.batch))
+
+    def _column(self, key: str) -> Strings:
+        return Strings(
+            _ColumnReader(self, key), len(self.batch), (self._path, self._signature, key)
+        )
 
     def _values(self, key: str) -> Any:
         if key in self.batch.schema.names:

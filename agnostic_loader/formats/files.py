@@ -149,12 +149,6 @@ def written_whole(path: PathLike) -> Iterator[Path]:
             partial.unlink()
 
 
-def cache_directory() -> Path:
-    if chosen := os.environ.get("AGNOSTIC_LOADER_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agnostic-loader")
-
-
 def signature(path: PathLike) -> tuple[int, int, int]:
     """Numbers that change whenever the file does, even if its old date is put back."""
     try:

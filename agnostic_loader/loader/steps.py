@@ -12,6 +12,8 @@ from agnostic_loader.errors import DataError, LoaderError, UsageError
 from agnostic_loader.loader.maker import BatchMaker
 
 _MOST_IDLE_BUFFERS = 8
+_STEPS_OF_A_START = 16
+"""Planning the next epoch must not hold up the first batches after a resume."""
 
 
 @dataclasses.dataclass
@@ -61,7 +63,10 @@ class Steps:
         try:
             if (position := self._locate(index)) is None:
                 return {}, Outcome()
-            batch, skipped, cut = self._maker.make(*position[:2], self.workshop)
+            epoch, step, steps = position
+            batch, skipped, cut = self._maker.make(epoch, step, self.workshop)
+            if index >= _STEPS_OF_A_START and 2 * step >= steps:
+                self._maker.schedule.prepare(epoch + 1)
             return batch, Outcome(*position, skipped, cut)
         except Abandoned:
             return {}, Outcome()

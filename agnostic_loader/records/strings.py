@@ -12,15 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.cache import cached_array
 
+WORTH_CACHING = 50_000
 _BLOCK = 2**16
 
 
 class Strings(Sequence[str]):
     """A read-only sequence of `str`. It takes NumPy's indices, and `== "x"` gives a mask."""
 
-    def __init__(self, fetch: Callable[[Array], pa.Array], length: int) -> None:
-        self.fetch, self._length = fetch, length
+    def __init__(
+        self, fetch: Callable[[Array], pa.Array], length: int, lineage: tuple[Any, ...] = (None,)
+    ) -> None:
+        """`lineage` is the cached files, other `Strings` and choices that these come from."""
+        self.fetch, self._length, self._lineage = fetch, length, lineage
 
     @classmethod
     def of(cls, values: Iterable[str]) -> "Strings":
@@ -34,14 +39,34 @@ class Strings(Sequence[str]):
     @classmethod
     def chained(cls, parts: Sequence["Strings"]) -> "Strings":
         starts = np.cumsum([0, *map(len, parts)])
-        return cls(functools.partial(_take_chained, tuple(parts), starts), int(starts[-1]))
+        return cls(
+            functools.partial(_take_chained, tuple(parts), starts), int(starts[-1]), tuple(parts)
+        )
 
     def take(self, rows: Array) -> "Strings":
-        return Strings(functools.partial(_take_through, self, rows), len(rows))
+        return Strings(functools.partial(_take_through, self, rows), len(rows), (self, rows))
 
     def joined(self, prefix: str = "", numbers: Array | None = None) -> "Strings":
         """Each string as `<prefix><string>`, or as `<prefix><string>-<number>`."""
-        return Strings(functools.partial(_take_joined, self, prefix, numbers), len(self))
+        fetch = functools.partial(_take_joined, self, prefix, numbers)
+        return Strings(fetch, len(self), (self, prefix, "" if numbers is None else numbers))
+
+    def cache_key(self, *purpose: object) -> tuple[object, ...] | None:
+        """A name for work on all these strings, found without reading them, if it is worth one."""
+        if len(self) < WORTH_CACHING or self._name is None or None in purpose:
+            return None
+        return (self._name, *purpose)
+
+    @functools.cached_property
+    def _name(self) -> str | None:
+        digest = hashlib.sha256()
+        for part in self._lineage:
+            if (part := part._name if isinstance(part, Strings) else part) is None:
+                return None
+            if isinstance(part, np.ndarray):
+                part = (part.dtype.str, hashlib.sha256(np.ascontiguousarray(part).data).digest())
+            digest.update(ascii(part).encode())
+        return digest.hexdigest()
 
     def arrow(self) -> pa.Array:
         return self.fetch(np.arange(len(self)))
@@ -59,13 +84,16 @@ class Strings(Sequence[str]):
         return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
     def digest(self) -> bytes:
+        return cached_array(self.cache_key("digest"), self._digest).tobytes()
+
+    def _digest(self) -> Array:
         digest = hashlib.sha256()
         for block in self.blocks():
             digest.update(pc.binary_length(block).to_numpy().astype("<i8").data)
             _, ends, characters = block.buffers()
             first, last = np.frombuffer(ends, np.int64)[[block.offset, block.offset + len(block)]]
             digest.update(characters[first:last])
-        return digest.digest()
+        return np.frombuffer(digest.digest(), np.uint8)
 
     def __len__(self) -> int:
         return self._length

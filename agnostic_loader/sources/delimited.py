@@ -46,12 +46,19 @@ def read_delimited(path: str, file_columns: Collection[str], *, drop: bool) -> T
     # Spreadsheets add nameless, empty columns at the end, and not always to every line.
     width = max(number for number, name in enumerate(names, 1) if name)
 
-    def records() -> Iterator[tuple[int, list[str]]]:
-        for line, cells in _rows(path, dialect):
-            if not any(map(str.strip, cells)):
+    rows = _rows(path, dialect)
+    while True:
+        # One flat list, since millions of lists that live a while keep the collector busy.
+        values: list[str] = []
+        numbers, line = [], None
+        for line, cells in itertools.islice(rows, BLOCK_ROWS):
+            if not (cells and cells[0].strip()) and not any(map(str.strip, cells)):
                 continue
-            if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
-                yield line, cells
+            if len(cells) > width and not "".join(cells[width:]).strip():
+                del cells[width:]
+            if len(cells) == width:
+                values += cells
+                numbers.append(line)
                 continue
             fault = (
                 f"{printable(path)}:{line}: the row has {len(cells)} value(s), but the columns are "
@@ -60,21 +67,14 @@ def read_delimited(path: str, file_columns: Collection[str], *, drop: bool) -> T
             if not drop:
                 raise DataError(fault)
             table.faults.append(fault)
-
-    rows = records()
-    while block := list(itertools.islice(rows, BLOCK_ROWS)):
-        columns = zip(
-            names[:width], zip(*(cells for _, cells in block), strict=False), strict=False
-        )
-        table.add(
-            {
-                name: pc.ascii_trim_whitespace(pa.array(values, pa.large_string()))
-                for name, values in columns
-                if name
-            },
-            [line for line, _ in block],
-        )
-    return table.finish()
+        if line is None:
+            return table.finish()
+        columns = {
+            name: pc.ascii_trim_whitespace(pa.array(values[position::width], pa.large_string()))
+            for position, name in enumerate(names[:width])
+            if name
+        }
+        table.add(columns, numbers)
 
 
 def _rows(path: str, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
@@ -100,20 +100,31 @@ def _split(line: str, separator: str, *, unquote: bool) -> list[str]:
 def _quoted_rows(
     path: str, text: Iterable[str], separator: str, skipped: int
 ) -> Iterator[tuple[int, list[str]]]:
-    ended = (line + "\n" for line in text)
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
-    start = 1
+    remaining, waiting = iter(text), list[str]()
+
+    def quoted_lines() -> Iterator[str]:
+        while (line := waiting.pop() if waiting else next(remaining, None)) is not None:
+            yield line + "\n"
+
+    reader = csv.reader(quoted_lines(), delimiter=separator, skipinitialspace=True, strict=True)
+    number, limit = skipped + 1, csv.field_size_limit()
     try:
-        for cells in reader:
-            if reader.line_num > start and any(
+        for line in remaining:
+            if '"' not in line and len(line) < limit:  # This is three times faster.
+                yield number, line.split(separator)
+                number += 1
+                continue
+            waiting.append(line)
+            before, cells = reader.line_num, next(reader)
+            if reader.line_num > before + 1 and any(
                 _FILE_NAME.search(cell.partition("\n")[2]) for cell in cells
             ):
                 raise csv.Error("a quoted value runs on over the next record")
-            yield skipped + start, cells
-            start = reader.line_num + 1
+            yield number, cells
+            number += reader.line_num - before
     except csv.Error as error:
         raise DataError(
-            f"{printable(path)}:{skipped + start}: {error}. A value that starts with a quote must "
+            f"{printable(path)}:{number}: {error}. A value that starts with a quote must "
             f'end with one, double those inside it (""), and stay under '
             f"{csv.field_size_limit():,} characters."
         ) from None

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from agnostic_loader.formats.base import Array
 
-BLOCK_ROWS = 2**14
+BLOCK_ROWS = 2**12
 REFUSAL = "!refusal"
 """A column that says, where it is not null, why the row cannot be honoured."""
 

@@ -1,15 +1,23 @@
 """Transcripts to token numbers."""
 
+import contextlib
 import dataclasses
+import hashlib
+import pickle
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.cache import cached_array
 from agnostic_loader.records.rows import Record, Rows
 from agnostic_loader.records.schema import Field, Schema
+from agnostic_loader.records.strings import Strings
 from agnostic_loader.transforms.base import BuiltIn, Context
+from agnostic_loader.transforms.vocabulary import Vocabulary, count_characters
+
+_TEXTS_CHECKED = 250
 
 
 class Tokenizer(Protocol):
@@ -43,24 +51,65 @@ class Tokenize(BuiltIn):
             )
 
     def declare(self, schema: Schema) -> Schema:
-        lengths = np.zeros(len(schema), np.int64)
-        failed = np.zeros(len(schema), bool)
-        for row, text in enumerate(schema.column(self.field)):
-            try:
-                lengths[row] = len(self._encode(text))
-            except DataError as error:
-                if self.on_error == "raise":
-                    raise DataError(
-                        f"{schema.where(row)}: {error} Tokenize(on_error='drop') leaves such "
-                        "records out, and with_column() replaces the text."
-                    ) from None
-                failed[row] = True
+        if not isinstance(texts := schema.column(self.field), Strings):
+            raise UsageError(f"Tokenize needs text, but the column {self.field!r} holds numbers.")
+
+        def is_current(known: Array) -> bool:
+            rows = np.r_[:_TEXTS_CHECKED, len(texts) - _TEXTS_CHECKED : len(texts)]
+            return np.array_equal(self._lengths(texts.take(rows).tolist()), known[rows])
+
+        lengths = cached_array(
+            texts.cache_key("token counts", self._fingerprint()) if texts.cache_key() else None,
+            lambda: self._all_lengths(texts),
+            is_current,
+        )
+        failed = lengths < 0
+        if failed.any():
+            if self.on_error == "raise":
+                self._refuse(schema, int(np.argmax(failed)))
+            lengths = np.maximum(lengths, 0)
         tokenized = schema.with_field(self.into, Field((), "int32", lengths))
         return tokenized.rejecting(failed, f"{self.field} cannot be tokenized")
 
     def apply(self, record: Record, context: Context) -> Record:
         record[self.into] = Rows.of(np.asarray(self._encode(record.get(self.field)), np.int32))
         return record
+
+    def _all_lengths(self, texts: Strings) -> Array:
+        lengths, done = np.zeros(len(texts), np.int64), 0
+        for block in texts.blocks():
+            lengths[done : done + len(block)] = self._lengths(block.to_pylist())
+            done += len(block)
+        return lengths
+
+    def _lengths(self, texts: list[str]) -> list[int]:
+        """-1 for a text that cannot be encoded."""
+        is_plain = type(self.tokenizer) is Vocabulary and None not in texts
+        if is_plain and (lengths := count_characters(self.tokenizer, texts)):  # type: ignore[arg-type]
+            return lengths
+        lengths = [-1] * len(texts)
+        for number, text in enumerate(texts):
+            with contextlib.suppress(DataError):
+                lengths[number] = len(self._encode(text))
+        return lengths
+
+    def _fingerprint(self) -> str | None:
+        """A pickle holds a tokenizer's model but not its code, so some lengths are checked too."""
+        if type(self.tokenizer) is Vocabulary:
+            return self.tokenizer.identity()
+        try:
+            return hashlib.sha256(pickle.dumps(self.tokenizer)).hexdigest()
+        except Exception:
+            return None
+
+    def _refuse(self, schema: Schema, row: int) -> None:
+        try:
+            self._encode(schema.column(self.field)[row])
+        except DataError as error:
+            raise DataError(
+                f"{schema.where(row)}: {error} Tokenize(on_error='drop') leaves such records "
+                "out, and with_column() replaces the text."
+            ) from None
 
     def _encode(self, text: object) -> Array | list[int]:
         if not isinstance(text, str):

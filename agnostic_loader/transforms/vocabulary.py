@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Iterable
 from typing import Any, overload
@@ -10,9 +11,11 @@ import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.cache import cached_array
 from agnostic_loader.formats.documents import load_document, save_document
 from agnostic_loader.formats.files import PathLike
 from agnostic_loader.randomness import derive
+from agnostic_loader.records.strings import Strings
 
 BLANK = "<blank>"
 _FORMAT_VERSION = 1
@@ -75,9 +78,15 @@ class Vocabulary:
         unknown: str | None = None,
     ) -> "Vocabulary":
         """A blank as 0, then the characters of `texts`: the space, and the others by code point."""
-        found: set[str] = set()
-        for text in texts:
-            found.update(_normalised(text or "", upper, strip))
+
+        def code_points() -> Array:
+            remaining, found = iter(texts), set[str]()
+            while block := list(itertools.islice(remaining, 4096)):
+                found |= _characters([_normalised(text or "", upper, strip) for text in block])
+            return np.fromiter(map(ord, found), np.int32)
+
+        key = texts.cache_key("characters", upper, strip) if isinstance(texts, Strings) else None
+        found = map(chr, cached_array(key, code_points).tolist())
         ordered = sorted(found, key=lambda character: (character != " ", character))
         return cls([BLANK, *ordered], upper=upper, strip=strip, unknown=unknown)
 
@@ -151,6 +160,23 @@ class Vocabulary:
     @functools.cached_property
     def _numbers(self) -> dict[Symbol, int]:
         return {symbol: number for number, symbol in enumerate(self.symbols)}
+
+
+def count_characters(vocabulary: Vocabulary, texts: list[str]) -> list[int] | None:
+    """How many numbers each text would be, if it is clear without encoding that all can be."""
+    texts = [_normalised(text, vocabulary.upper, vocabulary.strip) for text in texts]
+    is_clear = vocabulary.characters and (
+        vocabulary.unknown is not None or _characters(texts) <= set(vocabulary.symbols)
+    )
+    return list(map(len, texts)) if is_clear else None
+
+
+def _characters(texts: list[str]) -> set[str]:
+    """Striking out the first texts' ASCII characters leaves little for `set`, which is slow."""
+    common = {character for text in texts[:50] for character in text if character.isascii()}
+    encoded = "".join(texts).encode(errors="surrogatepass")
+    rest = encoded.translate(None, "".join(common).encode())
+    return common | set(rest.decode(errors="surrogatepass"))
 
 
 def _normalised(text: str, upper: bool, strip: bool) -> str:

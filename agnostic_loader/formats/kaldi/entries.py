@@ -19,7 +19,7 @@ from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.formats.kaldi.specifiers import Specifier
 from agnostic_loader.formats.paths import PathRule
 
-_VALUE = r"(?s)^(?P<file>.*?)(?::(?P<offset>\d{1,18}))?(?P<range>\[[^\[\]]*\])?$"
+_RANGED = r"(?s)^(?P<rest>.*?)(?P<range>\[[^\[\]]*\])?$"
 
 
 @dataclasses.dataclass
@@ -64,10 +64,21 @@ def read_script(path: str, origin: str) -> Entries:
 
 def split_locations(values: pa.Array) -> tuple[pa.Array, Array, pa.Array]:
     """The files, offsets and ranges of values such as `raw.1.ark:412[0:9]`."""
-    parts = pc.extract_regex(values, _VALUE)
-    digits = parts.field("offset")
-    offsets = pc.if_else(pc.equal(digits, ""), "0", digits).cast(pa.int64()).to_numpy()
-    return parts.field("file"), offsets, parts.field("range")
+    # A regular expression takes microseconds a value, so it sees only those that may have a range.
+    ranges = pa.repeat(pa.scalar("", values.type), len(values))
+    if (ranged := pc.ends_with(values, "]")).true_count:
+        parts = pc.extract_regex(values.filter(ranged), _RANGED)
+        values = pc.replace_with_mask(values, ranged, parts.field("rest"))
+        ranges = pc.replace_with_mask(ranges, ranged, parts.field("range"))
+    before_digits = pc.ascii_rtrim(values, "0123456789")
+    digits = pc.subtract(pc.binary_length(values), pc.binary_length(before_digits)).to_numpy()
+    placed = np.asarray(pc.ends_with(before_digits, ":")) & (digits > 0) & (digits <= 18)
+    offsets = np.zeros(len(values), np.int64)
+    if placed.any():
+        parts = pc.split_pattern(values.filter(placed), ":", max_splits=1, reverse=True)
+        offsets[placed] = pc.list_element(parts, 1).cast(pa.int64()).to_numpy()
+        values = pc.replace_with_mask(values, pa.array(placed), pc.list_element(parts, 0))
+    return values, offsets, ranges
 
 
 def scan_archive(path: str, specifier: Specifier, kind: Kind | None) -> Entries:

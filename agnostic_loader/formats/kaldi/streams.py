@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.files import File, cache_directory, signature, written_whole
+from agnostic_loader.formats.cache import cache_directory, cache_path
+from agnostic_loader.formats.files import File, signature, written_whole
 from agnostic_loader.formats.text import check_unpacked_size
 
 _BLOCK_BYTES = 2**20
@@ -63,8 +64,7 @@ def unpacked(path: str) -> str:
     if not path.endswith((".gz", ".tgz")):
         return path
     packed = File(path)
-    name = hashlib.sha256(repr((path, signature(path))).encode()).hexdigest()
-    target = cache_directory() / "spool" / name[:32]
+    target = cache_path("spool", (path, signature(path)))
     if not target.exists():
         with written_whole(target) as partial, partial.open("wb") as out, gzip.open(path) as stream:
             try:
