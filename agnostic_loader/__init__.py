@@ -10,12 +10,15 @@ from agnostic_loader.batching.token_stream import TokenStream
 from agnostic_loader.corpus.corpus import Corpus, concat
 from agnostic_loader.corpus.ctc import ctc_feasible
 from agnostic_loader.corpus.statistics import compute_stats
+from agnostic_loader.corpus.validation import validate
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
+from agnostic_loader.export.exporting import export
 from agnostic_loader.export.writer import Writer
 from agnostic_loader.formats.kaldi.table import read_kaldi
 from agnostic_loader.loader.loader import Loader
 from agnostic_loader.records.schema import Field, Schema
 from agnostic_loader.sources.detect import open
+from agnostic_loader.sources.exports import from_shards
 from agnostic_loader.sources.folder import from_folder
 from agnostic_loader.sources.kaldi import from_kaldi
 from agnostic_loader.sources.manifest import from_manifest
@@ -76,15 +79,18 @@ __all__ = [
     "compute_stats",
     "concat",
     "ctc_feasible",
+    "export",
     "from_folder",
     "from_kaldi",
     "from_manifest",
     "from_parquet",
     "from_records",
+    "from_shards",
     "from_streams",
     "from_tar",
     "from_tfds",
     "open",
     "read_kaldi",
     "synthetic_corpus",
+    "validate",
 ]

@@ -15,6 +15,10 @@ class DataError(LoaderError):
     """A file or record is missing, damaged or not what its metadata says."""
 
 
+class MissingFileError(DataError):
+    """A path names nothing. Sources add how the path was resolved."""
+
+
 class StateError(LoaderError):
     """A saved state does not fit the loader that is to resume from it."""
 

@@ -1,6 +1,8 @@
 """Padding and shapes beside Lhotse's, for a file with one duration in seconds on each line."""
 
 import argparse
+import os
+import tempfile
 from pathlib import Path
 
 import lhotse
@@ -16,6 +18,20 @@ def ours(frames: np.ndarray, policy: al.Buckets | al.Packed) -> tuple[float, int
     corpus = al.from_records([{"features": np.empty((count, 0))} for count in frames])
     figures = al.Loader(corpus, policy).describe().figures
     return figures["padding"], len(figures["shapes"])
+
+
+def by_window(frames: np.ndarray) -> dict[str, tuple[float, int]]:
+    """Shards hold as many frames as 256 MB of 80 columns do, in the file's order."""
+    source = al.from_records([{"features": np.zeros((count, 1), "f4")} for count in frames])
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["AGNOSTIC_LOADER_CACHE"] = f"{folder}/cache"
+        corpus = al.export(source, f"{folder}/shards", shard_megabytes=256 / 80)
+        for size in (1, 4, 16):
+            loader = al.Loader(corpus, al.Buckets(8, seconds=BATCH_SECONDS), shard_window=size)
+            figures = loader.describe().figures
+            results[f"Buckets(8), window {size}"] = figures["padding"], len(figures["shapes"])
+    return results
 
 
 def lhotses(frames: np.ndarray, buckets: int) -> tuple[float, int]:
@@ -38,7 +54,7 @@ def main() -> None:
     for count in (8, 30):
         results[f"Buckets({count})"] = ours(frames, al.Buckets(count, seconds=BATCH_SECONDS))
         results[f"Lhotse, {count} buckets"] = lhotses(frames, count)
-    for name, (padding, shapes) in results.items():
+    for name, (padding, shapes) in (results | by_window(frames)).items():
         print(f"{name:<24}{padding:>7.2%} padding in {shapes} shape(s)")
 
 

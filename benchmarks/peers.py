@@ -39,16 +39,16 @@ class _Records(torch.utils.data.Dataset):
         return torch.as_tensor(self._read(item))
 
 
-def _collate(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+def collate(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     lengths = torch.tensor([len(row) for row in rows])
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), lengths
 
 
-def torch_loader(read: Read, batches: Batches, workers: int, collate: Any = _collate) -> Epoch:
+def torch_loader(read: Read, batches: Batches, workers: int, join: Any = collate) -> Epoch:
     loader = torch.utils.data.DataLoader(
         _Records(read),
         batch_sampler=batches,
-        collate_fn=collate,
+        collate_fn=join,
         num_workers=workers,
         persistent_workers=workers > 0,
         # A forked worker must not share its parent's file positions.
@@ -68,11 +68,11 @@ def augmenting_lhotse_loader(batches: Batches, workers: int) -> Epoch:
             samples = speed(samples[None], RATE)[0]
         return _lhotse_extractor(80).extract(samples, RATE)
 
-    def collate(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        features, lengths = _collate(rows)
+    def masked(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        features, lengths = collate(rows)
         return masks(features), lengths
 
-    return torch_loader(read, batches, workers, collate)
+    return torch_loader(read, batches, workers, masked)
 
 
 def grain_loader(read: Read, batches: Batches, workers: int) -> Epoch:

@@ -123,3 +123,18 @@ def run_python(tmp_path, code, *arguments, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def varied_corpus(count, width=16, seed=0):
+    lengths = np.random.default_rng(seed).integers(20, 200, count)
+    return al.from_records(
+        [
+            {"id": id_, "features": values, "speaker": f"s{n % 7}", "text": f"text {n}"}
+            for n, (id_, values) in enumerate(matrices(lengths, width, seed).items())
+        ]
+    )
+
+
+def contents(folder):
+    files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -46,6 +46,23 @@ def draws():
     ]
 
 
+def exported_records():
+    """What stored/export-1 was written from, with float16 features, in two shards."""
+    return [
+        {
+            "id": f"é{n}",
+            "audio": np.arange(-80 * n, 160) / 1024 + (n == 2) / 3,
+            "sample_rate": 8000,
+            "features": np.arange(2 * n + 4).reshape(-1, 2) / 4,
+            "tokens": np.arange(n),
+            "ivector": np.array([n, 0.5]),
+            "label": n % 2,
+            "text": f"text {n}",
+        }
+        for n in range(8)
+    ]
+
+
 def read(name):
     return json.loads((STORED / name).read_text(encoding="utf-8"))
 
@@ -72,6 +89,22 @@ def test_vocabulary_and_statistics_of_version_1():
     assert vocabulary.encode("я z").tolist() == [2, 1, 3]
     stats = al.Stats.load(STORED / "statistics-1.json")
     assert (stats.mean.tolist(), stats.std.tolist()) == ([2, 20], [1, 10])
+
+
+def test_an_export_of_version_1_and_a_state_of_its_shuffle_by_shard():
+    corpus = al.from_shards(STORED / "export-1")
+    for found, expected in zip(corpus, exported_records(), strict=True):
+        assert found.keys() == expected.keys()
+        for name, value in expected.items():
+            np.testing.assert_array_equal(
+                found[name], np.float32(value) if name == "audio" else value
+            )
+    loader, pinned = (
+        al.Loader(corpus, al.Buckets(2, frames=20), shard_window=1),
+        read("export-1.json"),
+    )
+    assert order(loader.iterate(2)) == pinned["order"]
+    assert order(loader.iterate(2, pinned["state"])) == pinned["order"][2:]
 
 
 def test_a_newer_or_foreign_file_is_refused(tmp_path):

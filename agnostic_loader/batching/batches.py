@@ -96,6 +96,9 @@ class _BatchPlanner(Planner):
         short = 0 if self._policy.drop_remainder else self._count % size
         return [Frame(rows, widths) for rows in (size * (self._count >= size), short) if rows]
 
+    def window_multiple(self) -> int:
+        return self._policy.size
+
     def fingerprint(self) -> bytes:
         return b"/".join(rows.astype("<i8").tobytes() for rows in self._groups)
 

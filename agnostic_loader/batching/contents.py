@@ -24,7 +24,7 @@ class Contents:
     def added_fields(self, sample: Record | None = None) -> dict[str, Field]:
         """Only a record shows them: `sample`, or if none has been seen yet, the first one."""
         if self._added is None:
-            if not (sample := sample or self._first_record()):
+            if not (sample := sample or self.first_record()):
                 return {}
             self._added = self.undeclared(sample)
         return self._added
@@ -44,7 +44,7 @@ class Contents:
                 found[name] = Field(values.shape, batch_dtype(values.dtype))
         return found
 
-    def _first_record(self) -> Record:
+    def first_record(self) -> Record:
         for row in range(min(len(self.view.schema), _RECORDS_TRIED_FOR_SHAPES)):
             try:
                 return self.view.read(row, Reading.of())

@@ -96,6 +96,12 @@ class _PackPlanner(Planner):
                 shapes[f"{name}_{suffix}"] = ((frame.rows, width), np.dtype("int32"))
         return shapes
 
+    def records_read(self, plan: Plan, step: Step, lines: Array) -> Array:
+        assert plan.marks is not None
+        marks = plan.marks[step.number * self._rows :][: self._rows + 1]
+        line_of_each = np.repeat(np.arange(len(marks) - 1), np.diff(marks))
+        return plan.records[marks[0] : marks[-1]][np.isin(line_of_each, lines)]
+
     def assemble(self, plan: Plan, step: Step, lines: Array, reader: BatchReader) -> Batch:
         assert plan.marks is not None
         batch = reader.allocate(self.shapes(Frame(len(lines), self._widths), reader))

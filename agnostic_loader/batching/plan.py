@@ -48,6 +48,13 @@ class Step(NamedTuple):
     number: int
 
 
+class Window(NamedTuple):
+    """Successive steps that read from only a few files."""
+
+    first_step: int
+    homes: Array
+
+
 @dataclasses.dataclass
 class Plan:
     """The steps of one turn. Step i holds `records[starts[i] : stops[i]]`."""
@@ -61,6 +68,27 @@ class Plan:
     """Where rows hold more than one record: whatever the planner needs to find them."""
     occurrences: Array | None = None
     """For each of `records`, how often it came before; None where none repeats."""
+    windows: list[Window] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def joined(cls, plans: list["Plan"]) -> "Plan":
+        """End to end. Marks must be where rows start among the records, and then their end."""
+        offsets = np.cumsum([0, *(len(plan.records) for plan in plans)])
+        placed = list(zip(plans, offsets.tolist(), strict=False))
+        # The rows that a plan's last step leaves empty need marks too, since other steps follow.
+        marks = [
+            np.pad(plan.marks, (0, plan.rows.sum() + 1 - len(plan.marks)), "edge")[:-1] + offset
+            for plan, offset in placed
+            if plan.marks is not None
+        ]
+        return cls(
+            np.concatenate([plan.records for plan in plans]),
+            np.concatenate([plan.starts + offset for plan, offset in placed]),
+            np.concatenate([plan.stops + offset for plan, offset in placed]),
+            np.concatenate([plan.rows for plan in plans]),
+            {name: np.concatenate([p.widths[name] for p in plans]) for name in plans[0].widths},
+            np.concatenate([*marks, offsets[-1:]]) if marks else None,
+        )
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -108,6 +136,15 @@ class Planner(abc.ABC):
 
     def shapes(self, frame: Frame, reader: BatchReader) -> Shapes:
         return reader.shapes(frame.rows, frame.widths)
+
+    def window_multiple(self) -> int:
+        """What the records of a window of shards must be a multiple of, except for the last."""
+        return 1
+
+    def records_read(self, plan: Plan, step: Step, lines: Array) -> Array:
+        """The records that `assemble` reads from their files."""
+        records = plan.records[step.members]
+        return records[lines[lines < len(records)]]
 
     def assemble(self, plan: Plan, step: Step, lines: Array, reader: BatchReader) -> Batch:
         """The batch of the step's rows `lines`. Those past its records are filler."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.batching.locality import Locality
 from agnostic_loader.batching.mixing import Mixture
 from agnostic_loader.batching.plan import Plan, Planner, Step, Turn
 from agnostic_loader.corpus.selection import occurrences
@@ -40,6 +41,7 @@ class Schedule:
     shuffle: bool
     reshuffle: bool
     steps_per_epoch: int | None
+    locality: Locality | None
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
@@ -89,6 +91,8 @@ class Schedule:
     def _plan_turn(self, number: int) -> Plan:
         turn = Turn(self.seed if self.shuffle else None, number)
         records = self.mixture.draw(turn) if self.mixture else np.arange(len(self.planner.schema))
+        if self.locality:
+            return self.locality.plan(self.planner, records, turn)
         return self.planner.plan(records, turn)
 
     @functools.cached_property

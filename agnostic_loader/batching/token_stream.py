@@ -78,6 +78,9 @@ class _StreamPlanner(Planner):
             "valid": ((frame.rows,), np.dtype("bool")),
         }
 
+    def records_read(self, plan: Plan, step: Step, lines: Array) -> Array:
+        return plan.records[:0]
+
     def assemble(self, plan: Plan, step: Step, lines: Array, reader: BatchReader) -> Batch:
         assert plan.marks is not None
         batch = reader.allocate(self.shapes(Frame(len(lines), {}), reader))

@@ -11,17 +11,17 @@ from agnostic_loader.cli.timing import measure, stage_seconds
 
 @click.command()
 @options.source_options
-@options.pipeline_options
+@options.pipeline_options()
 @options.buckets_option
 @options.seconds_option
 @options.workers_option
 @click.option("--processes", is_flag=True, help="Use worker processes, not threads.")
 @click.option(
-    "--time", "limit", type=options.SECONDS, default=3, show_default=True, help="Seconds."
+    "--time", "limit", type=options.ABOVE_ZERO, default=3, show_default=True, help="Seconds."
 )
 @options.json_option
 def bench(
-    open_corpus: options.OpenCorpus,
+    source: options.Source,
     prepare: options.Prepare,
     buckets: int,
     seconds: float,
@@ -32,7 +32,7 @@ def bench(
 ) -> None:
     """Measure how fast PATHS become batches."""
     started = time.perf_counter()
-    stored, transforms = prepare(open_corpus())
+    stored, transforms = prepare(source.open())
     opening = time.perf_counter() - started
     corpus = options.transformed(stored, transforms)
     policy = al.Buckets(buckets, seconds=seconds)

@@ -16,9 +16,9 @@ _BINS, _BAR_WIDTH = 10, 40
 @click.command()
 @options.source_options
 @options.json_option
-def inspect(open_corpus: options.OpenCorpus, as_json: bool) -> None:
+def inspect(source: options.Source, as_json: bool) -> None:
     """Show the records, hours, speakers, rates and lengths of PATHS."""
-    corpus = open_corpus()
+    corpus = source.open()
     schema, history = corpus.schema, view_of(corpus).history
     field = schema.varying()
     unit = "rows" if field.rate is None else "seconds"

@@ -7,6 +7,7 @@ import click
 
 from agnostic_loader.cli.bench import bench
 from agnostic_loader.cli.demo import demo
+from agnostic_loader.cli.export import export
 from agnostic_loader.cli.inspect import inspect
 from agnostic_loader.cli.options import as_flags
 from agnostic_loader.cli.plan import plan
@@ -29,7 +30,7 @@ class _Commands(click.Group):
                 raise click.ClickException(printable(as_flags(str(error)))) from None
 
 
-@click.group(cls=_Commands, commands=[demo, inspect, validate, plan, show, stats, bench])
+@click.group(cls=_Commands, commands=[demo, inspect, validate, plan, show, stats, export, bench])
 @click.version_option(package_name="agnostic-loader")
 def main() -> None:
     """Speech data, as it lies on disk, to training batches."""

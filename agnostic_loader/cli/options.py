@@ -1,22 +1,36 @@
 """The arguments that commands share, and what they make of them."""
 
+import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from typing import Any, Literal, NamedTuple
 
 import click
 
 import agnostic_loader as al
-from agnostic_loader.errors import printable
+from agnostic_loader.errors import import_extra, printable
 
 Command = Callable[..., None]
 
 POSITIVE = click.IntRange(min=1)
-SECONDS = click.FloatRange(min=0, min_open=True)
+ABOVE_ZERO = click.FloatRange(min=0, min_open=True)
 
+_SOURCE_OPTIONS = (
+    "root",
+    "rewrite",
+    "columns",
+    "allow_commands",
+    "use",
+    "channel",
+    "sample_rate",
+    "split",
+)
 _FLAGS = {
+    "shard_megabytes=": "--shard-megabytes",
+    "format='kaldi'": "--format kaldi",
     "root= changes": "--root changes",
     "rewrite={'/old/prefix': '/new'}": "--rewrite /old/prefix=/new",
     "on_error='drop'": "--drop-bad",
@@ -51,24 +65,40 @@ def _with(command: Command, *decorators: Callable[[Command], Command]) -> Comman
     return functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
+class Source(NamedTuple):
+    paths: tuple[str, ...]
+    options: dict[str, Any]
+    on_error: Literal["raise", "drop"]
+    executor: Executor | None
+
+    def open(self) -> al.Corpus:
+        return al.open(self.paths, on_error=self.on_error, executor=self.executor, **self.options)
+
+
+@contextlib.contextmanager
+def _cluster(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    distributed = import_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise al.UsageError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            click.echo(f"Waiting for workers to join {printable(address)}.", err=True)
+        yield client.get_executor()
+
+
 def source_options(command: Command) -> Command:
-    """Passes `open_corpus`, which takes further options of `al.open`."""
+    """Passes a `Source`."""
 
     @functools.wraps(command)
-    def wrapper(paths: tuple[str, ...], drop_bad: bool, **options: Any) -> None:
-        names = (
-            "root",
-            "rewrite",
-            "columns",
-            "allow_commands",
-            "use",
-            "channel",
-            "sample_rate",
-            "split",
-        )
-        given = {name: value for name in names if (value := options.pop(name))}
-        on_error = "drop" if drop_bad else "raise"
-        command(functools.partial(al.open, paths, on_error=on_error, **given), **options)
+    def wrapper(paths: tuple[str, ...], drop_bad: bool, scheduler: str | None, **rest: Any) -> None:
+        given = {name: value for name in _SOURCE_OPTIONS if (value := rest.pop(name))}
+        with _cluster(scheduler) as executor:
+            command(Source(paths, given, "drop" if drop_bad else "raise", executor), **rest)
 
     pair: dict[str, Any] = {"multiple": True, "callback": _pairs}
     return _with(
@@ -83,11 +113,16 @@ def source_options(command: Command) -> Command:
         click.option("--split", help="Of a TFDS dataset, as in train[:10%]."),
         click.option("--allow-commands", is_flag=True, help="Run the commands in Kaldi's files."),
         click.option("--drop-bad", is_flag=True, help="Leave out what cannot be indexed."),
+        click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster to do the reading."),
     )
 
 
-def pipeline_options(command: Command) -> Command:
+def pipeline_options(fbank: int = 80) -> Callable[[Command], Command]:
     """Passes `prepare`, which filters a corpus and gives it with the transforms to apply."""
+    return functools.partial(_pipeline_options, fbank)
+
+
+def _pipeline_options(bins: int, command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(
@@ -102,7 +137,7 @@ def pipeline_options(command: Command) -> Command:
             transforms: list[al.Transform] = []
             if "audio" in corpus.schema.fields:
                 rates = corpus.column("sample_rate")
-                if resample or len(set(rates)) > 1:
+                if resample or ((bins or fbank) and len(set(rates)) > 1):
                     transforms.append(al.Resample(resample or int(min(rates))))
                 transforms += [al.Fbank(fbank)] if fbank else []
             transforms += [al.Stack(stack)] if stack > 1 else []
@@ -116,17 +151,16 @@ def pipeline_options(command: Command) -> Command:
         click.option(
             "--fbank",
             type=click.IntRange(min=0),
-            default=80,
+            default=bins,
             show_default=True,
             metavar="BINS",
             help="Filterbank for audio; 0 keeps the samples.",
         ),
         click.option("--stack", type=POSITIVE, default=1, metavar="N", help="Join every N frames."),
-        click.option("--max-seconds", type=SECONDS, help="Leave out longer records."),
+        click.option("--max-seconds", type=ABOVE_ZERO, help="Leave out longer records."),
     )
 
 
-OpenCorpus = Callable[..., al.Corpus]
 Prepare = Callable[[al.Corpus], tuple[al.Corpus, list[al.Transform]]]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
@@ -137,7 +171,7 @@ buckets_option = click.option(
     "--buckets", type=POSITIVE, default=8, show_default=True, help="The most shapes."
 )
 seconds_option = click.option(
-    "--seconds", type=SECONDS, default=600, show_default=True, help="A batch's padded size."
+    "--seconds", type=ABOVE_ZERO, default=600, show_default=True, help="A batch's padded size."
 )
 workers_option = click.option(
     "--workers", type=click.IntRange(min=0), help="[default: one for each core, up to 8]"

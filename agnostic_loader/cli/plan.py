@@ -10,7 +10,7 @@ _COUNTS = (1, 2, 4, 8, 16, 30, 60)
 
 @click.command()
 @options.source_options
-@options.pipeline_options
+@options.pipeline_options()
 @options.seconds_option
 @click.option(
     "--buckets", "counts", type=options.POSITIVE, multiple=True, help="Repeat to compare."
@@ -18,7 +18,7 @@ _COUNTS = (1, 2, 4, 8, 16, 30, 60)
 @click.option("--row-multiple", type=options.POSITIVE, default=1, help="As for the devices.")
 @options.json_option
 def plan(
-    open_corpus: options.OpenCorpus,
+    source: options.Source,
     prepare: options.Prepare,
     seconds: float,
     counts: tuple[int, ...],
@@ -26,7 +26,7 @@ def plan(
     as_json: bool,
 ) -> None:
     """Compare the padding of PATHS for several numbers of shapes. No audio is read."""
-    corpus = options.transformed(*prepare(open_corpus()))
+    corpus = options.transformed(*prepare(source.open()))
     plans = []
     lines = [
         f"{len(corpus):,} records, {seconds:g} s a batch",

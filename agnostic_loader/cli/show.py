@@ -11,7 +11,7 @@ import agnostic_loader as al
 from agnostic_loader.cli import options
 from agnostic_loader.errors import import_extra, printable
 from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import written_whole
+from agnostic_loader.formats.writing import written_whole
 
 # Transcripts and ids are the user's text, in which a dollar sign is no formula.
 _PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
@@ -20,7 +20,7 @@ _PADDING_STYLE = {"facecolor": "0.9", "edgecolor": "0.7", "hatch": "//", "linewi
 
 @click.command()
 @options.source_options
-@options.pipeline_options
+@options.pipeline_options()
 @options.buckets_option
 @options.seconds_option
 @click.option("--step", type=click.IntRange(min=0), default=0, help="Which batch of epoch 0.")
@@ -30,7 +30,7 @@ _PADDING_STYLE = {"facecolor": "0.9", "edgecolor": "0.7", "hatch": "//", "linewi
 )
 @options.overwrite_option
 def show(
-    open_corpus: options.OpenCorpus,
+    source: options.Source,
     prepare: options.Prepare,
     buckets: int,
     seconds: float,
@@ -42,7 +42,7 @@ def show(
     """Draw one batch of PATHS, and histograms of lengths, as a PNG."""
     matplotlib = import_extra("matplotlib", "plot")
     options.refuse_existing(output, overwrite)
-    corpus, vocabulary = options.transformed(*prepare(open_corpus())), None
+    corpus, vocabulary = options.transformed(*prepare(source.open())), None
     if "text" in corpus.schema.columns:
         corpus = corpus.with_column("text", [text or "" for text in corpus.column("text")])
         vocabulary = al.Vocabulary.from_text(corpus.column("text"))

@@ -10,7 +10,7 @@ from agnostic_loader.cli import options
 
 @click.command()
 @options.source_options
-@options.pipeline_options
+@options.pipeline_options()
 @click.option("--field", help="[default: features]")
 @click.option("--positive-only", is_flag=True, help="Count only values above 0, as for F0.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False), help="A file to save them in.")
@@ -21,7 +21,7 @@ from agnostic_loader.cli import options
 @options.workers_option
 @options.json_option
 def stats(
-    open_corpus: options.OpenCorpus,
+    source: options.Source,
     prepare: options.Prepare,
     field: str | None,
     positive_only: bool,
@@ -33,8 +33,14 @@ def stats(
 ) -> None:
     """Compute the mean and deviation of each feature column of PATHS."""
     options.refuse_existing(output, overwrite)
-    corpus = options.transformed(*prepare(open_corpus()))
-    found = al.compute_stats(corpus, field or corpus.schema.primary, positive_only, workers=workers)
+    corpus = options.transformed(*prepare(source.open()))
+    found = al.compute_stats(
+        corpus,
+        field or corpus.schema.primary,
+        positive_only,
+        workers=workers,
+        executor=source.executor,
+    )
     if output:
         found.save(output, format=format)
     rows = int(found.count.max())

@@ -10,16 +10,17 @@ import pyarrow as pa
 from agnostic_loader.corpus.index import Index
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.formats.cache import cache_path, locked
-from agnostic_loader.formats.files import signature, written_whole
+from agnostic_loader.formats.files import signatures
+from agnostic_loader.formats.writing import written_whole
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 """Raise it whenever the same files would give another index. Old entries are then passed over."""
 _WORTH_RELEASING = 2**27
 
 
 def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
     """`key` holds every path and option that the index depends on."""
-    path = cache_path("index", (INDEX_VERSION, key), ".arrow")
+    path = _path(key)
     if index := _load_if_current(path):
         return index
     with locked(path):
@@ -42,10 +43,18 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
         return Index.load(str(path))
 
 
+def current_index(key: tuple[object, ...]) -> Index | None:
+    return _load_if_current(_path(key))
+
+
+def _path(key: tuple[object, ...]) -> Path:
+    return cache_path("index", (INDEX_VERSION, key), ".arrow")
+
+
 def _load_if_current(path: Path) -> Index | None:
     try:
         index = Index.load(str(path))
     except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
         return None
-    inputs = index.metadata["inputs"].items()
-    return index if all(list(signature(name)) == seen for name, seen in inputs) else None
+    inputs = index.metadata["inputs"]
+    return index if signatures(list(inputs)) == list(inputs.values()) else None

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.view import History, Reading, View
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.records.homes import Homes
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Column, Field, Schema
 from agnostic_loader.records.strings import Strings, repeats
@@ -41,6 +42,7 @@ class Chain(View):
             _fields(schemas),
             columns,
             Strings.chained([schema.origins for schema in schemas]),
+            Homes.chained([schema.homes for schema in schemas], list(map(len, schemas))),
         )
         self._partial = sorted({n for schema in schemas for n in schema.columns} - set(columns))
         self._refuse_collisions([schema.ids for schema in schemas])

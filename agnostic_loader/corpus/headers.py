@@ -1,15 +1,18 @@
-"""The threaded scan of headers that finds lengths where the metadata has none."""
+"""The parallel scan of headers that finds lengths where the metadata has none."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.corpus.listing import Listing
-from agnostic_loader.corpus.progress import in_blocks, usable_cores
+from agnostic_loader.corpus.tasks import in_blocks, usable_cores
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Array, Format, Header, Place
+from agnostic_loader.formats.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.formats.paths import has_urls
 
 # Threads hide the latency of a network file system; on a local disk the scan is Python's time.
 _MOST_THREADS = 8
@@ -43,21 +46,24 @@ def scan_headers(
     is_first[1:] = (np.diff(codes[order]) != 0) | (np.diff(offsets[order]) != 0)
     bounds = np.append(np.flatnonzero(is_first), len(order))
 
-    def probe(places: range) -> list[Header | DataError]:
-        rows = order[bounds[places.start : places.stop]]
+    def places(some: range) -> list[Place]:
+        rows = order[bounds[some.start : some.stop]]
         names = paths.dictionary.take(codes[rows]).to_pylist()
-        results: list[Header | DataError] = []
-        for place in map(Place, names, offsets[rows].tolist(), sizes[rows].tolist()):
-            try:
-                results.append(format.probe(place))
-            except DataError as error:
-                results.append(error)
-        return results
+        return list(map(Place, names, offsets[rows].tolist(), sizes[rows].tolist()))
 
     found = np.zeros((len(bounds) - 1, 5))
     kinds: dict[tuple[tuple[int, ...], str], int] = {}
-    threads = min(2 * usable_cores(), _MOST_THREADS)
-    blocks = in_blocks(probe, len(found), block=512, workers=threads, title="Reading headers")
+    # Many small downloads overlap well, but those of archives would push each other out.
+    are_downloads = has_urls(paths.dictionary[:100]) and len(paths.dictionary) >= len(found)
+    blocks = in_blocks(
+        functools.partial(_probe, format),
+        len(found),
+        block=8 if are_downloads and not listing.executor else 512,
+        title="Reading headers",
+        workers=PARALLEL_DOWNLOADS if are_downloads else min(2 * usable_cores(), _MOST_THREADS),
+        executor=listing.executor,
+        argument=places,
+    )
     for number, header in enumerate(result for block in blocks for result in block):
         if isinstance(header, Header):
             kind = kinds.setdefault((header.row_shape, header.dtype), len(kinds))
@@ -71,6 +77,16 @@ def scan_headers(
     by_record[:, order] = found[np.cumsum(is_first) - 1].T
     rows, _, channels, shortfall, kind_codes = by_record.astype(np.int64)
     return Headers(rows, by_record[1].copy(), channels, shortfall, kind_codes, list(kinds))
+
+
+def _probe(format: Format, places: list[Place]) -> list[Header | DataError]:
+    results: list[Header | DataError] = []
+    for place in places:
+        try:
+            results.append(format.probe(place))
+        except DataError as error:
+            results.append(error)
+    return results
 
 
 def usual_kind(listing: Listing, headers: Headers, paths: pa.Array) -> tuple[tuple[int, ...], str]:

@@ -14,6 +14,8 @@ from agnostic_loader.corpus.view import Dropped, History, Reading, View
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.files import signature
+from agnostic_loader.formats.paths import has_urls
+from agnostic_loader.records.homes import Homes
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Column, Field, Schema
 from agnostic_loader.records.strings import Strings, string_reader
@@ -40,21 +42,20 @@ class Index(View):
                 columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
 
         fields = {name: storage.field() for name, storage in self.storages.items()}
-        if "label" in self._numbers:
-            fields["label"] = Field(
-                (), "int32" if self._numbers["label"].dtype.kind == "i" else "f4"
-            )
-        self.schema = Schema(
-            self._column("id"), fields, columns, Strings(self._origins, len(batch))
-        )
+        fields |= {name: Field((), dtype) for name, dtype in self.metadata["scalars"].items()}
+        origins = Strings(self._origins, len(batch))
+        self.schema = Schema(self._column("id"), fields, columns, origins, self._homes())
         dropped = [
             Dropped(reason, count, total, tuple(faults))
             for reason, count, total, faults in self.metadata["dropped"]
         ]
+        carried = dict(self.metadata.get("history", {}))  # Of the corpus that was exported.
         self.history = History(
             tuple(dropped),
             tuple(self.metadata["notes"]),
             whole_only=frozenset(self.metadata["whole_only"]),
+            sources=tuple(carried.pop("sources", ())),
+            **carried,
         )
 
     @classmethod
@@ -79,9 +80,9 @@ class Index(View):
             if isinstance(values, np.ndarray) and values.size and values.min() == values.max()
         }
         layouts = {name: dataclasses.asdict(storage.layout) for name, storage in storages.items()}
-        text = json.dumps(
-            {**metadata, "columns": list(columns), "constants": constants, "layouts": layouts}
-        )
+        found = {"columns": list(columns), "constants": constants, "layouts": layouts}
+        remote = any(has_urls(storage.paths.dictionary) for storage in storages.values())
+        text = json.dumps({**metadata, **found, "remote": remote})
         varying = {key: values for key, values in arrays.items() if key not in constants}
         return cls(pa.record_batch(varying, metadata={"index": text}))
 
@@ -120,6 +121,17 @@ class Index(View):
             _ColumnReader(self, key), len(self.batch), (self._path, self._signature, key)
         )
 
+    def _files(self, codes: Array) -> pa.Array:
+        return next(iter(self.storages.values())).paths.dictionary.take(codes)
+
+    def _homes(self) -> Homes | None:
+        if not self.storages:
+            return None
+        paths = next(iter(self.storages.values())).paths
+        files = Strings(self._files, len(paths.dictionary))
+        sizes = np.broadcast_to(self.metadata.get("sizes", 0), len(files))
+        return Homes(paths.indices.to_numpy(), files, sizes, self.metadata["remote"])
+
     def _values(self, key: str) -> Any:
         if key in self.batch.schema.names:
             return self.batch[key].to_numpy(zero_copy_only=False)
@@ -143,6 +155,8 @@ class Index(View):
 
 
 def spell_origin(listing: str, line: int, path: str = "") -> str:
+    if not line and path.startswith(listing):
+        return printable(path)
     listed = f"{listing}:{line}" if line else listing
     return printable(f"{listed}, {path}" if path and not path.endswith(listing) else listed)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
 from typing import Literal
 
 import numpy as np
@@ -9,26 +10,30 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.index import Index, spell_origin
 from agnostic_loader.corpus.storage import Storage
-from agnostic_loader.errors import DataError, printable, require_choice
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import MissingFileError, PathLike, signature
+from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
+from agnostic_loader.formats.base import Array, PathLike
+from agnostic_loader.formats.files import signatures
+from agnostic_loader.formats.paths import has_urls
+from agnostic_loader.formats.urls import absolute
 from agnostic_loader.records.strings import repeats
 
 OnError = Literal["raise", "drop"]
 
 MOST_WATCHED_FILES = 20_000
 """Of more data files than this, each opening checks an even sample for changes."""
+_MOST_WATCHED_URLS = 64
 
 
 class Inputs(dict[str, list[int]]):
     """The files that an index is made from, each as it was just before it was read."""
 
     def watch(self, *paths: PathLike) -> None:
-        for path in map(os.path.abspath, paths):
-            self.setdefault(path, list(signature(path)))
+        new = [path for path in map(absolute, paths) if path not in self]
+        self.update(zip(new, signatures(new), strict=True))
 
     def watch_sample(self, paths: pa.Array) -> None:
-        step = -(-len(paths) // MOST_WATCHED_FILES) or 1
+        most = _MOST_WATCHED_URLS if has_urls(paths[:100]) else MOST_WATCHED_FILES
+        step = -(-len(paths) // most) or 1
         self.watch(*filter(None, paths.take(np.arange(0, len(paths), step)).to_pylist()))
 
 
@@ -42,12 +47,14 @@ class Listing:
         on_error: OnError,
         hint: str = "",
         way_out: str = "With on_error='drop', bad records are left out and counted.",
+        executor: Executor | None = None,
     ) -> None:
         """`hint` is what to say of a path that names nothing."""
         require_choice("on_error", on_error, ("raise", "drop"))
         self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
         self.lines = np.zeros(len(ids), np.int64) if lines is None else lines
         self.on_error, self.hint, self._way_out = on_error, hint, way_out
+        self.executor = executor
         self.columns: dict[str, pa.Array | Array] = {}
         self.storages: dict[str, Storage] = {}
         self.notes: list[str] = []
@@ -91,10 +98,14 @@ class Listing:
         if "features" in storages:
             storages["features"].layout.dtype = "float32"
         dropped = ["cannot be indexed", len(faults), len(ids) + len(faults), faults]
+        scalars = {}
+        if isinstance(labels := columns.get("label"), np.ndarray):
+            scalars["label"] = "int32" if labels.dtype.kind == "i" else "float32"
         metadata = {
             "origin": self.origin,
             "inputs": self.inputs,
             "notes": self.notes,
+            "scalars": scalars,
             "whole_only": self.whole_only,
             "dropped": [dropped] if faults else [],
         }

@@ -106,7 +106,8 @@ class Pieces(View):
             "start": self._positions,
             "start_seconds": self._seconds,
         }
-        return Schema(whole.ids.joined(numbers=self._numbers), fields, columns, whole.origins)
+        ids = whole.ids.joined(numbers=self._numbers)
+        return dataclasses.replace(whole, ids=ids, fields=fields, columns=columns)
 
 
 def _lay_out(schema: Schema, by: str, chunking: Chunking) -> tuple[Array, ...]:

@@ -1,13 +1,16 @@
 """Column statistics of a whole corpus."""
 
+import functools
 import math
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
 
 from agnostic_loader.corpus.corpus import Corpus, read_record, view_of
-from agnostic_loader.corpus.progress import in_blocks, usable_cores
-from agnostic_loader.errors import DataError, require_int
+from agnostic_loader.corpus.tasks import in_blocks
+from agnostic_loader.corpus.view import View
+from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Array
 from agnostic_loader.transforms.stats import Stats
 
@@ -43,38 +46,41 @@ def compute_stats(
     positive_only: bool = False,
     *,
     workers: int | None = None,
+    executor: Executor | None = None,
 ) -> Stats:
     """The mean and standard deviation of each column of `field`, over all rows of all records.
 
         stats = al.compute_stats(corpus, "f0", positive_only=True)  # voiced frames only
 
-    It reads on `workers` threads, in constant memory, and gives the same result with any number.
+    It reads on `workers` threads or on `executor`, in constant memory. Neither changes the result.
     """
     view = view_of(corpus)
     width = math.prod(view.schema.field(field).shape)
-    workers = usable_cores() if workers is None else require_int("workers", workers, 0)
-    nothing = _Moments(*np.zeros((3, width)))
-
-    def measure(rows: range) -> _Moments:
-        moments, step = nothing, max(1, _VALUES_A_SLICE // width)
-        for row in rows:
-            values = np.reshape(read_record(view, row, field)[field], (-1, width))
-            if not np.isfinite(values).all():
-                raise DataError(
-                    f"{view.schema.where(row)}: {field!r} holds NaN or infinity. "
-                    "Mend the record, or filter() it out."
-                )
-            for start in range(0, len(values), step):
-                moments = moments.merged(_Moments.of(values[start : start + step], positive_only))
-        return moments
-
     # Blocks are fixed and merged in order, so rounding does not depend on the workers.
-    total = nothing
-    title = f"Statistics of {field}"
-    for part in in_blocks(
-        measure, len(corpus), block=_RECORDS_A_BLOCK, workers=workers, title=title
-    ):
-        total = total.merged(part)
+    blocks = in_blocks(
+        functools.partial(_measure, view, field, positive_only),
+        len(corpus),
+        block=_RECORDS_A_BLOCK,
+        title=f"Statistics of {field}",
+        workers=workers,
+        executor=executor,
+    )
+    total = functools.reduce(_Moments.merged, blocks, _Moments(*np.zeros((3, width))))
     if not total.rows.any():
         raise DataError(f"{field!r} has no {'positive ' * positive_only}values in this corpus.")
     return Stats(total.rows, total.mean, total.squares / np.maximum(total.rows, 1))
+
+
+def _measure(view: View, field: str, positive_only: bool, rows: range) -> _Moments:
+    width = math.prod(view.schema.field(field).shape)
+    moments, step = _Moments(*np.zeros((3, width))), max(1, _VALUES_A_SLICE // width)
+    for row in rows:
+        values = np.reshape(read_record(view, row, field)[field], (-1, width))
+        if not np.isfinite(values).all():
+            raise DataError(
+                f"{view.schema.where(row)}: {field!r} holds NaN or infinity. "
+                "Mend the record, or filter() it out."
+            )
+        for start in range(0, len(values), step):
+            moments = moments.merged(_Moments.of(values[start : start + step], positive_only))
+    return moments

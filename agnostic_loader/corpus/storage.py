@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.errors import DataError
+from agnostic_loader.errors import DataError, MissingFileError
 from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Audio
 from agnostic_loader.formats.base import Array, Format, Place
 from agnostic_loader.formats.dense import cast
-from agnostic_loader.formats.files import MissingFileError
 from agnostic_loader.formats.htk import Htk
 from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.npy import Npy
 from agnostic_loader.formats.raw import Raw
+from agnostic_loader.formats.shards import Shard
 from agnostic_loader.records.rows import Rows
 from agnostic_loader.records.schema import Field
 
@@ -26,6 +26,7 @@ FORMATS: dict[str, Callable[..., Format]] = {
     "kaldi": Kaldi,
     "npy": Npy,
     "raw": Raw,
+    "shard": Shard,
 }
 
 NUMBERS = ("offset", "size", "rows", "part", "rate", "start", "length", "least")
@@ -42,6 +43,8 @@ class Layout:
     dtype: str = "float32"
     unverified: bool = False
     """Whether audio lengths are a manifest's word, with no header read."""
+    fixed: bool = False
+    """Whether all records have one shape, and so no length."""
     hint: str = ""
     """What to say of a path that names nothing."""
 
@@ -80,6 +83,8 @@ class Storage:
         rates, least = self.numbers["rate"], self.numbers["least"]
         rate = rates if rates[:1].all() else None
         lengths = self.numbers["length"]
+        if self.layout.fixed:
+            return Field((lengths[0], *self._row_shape), self._dtype)
         return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
 
     def rows(self, row: int, cut: list[str]) -> Rows:

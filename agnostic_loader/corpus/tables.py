@@ -12,7 +12,7 @@ from agnostic_loader.corpus.locate_arrays import locate_arrays
 from agnostic_loader.corpus.storage import Layout
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.formats.kaldi.posteriors import best_ids

@@ -1,1 +1,1 @@
-"""A model's output to files."""
+"""A corpus, or a model's output, to files."""

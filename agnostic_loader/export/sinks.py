@@ -14,8 +14,8 @@ from agnostic_loader.errors import DataError, LoaderError, UsageError, import_ex
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import cast
-from agnostic_loader.formats.files import written_whole
 from agnostic_loader.formats.htk import encode_htk
+from agnostic_loader.formats.writing import written_whole
 from agnostic_loader.sources.streams import Stream
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import written_whole
+from agnostic_loader.formats.writing import written_whole
 
 
 def cache_directory() -> Path:

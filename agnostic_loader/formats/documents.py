@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.files import PathLike, written_whole
+from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.text import lines
+from agnostic_loader.formats.writing import written_whole
 
 T = TypeVar("T")
 

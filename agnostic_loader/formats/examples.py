@@ -11,7 +11,7 @@ _RECORDS_A_READ = 64
 
 def read_array_record(path: str) -> Iterator[bytes]:
     module = import_extra("array_record.python.array_record_module", "tfds")
-    reader = module.ArrayRecordReader(File(path).path)
+    reader = module.ArrayRecordReader(File(path).local)
     try:
         if not reader.ok():
             reader.close()  # This raises the cause.

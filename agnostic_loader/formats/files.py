@@ -1,28 +1,26 @@
-"""Positioned reads that threads can share, and writes that appear whole or not at all."""
+"""Positioned reads that threads can share. A URL is read from its copy in the cache."""
 
-import contextlib
+import collections
 import functools
 import mmap
 import os
 import stat
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from agnostic_loader.errors import DataError, LoaderError, printable
-from agnostic_loader.formats.base import Array
-
-PathLike = str | os.PathLike[str]
+from agnostic_loader.errors import DataError, MissingFileError, printable
+from agnostic_loader.formats import downloads
+from agnostic_loader.formats.base import Array, PathLike
+from agnostic_loader.formats.urls import is_url
+from agnostic_loader.randomness import derive
 
 # A mapped file takes two descriptors; this many fit well under a limit of 256.
 _MOST_SHARED_FILES = 48
-
-
-class MissingFileError(DataError):
-    """A path names nothing. Sources add how the path was resolved."""
+_kept_copies = collections.deque[Path](maxlen=_MOST_SHARED_FILES)
 
 
 def unreadable(path: PathLike, error: OSError | ValueError) -> DataError:
@@ -36,14 +34,20 @@ class File:
     """A file open for reading. It closes with its last reference, so no reader loses it."""
 
     descriptor = -1
+    copy: Path | None = None
     last_start = b""
     """How the object that was last found in this archive begins."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path = self.local = path
+        """`local` is for other libraries to open, for as long as this object lives."""
+        if is_url(path):
+            self.descriptor, self.copy = downloads.open_copy(path)
+            self.local = f"/dev/fd/{self.descriptor}"
         try:
-            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            if self.descriptor < 0:
+                # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+                self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             status = os.fstat(self.descriptor)
         except (OSError, ValueError) as error:
             raise unreadable(path, error) from None
@@ -125,34 +129,30 @@ def read_once(path: str, buffers: list[Any], offset: int, size: int) -> bool:
 
 
 @functools.lru_cache(_MOST_SHARED_FILES)
-def shared_file(path: str, owner: object) -> File:
-    """An archive kept open between reads. A new `owner` sees the file as it is now."""
-    return File(path)
-
-
-@contextlib.contextmanager
-def written_whole(path: PathLike) -> Iterator[Path]:
-    """Yields a temporary path, which becomes `path` if the block ends without an error."""
-    target = Path(path)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(target)
-    except OSError as error:
-        cause = error.strerror or error
-        raise LoaderError(f"{printable(target)} cannot be written: {cause}.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+def kept_open(kind: Callable[[str], File], path: str, owner: object) -> Any:
+    """An archive, as a `File` of some kind, between reads. A new `owner` sees it as it is now."""
+    if is_url(path) and not all(map(os.path.exists, _kept_copies.copy())):
+        _kept_copies.clear()
+        kept_open.cache_clear()  # An evicted download takes its room for as long as it is open.
+    if (file := kind(path)).copy:
+        _kept_copies.append(file.copy)
+    return file
 
 
 def signature(path: PathLike) -> tuple[int, int, int]:
     """Numbers that change whenever the file does, even if its old date is put back."""
     try:
+        if is_url(path):
+            size, mark = downloads.current_version(str(path))
+            return (size, derive(mark), 0)
         status = os.stat(path)
-    except (OSError, ValueError):
+    except (OSError, ValueError, MissingFileError):
         return (-1, 0, 0)
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def signatures(paths: list[str]) -> list[list[int]]:
+    if sum(map(is_url, paths)) < 2:
+        return [list(signature(path)) for path in paths]
+    with ThreadPoolExecutor(downloads.PARALLEL_DOWNLOADS) as pool:
+        return list(map(list, pool.map(signature, paths)))

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 import tokenize
 from typing import Any
 
@@ -48,20 +49,32 @@ def _usual_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     return stream.getvalue()
 
 
+def array_in(content: bytes, where: object) -> Array:
+    """A read-only view of a .npy file that is in memory."""
+    (offset, shape, dtype), column_major = _described(content[:_LONGEST_HEADER], where)
+    if column_major or offset + math.prod(shape) * dtype.itemsize != len(content):
+        raise DataError(f"{where} holds a damaged .npy file.")
+    return np.ndarray(shape, dtype, content, offset)
+
+
 def _layout(file: File, offset: int) -> tuple[Dense, bool]:
-    head = file.peek(offset, _LONGEST_HEADER)
+    dense, column_major = _described(file.peek(offset, _LONGEST_HEADER), file)
+    return dense._replace(offset=offset + dense.offset).checked(file), column_major
+
+
+def _described(head: bytes, where: object) -> tuple[Dense, bool]:
     if not head.startswith(npy_format.MAGIC_PREFIX):
-        raise DataError(f"{file} is not a .npy file: it starts with {head[:8]!r}.")
+        raise DataError(f"{where} is not a .npy file: it starts with {head[:8]!r}.")
     size = head.find(b"\n", 10) + 1
     try:
         shape, column_major, dtype = _parse_header(head[:size])
     except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
-        raise DataError(f"{file} has a damaged .npy header: {printable(error)}") from None
+        raise DataError(f"{where} has a damaged .npy header: {printable(error)}") from None
     if dtype.hasobject:
-        raise DataError(f"{file} holds pickled Python objects, which are never loaded.")
+        raise DataError(f"{where} holds pickled Python objects, which are never loaded.")
     if dtype.kind not in "fiubc" or not shape or min(shape) < 0:
-        raise DataError(f"{file} holds {dtype} of shape {shape}, not an array of numbers.")
-    return Dense(offset + size, shape, dtype).checked(file), column_major and len(shape) > 1
+        raise DataError(f"{where} holds {dtype} of shape {shape}, not an array of numbers.")
+    return Dense(size, shape, dtype), column_major and len(shape) > 1
 
 
 @functools.lru_cache(8192)  # Parsing takes longer than reading a short file.

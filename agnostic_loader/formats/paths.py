@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import PathLike
+from agnostic_loader.formats.urls import URL_START, absolute
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +20,7 @@ class PathRule:
     def of(cls, root: PathLike, rewrite: Mapping[str, PathLike] | None) -> "PathRule":
         pairs = [(os.fspath(old), os.fspath(new)) for old, new in (rewrite or {}).items()]
         longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
-        return cls(os.path.abspath(os.path.expanduser(root)), tuple(longest_first))
+        return cls(absolute(root), tuple(longest_first))
 
     def resolve(self, written: pa.Array) -> pa.Array:
         """Absolute paths for a column of strings."""
@@ -36,16 +37,25 @@ class PathRule:
                 rest = pc.utf8_ltrim(rest, "/")
             matches = pc.and_(pc.starts_with(written, old), at_boundary)
             paths = pc.if_else(matches, _prefixed(new.rstrip("/"), rest), paths)
-        absolute = pc.starts_with(paths, "/")
-        if pc.all(absolute).as_py():
+        is_absolute = pc.starts_with(paths, "/")
+        if pc.all(is_absolute).as_py():
             return paths
-        return pc.if_else(absolute, paths, _prefixed(self.root.rstrip("/") + "/", paths))
+        if has_urls(paths):
+            is_absolute = pc.or_(is_absolute, pc.match_substring_regex(paths, URL_START))
+        return pc.if_else(is_absolute, paths, _prefixed(self.root.rstrip("/") + "/", paths))
 
     def hint(self) -> str:
         return (
             f"Relative paths start from {self.root}; root= changes that, and "
             "rewrite={'/old/prefix': '/new'} mends paths from another machine."
         )
+
+
+def has_urls(paths: pa.Array) -> bool:
+    """A regular expression is slow, so it sees only the paths with "://" near their start."""
+    starts = pc.binary_slice(paths.cast(pa.large_binary()), 0, 16)
+    likely = paths.filter(pc.match_substring(starts, "://"))
+    return bool(pc.any(pc.match_substring_regex(likely, URL_START)).as_py())
 
 
 def _prefixed(prefix: str, strings: pa.Array) -> pa.Array:

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterator
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.files import File, PathLike
+from agnostic_loader.formats.base import PathLike
+from agnostic_loader.formats.files import File
 
 MAX_LINE_CHARACTERS = 2**24
 MAX_UNPACKED_RATIO = 200
@@ -24,7 +25,7 @@ def line_blocks(path: PathLike) -> Iterator[list[str]]:
     opener = gzip.open if file.path.endswith(".gz") else open
     lines_read = characters_read = 0
     try:
-        with opener(file.path, "rt", encoding="utf-8-sig", newline="\n") as stream:
+        with opener(file.local, "rt", encoding="utf-8-sig", newline="\n") as stream:
             while block := stream.read(_BLOCK_CHARACTERS):
                 block += stream.readline(MAX_LINE_CHARACTERS)
                 characters_read += len(block)

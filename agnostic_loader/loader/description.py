@@ -46,7 +46,7 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
         {"rows": len(lines_of(frame.rows, maker.shares)), **frame.widths}
         for frame in maker.frames()
     ]
-    figures = {
+    figures: dict[str, Any] = {
         "records": len(schema),
         "hours": hours(schema),
         "batching": batching,
@@ -67,6 +67,12 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
         "notes": [*history.notes, *planner.notes(plans[0])],
     }
     schedule = maker.schedule
+    if schedule.locality:
+        windows, size = sum(len(plan.windows) for plan in plans), schedule.locality.size
+        figures["notes"] = [
+            *figures["notes"],
+            f"batched within {windows:,} window(s) of {size:,} shard(s)",
+        ]
     causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": schedule.mixture}
     figures["because"] = [name for name, value in causes.items() if value] + [
         name for name in ("balance", "drop_remainder") if name in batching

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Generator
 
+from agnostic_loader.corpus.shipping import in_file
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.loader import processes
 from agnostic_loader.loader.steps import Element, Steps
@@ -44,7 +45,8 @@ def _in_processes(steps: Steps, workers: int) -> Generator[Element, None, None]:
     processes.refuse_inside_a_worker()
     import grain
 
-    with processes.in_file(steps) as source:
+    with in_file(steps) as stored:
+        source = processes.StepsInFile(stored, len(steps))
         one_by_one = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
         dataset = grain.MapDataset.source(source).to_iter_dataset(one_by_one)
         options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)

@@ -9,16 +9,18 @@ from typing import Any, Literal
 import numpy as np
 
 from agnostic_loader.batching.contents import Contents
+from agnostic_loader.batching.locality import Locality
 from agnostic_loader.batching.mixing import Mixture, Weights
 from agnostic_loader.batching.plan import Policy, round_up
 from agnostic_loader.batching.reader import Batch, Shapes, Workshop
 from agnostic_loader.batching.schedule import Schedule
 from agnostic_loader.batching.share import Share
 from agnostic_loader.corpus.corpus import Corpus, view_of
-from agnostic_loader.corpus.progress import usable_cores
+from agnostic_loader.corpus.tasks import usable_cores
 from agnostic_loader.errors import UsageError, require_choice, require_int
 from agnostic_loader.loader.checks import check_corpus, check_pad
 from agnostic_loader.loader.description import Description, describe
+from agnostic_loader.loader.fetching import warn_of_a_small_cache
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
@@ -44,6 +46,7 @@ class Loader:
         steps_per_epoch: end each epoch after this many steps, or go on with a new shuffle.
         weights: each source's share of an epoch's records, as a list, or a dict by name.
         temperature: instead of `weights`, shares in proportion to size ** (1 / temperature).
+        shard_window: shuffle shards, and batch within this many at a time. For remote data.
         pad: a value for each field that is not padded with 0.
         on_error: "skip" turns an unreadable record into a filler row, and logs and counts it.
         max_skipped: the most records that one epoch may skip; by default 1% of the corpus, but
@@ -63,6 +66,7 @@ class Loader:
         steps_per_epoch: int | None = None,
         weights: Weights | None = None,
         temperature: float | None = None,
+        shard_window: int | None = None,
         pad: Mapping[str, float] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped: int | None = None,
@@ -89,8 +93,17 @@ class Loader:
                 raise UsageError("balance= and weights= both set the sources' shares; give one.")
             mixture = Mixture(view, weights, temperature)
 
+        locality = None
+        if shard_window is not None:
+            if getattr(batching, "balance", None) or batching.streams:
+                raise UsageError("shard_window= cannot be combined with balance= or TokenStream.")
+            locality = Locality(view.schema, shard_window)
+        if not batching.streams:
+            warn_of_a_small_cache(view.schema.homes, shard_window)
         seed, planner = require_int("seed", seed, 0), batching.planner(view.schema)
-        schedule = Schedule(planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch)
+        schedule = Schedule(
+            planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch, locality
+        )
         contents = Contents(view, check_pad(view, batching, pad or {}), skip=on_error == "skip")
         self._corpus, self._batching = corpus, batching
         self._run = Run(

@@ -11,6 +11,7 @@ from agnostic_loader.batching.reader import Batch, BatchReader, Shapes, Workshop
 from agnostic_loader.batching.schedule import Schedule
 from agnostic_loader.batching.share import Share, lines_of
 from agnostic_loader.corpus.view import Reading
+from agnostic_loader.loader.fetching import fetch_records, fetch_windows
 
 
 class Made(NamedTuple):
@@ -26,16 +27,23 @@ class BatchMaker:
     contents: Contents
     shares: tuple[Share, ...] = ()
 
-    def make(self, epoch: int, number: int, workshop: Workshop) -> Made:
+    def make(self, epoch: int, number: int, workshop: Workshop, *, in_run: bool = False) -> Made:
+        """`in_run` says that the following steps will be made too."""
         plan, step = self.schedule.epoch(epoch)[number]
         reading = Reading.of(self.schedule.seed, epoch)
         reader = BatchReader(self.contents, plan.records, plan.occurrences, reading, workshop)
         lines = lines_of(step.frame.rows, self.shares)
+        if (homes := self.contents.view.schema.homes) and homes.any_remote:
+            if in_run and plan.windows:
+                fetch_windows(homes, plan, step.number)
+            else:
+                fetch_records(homes, self.schedule.planner.records_read(plan, step, lines))
         batch = self.schedule.planner.assemble(plan, step, lines, reader)
         return Made(batch, reader.skipped, reading.cut)
 
     def frames(self) -> list[Frame]:
-        return self.schedule.planner.frames(mixed=self.schedule.mixture is not None)
+        schedule = self.schedule
+        return schedule.planner.frames(mixed=bool(schedule.mixture or schedule.locality))
 
     def shapes(self) -> tuple[Shapes, ...]:
         reader = BatchReader(self.contents, np.empty(0, int), None, Reading.of())

@@ -22,7 +22,7 @@ State = dict[str, Any]
 _DIGESTS = {
     "ids": "the corpus's ids, or their order, differ",
     "lengths": "the corpus's lengths differ",
-    "groups": "the column that is balanced or mixed differs",
+    "groups": "the shards, or the column that is balanced or mixed, differ",
 }
 
 
@@ -89,13 +89,17 @@ class Fingerprints:
         groups = hashlib.sha256(schedule.planner.fingerprint())
         for rows in mixture.rows if mixture else []:
             groups.update(rows.astype("<i8").tobytes() + b"/")
+        batching = self.batching
+        if schedule.locality:
+            groups.update(schedule.locality.fingerprint())
+            batching += f", shard_window={schedule.locality.size}"
         return {
             "records": len(schema),
             "ids": schema.ids.digest().hex()[:16],
             "lengths": lengths.hexdigest()[:16],
             "groups": groups.hexdigest()[:16],
             "transforms": _shortened(" ".join(view.history.built_ins)),
-            "batching": self.batching,
+            "batching": batching,
             "seed": schedule.seed,
             "shuffle": schedule.shuffle,
             "reshuffle": schedule.reshuffle,

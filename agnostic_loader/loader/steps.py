@@ -64,7 +64,7 @@ class Steps:
             if (position := self._locate(index)) is None:
                 return {}, Outcome()
             epoch, step, steps = position
-            batch, skipped, cut = self._maker.make(epoch, step, self.workshop)
+            batch, skipped, cut = self._maker.make(epoch, step, self.workshop, in_run=True)
             if index >= _STEPS_OF_A_START and 2 * step >= steps:
                 self._maker.schedule.prepare(epoch + 1)
             return batch, Outcome(*position, skipped, cut)

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
+from agnostic_loader.records.homes import Homes
 from agnostic_loader.records.strings import Strings
 
 DEFAULT_FRAME_RATE = 100.0
@@ -107,6 +108,7 @@ class Schema:
     columns: Mapping[str, Column]
     origins: Strings
     """For messages: where each record was listed, and its file."""
+    homes: Homes | None = None
     rejections: tuple[tuple[Array, str], ...] = ()
 
     def __len__(self) -> int:
@@ -204,6 +206,7 @@ class Schema:
             {name: field.take(rows) for name, field in self.fields.items()},
             {name: column.take(rows) for name, column in self.columns.items()},
             self.origins.take(rows),
+            self.homes and self.homes.take(rows),
         )
 
 

@@ -89,10 +89,10 @@ class Strings(Sequence[str]):
     def _digest(self) -> Array:
         digest = hashlib.sha256()
         for block in self.blocks():
-            digest.update(pc.binary_length(block).to_numpy().astype("<i8").data)
+            digest.update(pc.binary_length(block).fill_null(-1).to_numpy().astype("<i8").data)
             _, ends, characters = block.buffers()
             first, last = np.frombuffer(ends, np.int64)[[block.offset, block.offset + len(block)]]
-            digest.update(characters[first:last])
+            digest.update(characters[first:last] if last > first else b"")
         return np.frombuffer(digest.digest(), np.uint8)
 
     def __len__(self) -> int:

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.formats import urls
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES
 from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
 from agnostic_loader.formats.paths import PathRule
 from agnostic_loader.formats.text import lines
+from agnostic_loader.sources.exports import INDEX, MARK, finished_mark, from_shards, is_export
 from agnostic_loader.sources.folder import from_folder
 from agnostic_loader.sources.kaldi import from_kaldi, is_data_directory
 from agnostic_loader.sources.manifest import from_manifest
@@ -26,6 +28,18 @@ from agnostic_loader.sources.tar import from_tar
 from agnostic_loader.sources.tfds import from_tfds, is_tfds
 
 Source = Callable[..., Corpus]
+_FILE_SUFFIXES = (
+    ".tar",
+    ".gz",
+    ".tgz",
+    ".parquet",
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".scp",
+    ".ark",
+)
 
 
 def open(path: Paths, **options: Any) -> Corpus:
@@ -45,8 +59,10 @@ def open(path: Paths, **options: Any) -> Corpus:
                 "Open them one by one, and join them with al.concat."
             )
     accepted = list(inspect.signature(source).parameters)[1:]
-    if "allow_commands" not in accepted:  # A permission, which only Kaldi's files make use of.
-        options.pop("allow_commands", None)
+    for offer in {"allow_commands", "executor"} - set(
+        accepted
+    ):  # Not every source has a use for these.
+        options.pop(offer, None)
     if unknown := [name for name in options if name not in accepted]:
         raise UsageError(
             f"{printable(choices[0][1][0])} is opened by {source.__name__}, which takes no "
@@ -62,11 +78,20 @@ def _choose(path: str, options: dict[str, Any]) -> tuple[Source, list[str]]:
     """The source, and what to give it: `path` itself, or the files that it stands for."""
     if is_rspecifier(path):
         return from_kaldi, [path]
+    if urls.is_url(path) and not os.path.splitext(path)[1].lower().endswith(_FILE_SUFFIXES):
+        if is_export(path):
+            return from_shards, [path]
+        if urls.sizes_in(path).keys() - {os.path.basename(path)}:
+            raise DataError(
+                f"{printable(path)} is a remote folder, and no export. Name a manifest, an scp "
+                "file, or tars as in FOLDER/*.tar."
+            )
     if os.path.isdir(path):
         return _choose_for_folder(path)
     if "split" in options and not os.path.exists(path):
         return from_tfds, [path]
-    head = File(path).peek(0, 4096)
+    if not urls.is_url(path):
+        File(path)  # A wrong path is named before anything is made of its name.
     name = os.path.basename(path).lower().removesuffix(".gz")
     suffix = os.path.splitext(name)[1]
     if suffix in AUDIO_SUFFIXES or suffix in ARRAY_FORMATS:
@@ -76,12 +101,15 @@ def _choose(path: str, options: dict[str, Any]) -> tuple[Source, list[str]]:
     if re.search(r"\.(tfrecords?|array_record)", name):
         raise DataError(
             f"{printable(path)} is a bare shard, which does not say what its records hold. "
-            "Open the TFDS folder with its features.json, or decode it for al.from_records."
+            "Open the export's folder, or the TFDS folder with its features.json."
         )
     if suffix in (".tar", ".tgz"):
         return from_tar, [path]
+    if name in (INDEX, MARK) and is_export(os.path.dirname(path)):
+        return from_shards, [os.path.dirname(path) or "."]
     if suffix == ".parquet":
         return from_parquet, [path]
+    head = File(path).peek(0, 4096)
     starts_with_an_object = re.match(rb"([^\s{]+ )?(\x00B|\s*\[\s+-?\d)", head)
     if suffix in (".scp", ".ark") or ".ark." in name or starts_with_an_object:
         return from_kaldi, [path]
@@ -95,6 +123,8 @@ def _choose(path: str, options: dict[str, Any]) -> tuple[Source, list[str]]:
 
 
 def _choose_for_folder(folder: str) -> tuple[Source, list[str]]:
+    if is_export(folder):
+        return from_shards if finished_mark(folder)["last"] == INDEX else from_kaldi, [folder]
     if is_data_directory(folder):
         return from_kaldi, [folder]
     if is_tfds(folder):

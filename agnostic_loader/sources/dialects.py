@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agnostic_loader.formats.urls import exists
 from agnostic_loader.sources.json_rows import Entry
 from agnostic_loader.sources.text_table import REFUSAL, TextTable
 
@@ -37,7 +38,7 @@ def adapt(table: TextTable, root: str) -> None:
 def _adapt_common_voice(columns: dict[str, pa.Array], root: str) -> None:
     names = columns["path"]
     first = names[0].as_py() or ""
-    if "/" not in first and not os.path.exists(os.path.join(root, first)):
+    if "/" not in first and not exists(os.path.join(root, first)):
         columns.setdefault("id", names)
         columns["path"] = _framed("clips/", names, "")
 

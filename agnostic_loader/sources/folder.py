@@ -4,6 +4,7 @@ import collections
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import Executor
 
 import pyarrow as pa
 
@@ -13,7 +14,14 @@ from agnostic_loader.corpus.index import Index
 from agnostic_loader.corpus.listing import Inputs, Listing, OnError
 from agnostic_loader.corpus.locate_arrays import locate_arrays
 from agnostic_loader.corpus.locate_audio import Stated, add_audio, locate_audio
-from agnostic_loader.errors import DataError, printable, require_choice, require_positive
+from agnostic_loader.errors import (
+    DataError,
+    UsageError,
+    printable,
+    require_choice,
+    require_positive,
+)
+from agnostic_loader.formats import urls
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES, UNDECODABLE_SUFFIXES, Channel
 from agnostic_loader.formats.files import unreadable
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
@@ -35,6 +43,7 @@ def from_folder(
     use: Use | None = None,
     channel: Channel = 0,
     frame_rate: float | None = None,
+    executor: Executor | None = None,
 ) -> Corpus:
     """A corpus of the audio, `.npy` or HTK files under a folder, in the order of their paths.
 
@@ -49,6 +58,7 @@ def from_folder(
         use: "audio" or "features", for a folder that holds both.
         channel: of audio with several: a number from 0, "mean" or "all".
         frame_rate: feature rows a second; by default an HTK file's own, or 100.
+        executor: scans the headers, in place of local threads.
     """
     require_choice("use", use, (None, "features", "audio"))
     if frame_rate is not None:
@@ -56,19 +66,27 @@ def from_folder(
     options = (on_error, use, channel, frame_rate)
 
     def open_one(folder: str) -> Index:
+        if urls.is_url(folder):
+            raise UsageError(f"A remote folder is not walked. List {folder!r} in a manifest.")
         key = ("folder", os.path.abspath(folder), folder, options)
-        return cached_index(key, lambda: _index(folder, *options))
+        return cached_index(key, lambda: _index(folder, *options, executor))
 
     return open_each(path, open_one)
 
 
 def _index(
-    folder: str, on_error: OnError, use: Use | None, channel: Channel, frame_rate: float | None
+    folder: str,
+    on_error: OnError,
+    use: Use | None,
+    channel: Channel,
+    frame_rate: float | None,
+    executor: Executor | None,
 ) -> Index:
     inputs, top = Inputs(), os.path.abspath(folder)
     names = sorted(_walk(top, "", inputs, frozenset()))
     files = _data_files(folder, names, use)
-    listing = Listing(folder, pa.array(_ids(files), pa.large_string()), None, inputs, on_error)
+    ids = pa.array(_ids(files), pa.large_string())
+    listing = Listing(folder, ids, None, inputs, on_error, executor=executor)
     listing.columns["folder"] = pa.array(map(os.path.dirname, files), pa.large_string())
     _add_transcripts(listing, top, files, names)
     paths = pa.array([os.path.join(top, name) for name in files], pa.large_string())

@@ -4,6 +4,7 @@ import dataclasses
 import glob
 import os
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from typing import Literal
 
 import numpy as np
@@ -20,8 +21,8 @@ from agnostic_loader.corpus.storage import Layout
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, printable, require_choice, require_positive
 from agnostic_loader.formats.audio import Channel
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import File, PathLike
+from agnostic_loader.formats.base import Array, PathLike
+from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi import archives
 from agnostic_loader.formats.kaldi.entries import (
     Entries,
@@ -36,6 +37,7 @@ from agnostic_loader.formats.kaldi.specifiers import Specifier, parse_specifier
 from agnostic_loader.formats.paths import PathRule
 from agnostic_loader.records.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.records.strings import positions_in
+from agnostic_loader.sources.exports import finished_mark, is_export
 from agnostic_loader.sources.kaldi_sidecars import DataDirectory, refuse_repeated_keys
 from agnostic_loader.sources.numbers import parse_numbers
 from agnostic_loader.sources.several import Paths, open_each
@@ -52,6 +54,7 @@ class _Options:
     channel: Channel
     sample_rate: float | None
     frame_rate: float | None
+    executor: Executor | None = dataclasses.field(repr=False)  # No part of the cache's key.
 
 
 def from_kaldi(
@@ -65,6 +68,7 @@ def from_kaldi(
     channel: Channel = 0,
     sample_rate: int | None = None,
     frame_rate: float | None = None,
+    executor: Executor | None = None,
 ) -> Corpus:
     """A corpus from a data directory, an scp file, an archive or an rspecifier.
 
@@ -83,13 +87,16 @@ def from_kaldi(
         channel: of audio with several: a number from 0, "mean" or "all".
         sample_rate: the audio's rate. With it, `utt2dur` spares the scan of headers.
         frame_rate: feature rows a second; by default from the `frame_shift` file, or 100.
+        executor: scans the headers, in place of local threads.
     """
     require_choice("use", use, (None, "features", "audio"))
     for name, rate in (("sample_rate", sample_rate), ("frame_rate", frame_rate)):
         if rate is not None:
             require_positive(name, rate)
     rule = PathRule.of(os.getcwd() if root is None else root, rewrite)
-    options = _Options(rule, allow_commands, on_error, use, channel, sample_rate, frame_rate)
+    options = _Options(
+        rule, allow_commands, on_error, use, channel, sample_rate, frame_rate, executor
+    )
     return open_each(path, lambda one: _open(one, options))
 
 
@@ -105,6 +112,8 @@ def _open(path: str, options: _Options) -> View:
             options = dataclasses.replace(options, on_error="drop")
         key: tuple[object, ...] = ("kaldi table", file, specifier, options)
         return cached_index(key, lambda: _index_table(file, specifier, options))
+    if is_export(path):
+        finished_mark(path)
     directory = DataDirectory(path, Inputs())
     if any(map(directory.find, ("feats.scp", "wav.scp"))):
         key = ("kaldi directory", os.path.abspath(path), path, options)
@@ -164,7 +173,8 @@ def _index_directory(path: str, options: _Options) -> Index:
 def _listing(
     origin: str, ids: pa.Array, lines: Array, inputs: Inputs, options: _Options
 ) -> Listing:
-    return Listing(origin, ids, lines, inputs, options.on_error, options.rule.hint())
+    hint, executor = options.rule.hint(), options.executor
+    return Listing(origin, ids, lines, inputs, options.on_error, hint, executor=executor)
 
 
 def _resolve(listing: Listing, entries: Entries, options: _Options) -> pa.DictionaryArray:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats.urls import exists
 from agnostic_loader.sources.json_rows import Entry, is_json, read_objects
 from agnostic_loader.sources.manifest_columns import file_column_names
 from agnostic_loader.sources.text_table import REFUSAL
@@ -42,7 +43,7 @@ def kind_of_file(path: str) -> str | None:
 def recordings_beside(supervisions: str) -> str:
     folder, name = os.path.split(supervisions)
     path = os.path.join(folder, name.replace("supervisions", "recordings"))
-    if path == supervisions or not os.path.exists(path):
+    if path == supervisions or not exists(path):
         raise DataError(
             f"{printable(supervisions)} holds Lhotse supervisions, which name no files. "
             "Open it together with its recordings, as a list of both paths."

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from agnostic_loader.corpus.locate_arrays import locate_arrays
 from agnostic_loader.corpus.locate_audio import Stated, add_audio, locate_audio
 from agnostic_loader.corpus.storage import Layout
 from agnostic_loader.errors import DataError, printable, require_choice, require_positive
+from agnostic_loader.formats import urls
 from agnostic_loader.formats.audio import Channel
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.kaldi.entries import split_locations
 from agnostic_loader.formats.paths import PathRule
 from agnostic_loader.records.schema import DEFAULT_FRAME_RATE
@@ -50,6 +51,7 @@ class _Options:
     sample_rate: float | None
     frame_rate: float | None
     recordings: tuple[str, ...]
+    executor: Executor | None = dataclasses.field(repr=False)  # No part of the cache's key.
 
 
 _SEGMENT_ROLES = ("offset", "end", "start_sample", "stop_sample")
@@ -68,6 +70,7 @@ def from_manifest(
     channel: Channel = 0,
     sample_rate: int | None = None,
     frame_rate: float | None = None,
+    executor: Executor | None = None,
 ) -> Corpus:
     """A corpus from a CSV, TSV, JSON Lines or JSON file that names audio or feature files.
 
@@ -78,7 +81,7 @@ def from_manifest(
     of NeMo, Lhotse, SpeechBrain, WeNet, Common Voice, LJSpeech and DeepSpeech are understood.
 
     Args:
-        path: a manifest, plain or gzipped, or a list or glob of them.
+        path: a manifest, plain or gzipped, or a list or glob of them. Each may be a URL.
         root: what relative paths start from; by default the manifest's folder.
         rewrite: path prefixes to replace, as `{"/old": "/new"}`.
         columns: the column that plays a role, where it has no usual spelling.
@@ -87,6 +90,7 @@ def from_manifest(
         channel: of audio with several: a number from 0, "mean" or "all".
         sample_rate: the audio's rate. With it, stated durations spare the scan of headers.
         frame_rate: feature rows a second; by default 100.
+        executor: scans the headers, in place of local threads.
     """
     require_choice("use", use, (None, "features", "audio"))
     for name, rate in (("sample_rate", sample_rate), ("frame_rate", frame_rate)):
@@ -103,9 +107,9 @@ def from_manifest(
         rule = PathRule.of(os.path.dirname(manifest) if root is None else root, rewrite)
         chosen = dict(columns or {})
         options = _Options(
-            rule, chosen, on_error, use, channel, sample_rate, frame_rate, recordings
+            rule, chosen, on_error, use, channel, sample_rate, frame_rate, recordings, executor
         )
-        key = ("manifest", os.path.abspath(manifest), manifest, options)
+        key = ("manifest", urls.absolute(manifest), manifest, options)
         return cached_index(key, lambda: _index(manifest, options))
 
     return open_each([name for name in manifests if name not in recordings], open_one)
@@ -129,7 +133,8 @@ def _index(path: str, options: _Options) -> Index:
     written = by_role[file_role].fill_null("")
 
     ids = _ids(by_role, written)
-    listing = Listing(path, ids, table.lines, inputs, options.on_error, options.rule.hint())
+    hint, executor = options.rule.hint(), options.executor
+    listing = Listing(path, ids, table.lines, inputs, options.on_error, hint, executor=executor)
     if refusals is not None:
         listing.fail_where(refusals.is_valid(), lambda row: refusals[row].as_py())
     listing.fail_where(pc.equal(written, ""), lambda _: f"its {roles[file_role]!r} is empty.")

@@ -20,7 +20,8 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio import Channel
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.cache import cache_directory
-from agnostic_loader.formats.files import signature, written_whole
+from agnostic_loader.formats.files import signature
+from agnostic_loader.formats.writing import written_whole
 from agnostic_loader.sources import json_rows
 from agnostic_loader.sources.manifest_columns import add_columns, assign_roles, normalised
 from agnostic_loader.sources.text_table import REFUSAL, TableBuilder

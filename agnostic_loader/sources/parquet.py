@@ -13,7 +13,9 @@ from agnostic_loader.corpus.index import Index
 from agnostic_loader.corpus.listing import OnError
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio import Channel
-from agnostic_loader.formats.files import File, PathLike
+from agnostic_loader.formats.base import PathLike
+from agnostic_loader.formats.files import File
+from agnostic_loader.formats.urls import absolute
 from agnostic_loader.sources.members import FALLBACK_ID, Member, Options, Rows, Spool, spooled_index
 from agnostic_loader.sources.several import Paths, open_each
 from agnostic_loader.sources.text_table import REFUSAL
@@ -39,8 +41,8 @@ def from_parquet(
     options = Options(dict(columns or {}), on_error, channel)
 
     def open_one(file: str) -> Index:
-        folder = os.path.abspath(os.path.dirname(file) if root is None else root)
-        key = ("parquet", os.path.abspath(file), file, folder)
+        folder = absolute(os.path.dirname(file) if root is None else root)
+        key = ("parquet", absolute(file), file, folder)
         return spooled_index(file, key, functools.partial(_rows, file, folder), options)
 
     return open_each(path, open_one)
@@ -49,8 +51,9 @@ def from_parquet(
 def _rows(path: str, root: str, spool: Spool) -> Rows:
     from pyarrow import parquet  # Few programs need it, and it takes time to import.
 
+    opened = File(path)
     try:
-        with parquet.ParquetFile(File(path).path, buffer_size=2**20, pre_buffer=False) as file:
+        with parquet.ParquetFile(opened.local, buffer_size=2**20, pre_buffer=False) as file:
             schema = file.schema_arrow
             audio = [field.name for field in schema if _is_audio(field.type)]
             if not audio:

@@ -1,6 +1,5 @@
 """One path, a glob or a list of them, as one corpus."""
 
-import glob
 import os
 import re
 import warnings
@@ -11,7 +10,8 @@ from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.listing import EmptyListingError
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError, printable
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats import urls
+from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
 
 Paths = PathLike | Iterable[PathLike]
@@ -24,9 +24,10 @@ def expand(paths: Paths) -> list[str]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"A path is needed, not {path!r:.60}. from_records takes records.")
         text = os.path.expanduser(path)
-        if is_rspecifier(text) or os.path.exists(text) or not re.search(r"[*?[]", text):
+        is_pattern = re.search(r"[*[]" if urls.is_url(text) else r"[*?[]", text)
+        if is_rspecifier(text) or not is_pattern or urls.exists(text):
             expanded += _numbered(text)
-        elif matches := glob.glob(text, recursive=True):
+        elif matches := urls.matches(text):
             expanded += sorted(matches, key=_natural_key)
         else:
             raise DataError(f"No file matches {printable(text)}.")

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +28,10 @@ from agnostic_loader.errors import (
     require_int,
     require_positive,
 )
+from agnostic_loader.formats import urls
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES
-from agnostic_loader.formats.files import PathLike, unreadable
+from agnostic_loader.formats.base import PathLike
+from agnostic_loader.formats.files import unreadable
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.formats.text import whole_text
 from agnostic_loader.records.rows import rescale
@@ -80,6 +83,8 @@ class Stream:
             require_positive("rate", self.rate)
         if np.dtype(self.dtype).kind not in "fiu":
             raise UsageError(f"dtype must be a type of numbers, such as '>f4', not {self.dtype!r}.")
+        if urls.is_url(self.directory):
+            raise UsageError(f"A stream's directory must be local, not {self.directory!r}.")
         directory = os.path.abspath(os.path.expanduser(self.directory))
         self.__dict__.update(directory=directory, suffix=suffix, format=format)
 
@@ -89,6 +94,7 @@ def from_streams(
     *,
     tolerance: float = 0.1,
     on_error: OnError = "raise",
+    executor: Executor | None = None,
     **streams: Stream,
 ) -> Corpus:
     """A corpus with one field for each `Stream`.
@@ -102,6 +108,7 @@ def from_streams(
         ids: a list, a file of one id a line, or a folder to list; by default the first stream's.
         tolerance: the share of the longest stream's duration by which the shortest may fall short.
         on_error: "drop" leaves out, and counts, the records that cannot be indexed.
+        executor: scans the headers, in place of local threads.
     """
     require_fraction("tolerance", tolerance)
     if not streams or not all(isinstance(stream, Stream) for stream in streams.values()):
@@ -115,7 +122,7 @@ def from_streams(
             raise UsageError(f"The stream {name!r} is of raw files, so it needs dim=.")
     listed = _list_ids(ids, next(iter(streams.values())))
     key = ("streams", Strings.of(listed).digest(), streams, tolerance, on_error)
-    view: View = cached_index(key, lambda: _index(listed, streams, tolerance, on_error))
+    view: View = cached_index(key, lambda: _index(listed, streams, tolerance, on_error, executor))
     for name, stream in streams.items():
         if stream.repeat:
             if not view.schema.timed:
@@ -146,9 +153,14 @@ def _list_ids(ids: Iterable[str] | PathLike | None, first: Stream) -> pa.Array:
 
 
 def _index(
-    ids: pa.Array, streams: Mapping[str, Stream], tolerance: float, on_error: OnError
+    ids: pa.Array,
+    streams: Mapping[str, Stream],
+    tolerance: float,
+    on_error: OnError,
+    executor: Executor | None,
 ) -> Index:
-    listing = Listing(next(iter(streams.values())).directory, ids, None, Inputs(), on_error)
+    origin = next(iter(streams.values())).directory
+    listing = Listing(origin, ids, None, Inputs(), on_error, executor=executor)
     for name, stream in streams.items():
         pieces = [pa.scalar(text, ids.type) for text in (f"{stream.directory}/", stream.suffix, "")]
         paths = pc.binary_join_element_wise(pieces[0], ids, *pieces[1:]).dictionary_encode()

@@ -1,23 +1,27 @@
 """WebDataset shards: tar files in which the members of one record share a name."""
 
+import functools
 import itertools
 import os
 import tarfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
-from agnostic_loader.corpus.cache import cached_index
+from agnostic_loader.corpus.cache import cached_index, current_index
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.index import Index
 from agnostic_loader.corpus.listing import Inputs, OnError
+from agnostic_loader.corpus.tasks import in_blocks
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats import urls
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES, UNDECODABLE_SUFFIXES, Channel
 from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.streams import unpacked
 from agnostic_loader.formats.text import MAX_LINE_CHARACTERS
 from agnostic_loader.sources import json_rows
 from agnostic_loader.sources.members import FALLBACK_ID, Member, Options, Rows, index_members
-from agnostic_loader.sources.several import Paths, open_each
+from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.sources.text_table import REFUSAL
 
 _TEXT_MEMBERS = {"txt": "text", "text": "text", "transcript": "text", "lab": "text", "cls": "label"}
@@ -29,6 +33,7 @@ def from_tar(
     columns: Mapping[str, str] | None = None,
     on_error: OnError = "raise",
     channel: Channel = 0,
+    executor: Executor | None = None,
 ) -> Corpus:
     """A corpus from WebDataset shards, which are indexed once and then read in place.
 
@@ -40,19 +45,32 @@ def from_tar(
     """
     options = Options(dict(columns or {}), on_error, channel)
 
-    def open_one(shard: str) -> Index:
-        def build() -> Index:
-            inputs = Inputs()
-            inputs.watch(shard)
-            return index_members(shard, _rows(shard), inputs, options)
+    shards = expand(path)
+    keys = {shard: ("tar", urls.absolute(shard), shard, options) for shard in shards}
+    build = functools.partial(_index, options)
+    if executor is not None:
+        new = [shard for shard in shards if current_index(keys[shard]) is None]
+        built = in_blocks(
+            build,
+            len(new),
+            block=1,
+            title="Indexing tars",
+            executor=executor,
+            argument=lambda some: urls.absolute(new[some.start]),
+        )
+        for shard, index in zip(new, built, strict=True):
+            cached_index(keys[shard], lambda index=index: index)  # type: ignore[misc]
+    return open_each(shards, lambda shard: cached_index(keys[shard], lambda: build(shard)))
 
-        return cached_index(("tar", os.path.abspath(shard), shard, options), build)
 
-    return open_each(path, open_one)
+def _index(options: Options, shard: str) -> Index:
+    inputs = Inputs()
+    inputs.watch(shard)
+    return index_members(shard, _rows(shard), inputs, options)
 
 
 def _rows(shard: str) -> Rows:
-    file = File(unpacked(os.path.abspath(shard)))
+    file = File(unpacked(urls.absolute(shard)))
     for key, members in itertools.groupby(_members(shard, file), key=lambda member: member[0]):
         row: dict[str, Any] = {}
         for _, suffix, member in members:
@@ -67,7 +85,7 @@ def _rows(shard: str) -> Rows:
 
 def _members(shard: str, file: File) -> Iterator[tuple[str, str, tarfile.TarInfo]]:
     try:
-        with tarfile.open(file.path, "r:") as archive:
+        with tarfile.open(file.local, "r:") as archive:
             while member := archive.next():
                 folder, name = os.path.split(member.name)
                 stem, _, suffix = name.partition(".")

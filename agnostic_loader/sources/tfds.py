@@ -17,8 +17,8 @@ from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError, import_extra, printable
 from agnostic_loader.formats.audio import Channel
+from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.examples import read_array_record, read_tfrecord
-from agnostic_loader.formats.files import PathLike
 from agnostic_loader.sources.members import FALLBACK_ID, Options, Rows, Spool, spooled_index
 from agnostic_loader.sources.text_table import REFUSAL
 from agnostic_loader.sources.tfds_features import Feature, read_features, value_of

@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError, require_int
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.formats.kaldi.table import as_table
 from agnostic_loader.records.rows import Record, Rows

@@ -12,7 +12,7 @@ from agnostic_loader.errors import (
     require_int,
     require_positive,
 )
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Schema

@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError, printable, require_choice
-from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.documents import load_document, save_document
-from agnostic_loader.formats.files import File, PathLike, written_whole
+from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.table import read_kaldi
+from agnostic_loader.formats.writing import written_whole
 from agnostic_loader.randomness import derive
 
 _FORMAT_VERSION = 1

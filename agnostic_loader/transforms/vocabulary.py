@@ -10,10 +10,9 @@ from typing import Any, overload
 import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.cache import cached_array
 from agnostic_loader.formats.documents import load_document, save_document
-from agnostic_loader.formats.files import PathLike
 from agnostic_loader.randomness import derive
 from agnostic_loader.records.strings import Strings
 

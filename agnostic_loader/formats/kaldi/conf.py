@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.text import lines
 
 _BOOLEANS = {"": True, "true": True, "t": True, "1": True, "false": False, "f": False, "0": False}

@@ -18,6 +18,7 @@ from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.formats.kaldi.specifiers import Specifier
 from agnostic_loader.formats.paths import PathRule
+from agnostic_loader.formats.urls import absolute
 
 _RANGED = r"(?s)^(?P<rest>.*?)(?P<range>\[[^\[\]]*\])?$"
 
@@ -48,7 +49,7 @@ def local_file(specifier: Specifier, rule: PathRule, *, allow_commands: bool) ->
         return streams.spool_standard_input()
     if specifier.is_stream:
         return streams.spool_command(specifier.source, rule.root, allowed=allow_commands)
-    path = os.path.abspath(os.path.expanduser(specifier.source))
+    path = absolute(specifier.source)
     return path if specifier.is_script else streams.unpacked(path)
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.text import line_blocks
 
 

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.files import PathLike
+from agnostic_loader.formats.base import PathLike
 
 # These say how Kaldi may buffer a table, which an indexed reader has no use for.
 _HINTS = frozenset("o s cs no ns ncs bg b t".split())

@@ -10,7 +10,7 @@ import numpy as np
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Array, Format, Header, Place, Stored
 from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.files import File, shared_file
+from agnostic_loader.formats.files import File, kept_open
 from agnostic_loader.formats.kaldi.chunks import read_chunks
 from agnostic_loader.formats.kaldi.compressed import CM_MARK, decode_columns, is_read_whole
 from agnostic_loader.formats.kaldi.objects import Kind, locate
@@ -24,12 +24,12 @@ class Kaldi(Format):
     kind: Kind = "matrix"
 
     def probe(self, place: Place) -> Header:
-        shape = locate(shared_file(place.path, self), place.offset, self.kind).shape
+        shape = locate(kept_open(File, place.path, self), place.offset, self.kind).shape
         dtype = "float32" if self.kind in ("matrix", "vector") else "int32"
         return Header(shape[0], shape[1:], dtype)
 
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
-        file = shared_file(place.path, self)
+        file: File = kept_open(File, place.path, self)
         if out is not None and out.ndim == 2 and _read_as_expected(file, place, start, out):
             return out
         found = locate(file, place.offset, self.kind)
@@ -48,7 +48,7 @@ class Kaldi(Format):
         if out.ndim != 3 or not all(isinstance(owner, Kaldi) for owner, _, _ in sources):
             return False
         try:
-            chunks = [(shared_file(at.path, owner), at, start) for owner, at, start in sources]
+            chunks = [(kept_open(File, at.path, owner), at, start) for owner, at, start in sources]
         except DataError:
             return False
         return read_chunks(chunks, out)

@@ -14,8 +14,9 @@ from typing import IO
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.cache import cache_directory, cache_path
-from agnostic_loader.formats.files import File, signature, written_whole
+from agnostic_loader.formats.files import File, signature
 from agnostic_loader.formats.text import check_unpacked_size
+from agnostic_loader.formats.writing import written_whole
 
 _BLOCK_BYTES = 2**20
 _STDERR_BYTES = 2000
@@ -66,7 +67,11 @@ def unpacked(path: str) -> str:
     packed = File(path)
     target = cache_path("spool", (path, signature(path)))
     if not target.exists():
-        with written_whole(target) as partial, partial.open("wb") as out, gzip.open(path) as stream:
+        with (
+            written_whole(target) as partial,
+            partial.open("wb") as out,
+            gzip.open(packed.local) as stream,
+        ):
             try:
                 while block := stream.read(_BLOCK_BYTES):
                     check_unpacked_size(packed, out.tell() + len(block))

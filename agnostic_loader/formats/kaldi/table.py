@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.errors import DataError, UsageError, printable, require_choice
-from agnostic_loader.formats.files import File, MissingFileError, PathLike, shared_file
+from agnostic_loader.errors import (
+    DataError,
+    MissingFileError,
+    UsageError,
+    printable,
+    require_choice,
+)
+from agnostic_loader.formats.base import PathLike
+from agnostic_loader.formats.files import File, kept_open
 from agnostic_loader.formats.kaldi import archives, ranges
 from agnostic_loader.formats.kaldi.entries import (
     Entries,
@@ -64,7 +71,7 @@ class KaldiTable(Mapping[str, Any]):
     def read_row(self, row: int) -> Any:
         entries = self.entries
         try:
-            file = shared_file(self.paths[row].as_py(), self._format)
+            file = kept_open(File, self.paths[row].as_py(), self._format)
             found = locate(file, int(entries.offsets[row]), self.kind)
             text = entries.ranges[row].as_py()
             rows, *columns = ranges.select(text[1:-1] if text else ":", found.shape)

@@ -1,0 +1,51 @@
+"""`agnostic-loader export`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import agnostic_loader as al
+from agnostic_loader.cli import options
+from agnostic_loader.formats.urls import absolute, sizes_in
+from agnostic_loader.loader.description import hours, spell_duration
+
+
+def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], options.Command]:
+    return click.option(
+        flag, type=click.Choice(choices), default=choices[0], show_default=True, help=help
+    )
+
+
+@click.command()
+@options.source_options
+@click.argument("directory")
+@options.pipeline_options(fbank=0)
+@_choice("--format", "shards", "kaldi", help="ArrayRecord shards, or a Kaldi data directory.")
+@_choice("--audio", "flac", "pcm", help="How samples are stored.")
+@click.option("--round-audio", is_flag=True, help="Round resampled or float audio to 16 bits.")
+@_choice("--features", "float32", "float16", help="How features are stored.")
+@click.option("--shard-megabytes", type=options.ABOVE_ZERO, default=256, show_default=True)
+@click.option("--shuffle", is_flag=True, help="Put the records in a fixed random order.")
+@options.workers_option
+@options.json_option
+def export(
+    source: options.Source, prepare: options.Prepare, directory: str, as_json: bool, **how: Any
+) -> None:
+    """Write PATHS to DIRECTORY as shards. Run it again to finish one that was interrupted."""
+    corpus, transforms = prepare(source.open())
+    corpus = options.transformed(corpus, transforms) if transforms else corpus
+    written = al.export(
+        corpus, directory, on_error=source.on_error, executor=source.executor, **how
+    )
+    folder = absolute(directory).rstrip("/") + ("/data" if how["format"] == "kaldi" else "")
+    sizes = [n for name, n in sizes_in(folder).items() if name.endswith((".array_record", ".ark"))]
+    total = hours(written.schema)
+    figures = {"records": len(written), "hours": total, "shards": len(sizes), "bytes": sum(sizes)}
+    duration = "" if total is None else f", {spell_duration(total)}"
+    lines = [
+        f"{directory} holds {len(written):,} records{duration}, in {len(sizes):,} shard(s) of "
+        f"{sum(sizes) / 1e6:,.1f} MB in all.",
+        *(f"dropped  {entry}" for entry in corpus.dropped if entry.count),
+    ]
+    options.report(figures, lines, as_json)
