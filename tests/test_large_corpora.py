@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import noise, write_wav
+from support import matrices, noise, read_ark, write_ark, write_wav
 
 import agnostic_loader as al
 
@@ -107,3 +107,27 @@ def test_a_bad_clip_takes_the_blame_alone(tmp_path):
     expected[5] = 0
     batch = al.Loader(corpus, al.Batches(8), shuffle=False, on_error="skip").batch(0)
     np.testing.assert_array_equal(batch["features"], expected)
+
+
+@pytest.mark.filterwarnings("ignore:Batches of")
+@pytest.mark.parametrize("pad", [0, -3.5])
+@pytest.mark.parametrize("encoding", ["FM", "DM", "CM"])
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("step", [None, al.Tokenize(al.Vocabulary("x"))])
+def test_records_that_are_read_in_bulk_equal_kaldis(tmp_path, encoding, pad, chunked, step):
+    script = write_ark(tmp_path / "x", matrices([9, 40, 12000, 25, 31, 20, 18], 8), encoding)
+    expected, corpus = read_ark(f"scp:{script}"), al.open(script)[::-1]
+    corpus = corpus.chunk(9, count=3) if chunked else corpus
+    corpus = corpus.with_column("label", range(len(corpus))).with_column(
+        "text", ["x"] * len(corpus)
+    )
+    loader = al.Loader(corpus.map(step) if step else corpus, al.Batches(5), pad={"features": pad})
+    for batch in [*loader.iterate(2), *loader.shard(1, 2).iterate(2)]:
+        for row, index in enumerate(batch["index"]):
+            wanted = np.full_like(batch["features"][row], pad)
+            if index >= 0:
+                start = corpus.column("start")[index] if chunked else 0
+                values = expected[corpus.ids[index][:4]][start : start + 9 if chunked else None]
+                wanted[: len(values)] = values
+                assert (batch["features_lengths"][row], batch["label"][row]) == (len(values), index)
+            np.testing.assert_allclose(batch["features"][row], wanted, rtol=0, atol=1e-5)

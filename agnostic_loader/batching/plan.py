@@ -155,6 +155,8 @@ class Planner(abc.ABC):
             target: Array = batch[name][position]
             return target
 
+        if reader.read_located(batch, first + lines[lines < count]):
+            return reader.finish(batch, count)
         for position, line in enumerate(lines.tolist()):
             if not (line < count and reader.stage(batch, position, first + line, room)):
                 reader.clear(batch, position, batch)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.batching.buffers import Buffers
+from agnostic_loader.batching.bulk import pad_rows, read_stored
 from agnostic_loader.batching.contents import BOOKKEEPING, Contents, refuse_reserved_names
 from agnostic_loader.corpus.mapped import HOW_TO_DECLARE
 from agnostic_loader.corpus.view import Reading
@@ -38,6 +39,10 @@ class Workshop:
 
     buffers: Buffers = dataclasses.field(default_factory=Buffers)
     abandoned: threading.Event = dataclasses.field(default_factory=threading.Event)
+
+    def go_on(self) -> None:
+        if self.abandoned.is_set():
+            raise Abandoned
 
 
 @dataclasses.dataclass
@@ -72,8 +77,7 @@ class BatchReader:
 
     def attempt(self, member: int, use: Callable[..., None], *arguments: Any) -> bool:
         """Calls `use` with the plan's record `member` and its row. False if it was skipped."""
-        if self.workshop.abandoned.is_set():
-            raise Abandoned
+        self.workshop.go_on()
         row, reading = self.records.item(member), self.reading
         if self.occurrences is not None:
             reading = reading.varied(self.occurrences.item(member))
@@ -82,6 +86,31 @@ class BatchReader:
         except Exception as error:
             self._skip_or_raise(row, error)
             return False
+        return True
+
+    def read_located(self, batch: Batch, members: Array) -> bool:
+        """Fills the batch with these records and then filler, if no record needs a transform.
+
+        False otherwise, and on any fault, which staging the records one by one will name.
+        """
+        view, rows, count = self.contents.view, self.records[members], len(members)
+        if not count or (located := view.locate(rows)) is None:
+            return False
+        for name, field in view.schema.fields.items():
+            if isinstance(values := located[name], np.ndarray):
+                batch[name][:count] = values
+                continue
+            batch[f"{name}_lengths"][:count] = lengths = field.upper[rows].tolist()
+            if not all(lengths):
+                return False
+            try:
+                read_stored(values, lengths, batch[name][:count], self.workshop.go_on)
+            except Exception:
+                return False
+            pad_rows(batch[name][:count], lengths, self.contents.pad.get(name, 0))
+        batch["index"][:count] = rows
+        if count < len(batch["index"]):
+            self.clear(batch, slice(count, None), batch)
         return True
 
     def stage(self, batch: Batch, slot: Any, member: int, room: Room) -> bool:
@@ -131,11 +160,9 @@ class BatchReader:
         self._staged.append((slot, row, copies))
 
     def _read_staged(self, batch: Batch) -> None:
-        is_abandoned = self.workshop.abandoned.is_set
         self._read_together(batch)
         for slot, row, copies in self._staged:
-            if is_abandoned():
-                raise Abandoned
+            self.workshop.go_on()
             try:
                 for name, rows, target in copies:
                     if rows.length == len(target):
@@ -149,16 +176,18 @@ class BatchReader:
         self._staged.clear()
 
     def _read_together(self, batch: Batch) -> None:
-        """Reads, and takes off the list, each field whose records fill successive rows entirely."""
+        """Reads, and takes off the list, each field that its format reads faster in one go."""
         if not self._staged or not isinstance(first := self._staged[0][0], int):
             return
         stop, lists = self._staged[-1][0] + 1, [copies for _, _, copies in self._staged]
-        for number, (name, _, _) in reversed(list(enumerate(lists[0]))):
+        for number, (name, some, _) in reversed(list(enumerate(lists[0]))):
+            if some.stored() is None or self.contents.view.schema.fields[name].lengths is None:
+                continue
             block, rows = batch[name][first:stop], [copies[number][1] for copies in lists]
-            count, width = block.shape[:2]
-            is_full = width > 0 and [each.length for each in rows] == [width] * count
-            stored = [place for each in rows if is_full and (place := each.stored())]
-            if len(stored) == count and stored[0][0].read_together(stored, block):
+            stored = [place for each in rows if (place := each.stored())]
+            lengths = [each.length for each in rows]
+            if len(stored) == len(block) and stored[0][0].read_together(stored, lengths, block):
+                pad_rows(block, lengths, self.contents.pad.get(name, 0))
                 for copies in lists:
                     del copies[number]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.corpus.storage import Layout, Storage
-from agnostic_loader.corpus.view import Dropped, History, Reading, View
+from agnostic_loader.corpus.view import Dropped, History, Located, Reading, View
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.files import signature
@@ -104,6 +104,12 @@ class Index(View):
         for name, storage in self.storages.items():
             record[name] = storage.rows(row, reading.cut)
         return record
+
+    def locate(self, rows: Array) -> Located | None:
+        if not all(storage.is_certain for storage in self.storages.values()):
+            return None
+        located: Located = {name: self._numbers[name][rows] for name in self.metadata["scalars"]}
+        return located | {name: storage.locate(rows) for name, storage in self.storages.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the cached file, unless that has been replaced since."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.corpus.view import Dropped, Reading, View
+from agnostic_loader.corpus.view import Dropped, Located, Reading, View
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
 from agnostic_loader.formats.base import Array
 from agnostic_loader.records.rows import Record, rescale
@@ -83,6 +83,13 @@ class Pieces(View):
         record["start_seconds"] = self._seconds.item(row)
         record["id"] = f"{record['id']}-{self._numbers.item(row)}"
         return record
+
+    def locate(self, rows: Array) -> Located | None:
+        if self._also_cut or (located := self._parent.locate(self._rows[rows])) is None:
+            return None
+        shifts = zip(located[self._by], self._starts[rows].tolist(), strict=True)
+        located[self._by] = [(format, place, first + by) for (format, place, first), by in shifts]
+        return located
 
     def _declare(self, whole: Schema) -> Schema:
         rate = whole.fields[self._by].rate

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.corpus.view import Dropped, History, Reading, View
+from agnostic_loader.corpus.view import Dropped, History, Located, Reading, View
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.dense import batch_dtype, cast
@@ -29,6 +29,9 @@ class Selected(View):
         if self._occurrences is not None:
             reading = reading.varied(self._occurrences.item(row))
         return self._parent.read(self._rows.item(row), reading)
+
+    def locate(self, rows: Array) -> Located | None:
+        return self._parent.locate(self._rows[rows])
 
 
 def without(view: View, mask: Array, reason: str, *, always_count: bool = False) -> View:
@@ -113,6 +116,12 @@ class WithColumn(View):
         else:
             record[self._name] = Rows.of(values[row]) if values.ndim > 1 else values.item(row)
         return record
+
+    def locate(self, rows: Array) -> Located | None:
+        located = self._parent.locate(rows)
+        if located is not None and isinstance(self._values, np.ndarray):
+            located[self._name] = self._values[rows]
+        return located
 
 
 def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:

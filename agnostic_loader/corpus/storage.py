@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from agnostic_loader.errors import DataError, MissingFileError
 from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Audio
-from agnostic_loader.formats.base import Array, Format, Place
+from agnostic_loader.formats.base import Array, Format, Place, Stored
 from agnostic_loader.formats.dense import cast
 from agnostic_loader.formats.htk import Htk
 from agnostic_loader.formats.kaldi.stored import Kaldi
@@ -86,6 +87,23 @@ class Storage:
         if self.layout.fixed:
             return Field((lengths[0], *self._row_shape), self._dtype)
         return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether every record has lengths, and just those that the index states."""
+        return self._exact and not (self.layout.unverified or self.layout.fixed)
+
+    def locate(self, rows: Array) -> list[Stored]:
+        offset, size, count, part, rate, first = (
+            self.numbers[name][rows].tolist() if shared is None else itertools.repeat(shared)
+            for name, shared in zip(NUMBERS[:6], self._shared, strict=False)
+        )
+        paths, shape = (
+            map(self._path, self._codes[rows].tolist()),
+            itertools.repeat(self._row_shape),
+        )
+        places = map(Place, paths, offset, size, count, shape, part, rate)
+        return list(zip(itertools.repeat(self._format), places, first))
 
     def rows(self, row: int, cut: list[str]) -> Rows:
         numbers: list[Any] = self._shared.copy()

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
-from agnostic_loader.formats.base import Array
+from agnostic_loader.formats.base import Array, Stored
 from agnostic_loader.randomness import derive
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Schema
 
 _NAMED_RECORDS = 5
+Located = dict[str, list[Stored] | Array]
+"""Where each record's rows start, for a field that varies in length; else its values."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +90,10 @@ class View(abc.ABC):
     @abc.abstractmethod
     def read(self, row: int, reading: Reading) -> Record:
         """A fresh dict, whose arrays are `Rows` that have mostly not been read yet."""
+
+    def locate(self, rows: Array) -> Located | None:
+        """Every field of many records at once, if nothing but reading them is left to do."""
+        return None
 
     def blame(self, row: int, error: Exception) -> LoaderError:
         """`error`, which arose in reading `row`, as one that names the record."""

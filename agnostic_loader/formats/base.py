@@ -45,8 +45,8 @@ class Format(abc.ABC):
     def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
         """Rows `start` to `stop`: in `out` where that saves a copy, else in a fresh array."""
 
-    def read_together(self, sources: Sequence["Stored"], out: Array) -> bool:
-        """Fills `out`, (sources, rows, ...), if that is faster than reading one by one."""
+    def read_together(self, sources: Sequence["Stored"], lengths: list[int], out: Array) -> bool:
+        """Starts each row of `out` with a source's rows, if that is faster than one by one."""
         return False
 
 

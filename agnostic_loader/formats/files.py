@@ -113,6 +113,14 @@ class File:
         return DataError(f"{self} was cut short after it was opened.")
 
 
+def fill_each(files: list[File], buffers: list[list[Any]], offsets: list[int], size: int) -> bool:
+    """As `File.fill_all` for each file, `size` bytes in all, with no Python between the calls."""
+    try:
+        return sum(map(os.preadv, [file.descriptor for file in files], buffers, offsets)) == size
+    except OSError:
+        return False
+
+
 def read_once(path: str, buffers: list[Any], offset: int, size: int) -> bool:
     """As `File.fill_all`, in the fewest system calls, since each hands the GIL to another thread.
 

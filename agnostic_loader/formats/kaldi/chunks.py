@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from agnostic_loader.formats.base import Array, Place
-from agnostic_loader.formats.files import File
+from agnostic_loader.formats.files import File, fill_each
 from agnostic_loader.formats.kaldi.compressed import BASIS, CM_MARK, is_read_whole
 
 _VALUES_A_GROUP = 2**17
@@ -43,14 +43,14 @@ def read_chunks(chunks: Sequence[tuple[File, Place, int]], out: Array) -> bool:
     )
     low_bytes = indices.view(np.uint8)[..., ::8]
 
+    files, offsets = [file for file, _, _ in chunks], [place.offset for _, place, _ in chunks]
+    byte_counts, slots = sizes.tolist(), [row.data for row in stored]
+    buffers = [[slots[number % group][:size]] for number, size in enumerate(byte_counts)]
     for first in range(0, len(chunks), group):
         some = slice(first, first + group)
         size = len(rows[some])
-        for (file, place, _), target, length in zip(
-            chunks[some], stored, sizes[some].tolist(), strict=False
-        ):
-            if not file.fill_all([target[:length]], place.offset, length):
-                return False
+        if not fill_each(files[some], buffers[some], offsets[some], sum(byte_counts[some])):
+            return False
         marks, minima, spans, shapes = (headers[name][:size] for name in _HEADER.names or ())
         expected = [[length, columns] for length in rows[some].tolist()]
         if shapes.tolist() != expected or set(marks.tolist()) != {CM_MARK}:

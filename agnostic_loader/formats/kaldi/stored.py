@@ -1,6 +1,7 @@
 """Kaldi objects as a format from which an index reads rows."""
 
 import dataclasses
+import itertools
 import math
 import struct
 from collections.abc import Sequence
@@ -10,11 +11,12 @@ import numpy as np
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Array, Format, Header, Place, Stored
 from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.files import File, kept_open
+from agnostic_loader.formats.files import File, fill_each, kept_open
 from agnostic_loader.formats.kaldi.chunks import read_chunks
 from agnostic_loader.formats.kaldi.compressed import CM_MARK, decode_columns, is_read_whole
 from agnostic_loader.formats.kaldi.objects import Kind, locate
 
+_FLOAT_MARK = b"\0BFM "
 _FLOAT_HEADER = struct.Struct("<5sbibi")
 _COMPRESSED_HEADER = struct.Struct("<5sffii")
 
@@ -44,14 +46,30 @@ class Kaldi(Format):
                 return found.read(file, start, stop)[:, place.part : place.part + expected[1]]
         raise shape_mismatch(f"{file}, offset {place.offset:,},", found.shape, expected)
 
-    def read_together(self, sources: Sequence[Stored], out: Array) -> bool:
-        if out.ndim != 3 or not all(isinstance(owner, Kaldi) for owner, _, _ in sources):
+    def read_together(self, sources: Sequence[Stored], lengths: list[int], out: Array) -> bool:
+        if out.ndim != 3 or not out.size or not all(isinstance(s[0], Kaldi) for s in sources):
             return False
         try:
-            chunks = [(kept_open(File, at.path, owner), at, start) for owner, at, start in sources]
+            parts = [(kept_open(File, at.path, owner), at, start) for owner, at, start in sources]
         except DataError:
             return False
-        return read_chunks(chunks, out)
+        if all(file.last_start == _FLOAT_MARK and not start for file, _, start in parts):
+            return _read_floats(parts, lengths, out)
+        return min(lengths) == out.shape[1] and read_chunks(parts, out)
+
+
+def _read_floats(parts: Sequence[tuple[File, Place, int]], lengths: list[int], out: Array) -> bool:
+    """From the first row of each matrix. False if any is not as the index says."""
+    columns, memory = out.shape[2], out.data.cast("B")
+    headers = [bytearray(_FLOAT_HEADER.size) for _ in parts]
+    buffers = [
+        [header, memory[at : at + 4 * columns * length]]
+        for header, at, length in zip(headers, itertools.count(0, out.strides[0]), lengths)
+    ]
+    size = len(parts) * _FLOAT_HEADER.size + 4 * columns * sum(lengths)
+    expected = [_FLOAT_HEADER.pack(_FLOAT_MARK, 4, at.rows, 4, columns) for _, at, _ in parts]
+    offsets = [place.offset for _, place, _ in parts]
+    return fill_each([file for file, _, _ in parts], buffers, offsets, size) and headers == expected
 
 
 def _read_as_expected(file: File, place: Place, start: int, out: Array) -> bool:
@@ -63,11 +81,10 @@ def _read_as_expected(file: File, place: Place, start: int, out: Array) -> bool:
     rows, columns, mark = place.rows, out.shape[1], file.last_start
     if place.part >= 0 or not out.size:
         return False
-    if mark == b"\0BFM " and not start:
+    if mark == _FLOAT_MARK and not start:
         header = bytearray(_FLOAT_HEADER.size)
-        return file.fill_all([header, out], place.offset, len(header) + out.nbytes) and (
-            _FLOAT_HEADER.unpack(header) == (mark, 4, rows, 4, columns)
-        )
+        is_read = file.fill_all([header, out], place.offset, len(header) + out.nbytes)
+        return is_read and header == _FLOAT_HEADER.pack(mark, 4, rows, 4, columns)
     if mark == CM_MARK and is_read_whole(rows, columns, len(out)):
         header, stored = (
             bytearray(_COMPRESSED_HEADER.size),
