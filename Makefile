@@ -1,7 +1,9 @@
 PYTHON ?= python3
 DEV := .venv/bin
+CORE := .venv-core-$(notdir $(PYTHON))
+OLDEST_EXTRAS ?= cloud,dask,jax,plot,tfds
 
-.PHONY: demo test test-slow check bench clean
+.PHONY: demo test test-slow test-core test-oldest test-installs check bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/agnostic-loader demo
@@ -11,6 +13,16 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	$(DEV)/pytest -q -m slow
+
+# With no framework installed. Tests that need one, or another extra, skip.
+test-core: $(CORE)/installed
+	$(CORE)/bin/pytest -q -m 'not slow' -r fE
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -q -m 'not slow or dask' -r fE
+
+test-installs: .venv/installed
+	$(DEV)/python scripts/check_installs.py
 
 check: .venv/installed
 	$(DEV)/ruff check .
@@ -22,14 +34,21 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/throughput.py
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench build *.egg-info
+	rm -rf .venv .venv-* build *.egg-info
 
 .venv-demo/installed: REQUIREMENTS := -e .
 .venv/installed: REQUIREMENTS := -e '.[dev]'
+$(CORE)/installed: REQUIREMENTS := -e '.[test]'
+.venv-oldest/installed: REQUIREMENTS := -e '.[test,$(OLDEST_EXTRAS)]' 'moto[server]' -c .venv-oldest/bounds.txt
+.venv-oldest/installed: .venv-oldest/bounds.txt
 .venv-bench/installed: REQUIREMENTS := -e . -r benchmarks/requirements.txt
 .venv-bench/installed: benchmarks/requirements.txt
 
+.venv-oldest/bounds.txt: pyproject.toml
+	mkdir -p .venv-oldest
+	$(PYTHON) scripts/lower_bounds.py > $@
+
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet $(REQUIREMENTS)
+	$*/bin/pip install --quiet --disable-pip-version-check $(REQUIREMENTS)
 	touch $@

@@ -27,6 +27,8 @@ _BATCHES_AHEAD_ON_CUDA = 2
 class TorchLoader:
     """Each pass is one epoch. It is no `DataLoader`, so that Lightning adds no sampler to it."""
 
+    seconds_waited: float
+
     def __init__(self, loader: Loader, device: Any, state: State | None) -> None:
         self._loader, self._run = loader, run_of(loader)
         self._device = None if device is None else torch.device(device)
@@ -110,9 +112,11 @@ class TorchLoader:
             self._pass += 1
 
     def state_dict(self) -> State:
+        """As the core iterator's `get_state()`."""
         return self._run.fingerprints.state_at(self._epoch, self._step)
 
     def load_state_dict(self, state: State) -> None:
+        """Makes the next pass the rest of the state's epoch."""
         self._epoch, self._step = self._run.fingerprints.position_in(state)
         self._restored, self._confirmed = True, False
         self._pass += 1

@@ -2,17 +2,25 @@
 
 import importlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from types import ModuleType
+from typing import Any
 
 
 class LoaderError(Exception):
-    """The base of every error that this library raises."""
+    """The base of every error that this library raises.
+
+    try: ...
+    except al.LoaderError as error: print(error)  # the cause, and the way out
+    """
 
 
 class DataError(LoaderError):
-    """A file or record is missing, damaged or not what its metadata says."""
+    """A file or record is missing, damaged or not what its metadata says.
+
+    raise al.DataError("it is silent.")  # in your own transform; on_error="skip" skips it
+    """
 
 
 class MissingFileError(DataError):
@@ -20,11 +28,17 @@ class MissingFileError(DataError):
 
 
 class StateError(LoaderError):
-    """A saved state does not fit the loader that is to resume from it."""
+    """A saved state does not fit the loader that is to resume from it.
+
+    loader.iterate(10, state=from_another_run)  # StateError: ... seed was 0 and is now 1
+    """
 
 
 class UsageError(LoaderError, ValueError):
-    """An argument is out of range, or parts of a pipeline do not fit together."""
+    """An argument is out of range, or parts of a pipeline do not fit together.
+
+    al.Batches(0)  # UsageError: size must be an integer of at least 1, but is 0.
+    """
 
 
 class MissingExtraError(LoaderError, ImportError):
@@ -63,6 +77,13 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
     if value not in tuple(choices):
         listed = ", ".join(map(repr, choices))
         raise UsageError(f"{name} must be one of {listed}, but is {value!r}.")
+
+
+def require_mapping(name: str, value: object, example: str) -> dict[Any, Any]:
+    """None counts as empty."""
+    if not isinstance(value, Mapping | None):
+        raise UsageError(f"{name} must be a dict, such as {example}, but is {value!r}.")
+    return dict(value or {})
 
 
 def require_one(**options: object) -> None:

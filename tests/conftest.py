@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -6,6 +7,9 @@ import pytest
 # Before JAX starts: four CPU devices to shard over, and no claim on a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+# These need the module as soon as they are imported.
+collect_ignore = [] if importlib.util.find_spec("lightning") else ["test_distributed.py"]
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

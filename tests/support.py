@@ -1,5 +1,6 @@
 """Corpora and files for the tests. Files are written by other libraries than ours."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -8,11 +9,36 @@ from pathlib import Path
 
 import kaldi_native_io
 import numpy as np
+import pytest
 import soundfile
 
 import agnostic_loader as al
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+class optional:
+    """A module that is imported at its first use, which skips the test if it is not installed."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_") and attribute != "__all__":
+            raise AttributeError(attribute)
+        pytest.importorskip(self._name.removeprefix("agnostic_loader.adapters."))
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+jax, torch = optional("jax"), optional("torch")
+
+
+def to_jax(*arguments, **options):
+    return optional("agnostic_loader.adapters.jax").to_jax(*arguments, **options)
+
+
+def to_torch(*arguments, **options):
+    return optional("agnostic_loader.adapters.torch").to_torch(*arguments, **options)
 
 
 def matrices(lengths, width=4, seed=0):

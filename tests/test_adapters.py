@@ -1,12 +1,8 @@
-import jax
 import numpy as np
 import pytest
-import torch
-from support import assert_same_batches, corpus_of, order
+from support import assert_same_batches, corpus_of, jax, order, to_jax, to_torch, torch
 
 import agnostic_loader as al
-from agnostic_loader.adapters.jax import to_jax
-from agnostic_loader.adapters.torch import to_torch
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def test_bad_input_is_one_line_and_a_failing_status(tmp_path):
 @pytest.mark.parametrize("command", sorted(set(main.commands) - {"demo"}))
 def test_every_command_has_help_and_names_a_missing_path(command):
     assert "--root" in run(command, "--help").stdout
-    result = run(command, "/no/such/data")
+    result = run(command, "/no/such/data", *["out"] * (command == "export"))
     assert (result.exit_code, result.stderr) == (1, "Error: /no/such/data does not exist.\n")
 
 

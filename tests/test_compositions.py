@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-import torch
-from support import corpus_of, noise, one, write_wav
+from support import corpus_of, noise, one, torch, write_wav
 
 import agnostic_loader as al
 

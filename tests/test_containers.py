@@ -5,15 +5,16 @@ import pickle
 import shutil
 import sys
 
-import datasets
 import numpy as np
 import pytest
 import soundfile
-import tensorflow_datasets as tfds
 import webdataset
-from support import ROOT, matrices, noise, write_wav
+from support import ROOT, matrices, noise, optional, write_wav
 
 import agnostic_loader as al
+
+datasets = optional("datasets")
+tfds = optional("tensorflow_datasets")
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

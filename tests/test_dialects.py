@@ -3,12 +3,13 @@
 import json
 import shutil
 
-import lhotse
 import numpy as np
 import pytest
-from support import noise, write_wav
+from support import noise, optional, write_wav
 
 import agnostic_loader as al
+
+lhotse = optional("lhotse")
 
 
 def json_lines(path, *rows):

@@ -34,7 +34,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    import distributed
+    distributed = pytest.importorskip("distributed")
 
     # Workers get a cache of their own, as on other machines.
     with (
@@ -98,6 +98,7 @@ def test_a_pool_of_processes(folder):
 
 @pytest.mark.slow
 @dask_test
+@pytest.mark.dask
 def test_a_dask_cluster(folder, cluster, tmp_path):
     with webdataset.ShardWriter(f"{tmp_path}/%d.tar", maxcount=30, verbose=0) as writer:
         for path in sorted(folder.iterdir()):
@@ -119,6 +120,7 @@ def test_a_dask_cluster(folder, cluster, tmp_path):
 
 @pytest.mark.slow
 @dask_test
+@pytest.mark.dask
 def test_shards_are_the_same_after_a_dask_worker_is_killed(folder, cluster, tmp_path):
     caller, killed = os.getpid(), tmp_path / "killed"
 

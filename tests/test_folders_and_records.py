@@ -3,8 +3,7 @@ import pickle
 import grain
 import numpy as np
 import pytest
-import torch
-from support import corpus_of, noise, write_wav
+from support import corpus_of, noise, torch, write_wav
 
 import agnostic_loader as al
 

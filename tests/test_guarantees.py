@@ -6,11 +6,18 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from support import assert_same_batches, corpus_of, noise, run_python, write_ark, write_wav
+from support import (
+    assert_same_batches,
+    corpus_of,
+    noise,
+    run_python,
+    to_jax,
+    to_torch,
+    write_ark,
+    write_wav,
+)
 
 import agnostic_loader as al
-from agnostic_loader.adapters.jax import to_jax
-from agnostic_loader.adapters.torch import to_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Batches of")
 

@@ -3,11 +3,9 @@ import json
 import threading
 from itertools import islice
 
-import jax
 import numpy as np
 import pytest
-import torch
-from support import assert_same_batches, corpus_of, order, run_python
+from support import assert_same_batches, corpus_of, jax, order, run_python, torch
 
 import agnostic_loader as al
 

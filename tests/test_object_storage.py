@@ -4,7 +4,6 @@ import json
 import threading
 import uuid
 
-import fsspec
 import numpy as np
 import pytest
 import s3_server
@@ -15,6 +14,7 @@ from support import (
     contents,
     matrices,
     noise,
+    optional,
     run_python,
     varied_corpus,
     write_ark,
@@ -24,9 +24,12 @@ from support import (
 import agnostic_loader as al
 from agnostic_loader.cli.main import main
 
+fsspec = optional("fsspec")
+
 
 @pytest.fixture(scope="module")
 def server():
+    pytest.importorskip("s3fs")
     with s3_server.running() as running, pytest.MonkeyPatch.context() as patch:
         for name, value in running.variables.items():
             patch.setenv(name, value)

@@ -7,11 +7,9 @@ import time
 from pathlib import Path
 
 import pytest
-import torch
-from support import assert_same_batches, corpus_of, environment, python_command
+from support import assert_same_batches, corpus_of, environment, python_command, to_torch, torch
 
 import agnostic_loader as al
-from agnostic_loader.adapters.torch import to_torch
 
 pytestmark = pytest.mark.slow
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc and /dev/shm")

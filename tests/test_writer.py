@@ -1,12 +1,12 @@
-import jax.numpy as jnp
 import kaldi_native_io
 import numpy as np
 import pytest
 import soundfile
-import torch
-from support import matrices, noise, one, read_ark
+from support import matrices, noise, one, optional, read_ark, torch
 
 import agnostic_loader as al
+
+jnp = optional("jax.numpy")
 
 ARRAYS = matrices([3, 9, 5], 3)
 

@@ -174,7 +174,7 @@ seconds_option = click.option(
     "--seconds", type=ABOVE_ZERO, default=600, show_default=True, help="A batch's padded size."
 )
 workers_option = click.option(
-    "--workers", type=click.IntRange(min=0), help="[default: one for each core, up to 8]"
+    "--workers", type=click.IntRange(min=0), help="Threads.  [default: by the cores]"
 )
 
 

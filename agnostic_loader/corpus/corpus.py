@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -65,6 +66,7 @@ class Corpus:
 
     @property
     def ids(self) -> Strings:
+        """A lazy sequence of `str` that takes NumPy's indices."""
         return self._view.schema.ids
 
     @property
@@ -270,8 +272,8 @@ def _by_name(corpora: Sequence[Corpus] | Mapping[Any, Corpus]) -> Mapping[Any, C
 
 def _within(schema: Schema, by: str | None, bound_name: str, bound: float) -> Array:
     field = schema.varying(by)
-    if not bound >= 0:
-        raise UsageError(f"{bound_name} must be at least 0, but is {bound!r}.")
+    if not isinstance(bound, Real) or not float(bound) >= 0:
+        raise UsageError(f"{bound_name} must be a number of at least 0, but is {bound!r}.")
     in_seconds = bound_name.endswith("seconds")
     if in_seconds and field.rate is None:
         raise UsageError(

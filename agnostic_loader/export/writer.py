@@ -71,6 +71,10 @@ class Writer:
         self._seen = np.zeros(len(schema), bool)
         self._closed = False
 
+    def __repr__(self) -> str:
+        given = f"{self._seen.sum():,} of {len(self._seen):,} records given"
+        return f"Writer({', '.join(self._streams)}; {given})"
+
     def __enter__(self) -> Self:
         return self
 

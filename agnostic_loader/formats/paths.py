@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agnostic_loader.errors import require_mapping
 from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.urls import URL_START, absolute
 
@@ -18,7 +19,8 @@ class PathRule:
 
     @classmethod
     def of(cls, root: PathLike, rewrite: Mapping[str, PathLike] | None) -> "PathRule":
-        pairs = [(os.fspath(old), os.fspath(new)) for old, new in (rewrite or {}).items()]
+        given = require_mapping("rewrite", rewrite, "{'/old': '/new'}")
+        pairs = [(os.fspath(old), os.fspath(new)) for old, new in given.items()]
         longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
         return cls(absolute(root), tuple(longest_first))
 

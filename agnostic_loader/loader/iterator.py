@@ -42,6 +42,7 @@ class BatchIterator:
 
     epoch: int
     step: int
+    seconds_waited: float
     _at_epoch_end: bool
 
     def __init__(

@@ -17,7 +17,7 @@ from agnostic_loader.batching.schedule import Schedule
 from agnostic_loader.batching.share import Share
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.corpus.tasks import usable_cores
-from agnostic_loader.errors import UsageError, require_choice, require_int
+from agnostic_loader.errors import UsageError, require_choice, require_int, require_mapping
 from agnostic_loader.loader.checks import check_corpus, check_pad
 from agnostic_loader.loader.description import Description, describe
 from agnostic_loader.loader.fetching import warn_of_a_small_cache
@@ -104,7 +104,11 @@ class Loader:
         schedule = Schedule(
             planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch, locality
         )
-        contents = Contents(view, check_pad(view, batching, pad or {}), skip=on_error == "skip")
+        contents = Contents(
+            view,
+            check_pad(view, batching, require_mapping("pad", pad, "{'tokens': -1}")),
+            skip=on_error == "skip",
+        )
         self._corpus, self._batching = corpus, batching
         self._run = Run(
             BatchMaker(schedule, contents),
@@ -135,6 +139,7 @@ class Loader:
 
     @property
     def corpus(self) -> Corpus:
+        """The one whose rows a batch's `index` counts."""
         return self._corpus
 
     @property
@@ -148,6 +153,7 @@ class Loader:
         return BatchIterator(self._run, epochs, state)
 
     def steps(self, epoch: int = 0) -> int:
+        """How many batches that epoch has, on every rank."""
         return len(self._run.maker.schedule.epoch(require_int("epoch", epoch, 0)))
 
     def batch(self, step: int, epoch: int = 0) -> Batch:

@@ -19,7 +19,7 @@ FRAME_TOLERANCE = 5
 Column = Strings | Array
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Field:
     """One numeric field of all records. Each field goes into the batch.
 
@@ -58,12 +58,14 @@ class Field:
 
     @property
     def upper(self) -> Array:
+        """(records,) the most rows that each can have."""
         if self.lengths is None:
             raise UsageError(f"A field of the fixed shape {self.shape} has no lengths.")
         return self.lengths
 
     @property
     def lower(self) -> Array:
+        """(records,) the fewest rows that each can have."""
         return self.upper if self.min_lengths is None else self.min_lengths
 
     def resized(self, new_length: Callable[[Array], Array], **changes: Any) -> "Field":
@@ -81,6 +83,11 @@ class Field:
             return self
         rate = self.rate[rows] if isinstance(self.rate, np.ndarray) else self.rate
         return self.resized(lambda lengths: lengths[rows], rate=rate)
+
+    def __repr__(self) -> str:
+        if self.lengths is None or not len(self.lengths):
+            return f"Field({self})"
+        return f"Field({self}, T from {self.lower.min():,} to {self.upper.max():,})"
 
     def __str__(self) -> str:
         sizes = [*(["T"] if self.lengths is not None else []), *map(str, self.shape)]
@@ -119,6 +126,7 @@ class Schema:
         return f"Schema({len(self):,} records; {fields}; columns: {', '.join(self.columns)})"
 
     def field(self, name: str) -> Field:
+        """As `fields[name]`, with an error that says how to get a missing one."""
         if name not in self.fields:
             raise UsageError(
                 f"There is no field {name!r}; the fields are {list(self.fields)}. "
@@ -136,6 +144,7 @@ class Schema:
         return field
 
     def column(self, name: str) -> Column:
+        """One value for each record. "id" is a column too."""
         if name == "id":
             return self.ids
         if name not in self.columns:
@@ -146,9 +155,11 @@ class Schema:
         return self.columns[name]
 
     def with_field(self, name: str, field: Field) -> "Schema":
+        """This schema with a field added or replaced."""
         return dataclasses.replace(self, fields={**self.fields, name: field})
 
     def without(self, *names: str) -> "Schema":
+        """This schema less the fields and columns of those names."""
         return dataclasses.replace(
             self,
             fields={name: v for name, v in self.fields.items() if name not in names},
@@ -190,6 +201,7 @@ class Schema:
         return float(rate)
 
     def where(self, row: int) -> str:
+        """A record's id and file, for a message."""
         origin = self.origins[row]
         return f"record {self.ids[row]!r}" + (f" ({origin})" if origin else "")
 

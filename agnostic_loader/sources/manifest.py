@@ -33,6 +33,7 @@ from agnostic_loader.sources.manifest_columns import (
     FILE_ROLES,
     add_columns,
     assign_roles,
+    chosen_columns,
     file_column_names,
 )
 from agnostic_loader.sources.numbers import parse_numbers
@@ -97,7 +98,7 @@ def from_manifest(
         if rate is not None:
             require_positive(name, rate)
 
-    manifests = expand(path)
+    manifests, chosen = expand(path), chosen_columns(columns)
     kinds = {name: lhotse.kind_of_file(name) for name in manifests} if len(manifests) > 1 else {}
     recordings: tuple[str, ...] = ()
     if "supervisions" in kinds.values():
@@ -105,7 +106,6 @@ def from_manifest(
 
     def open_one(manifest: str) -> Index:
         rule = PathRule.of(os.path.dirname(manifest) if root is None else root, rewrite)
-        chosen = dict(columns or {})
         options = _Options(
             rule, chosen, on_error, use, channel, sample_rate, frame_rate, recordings, executor
         )

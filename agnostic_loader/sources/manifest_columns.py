@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.corpus.listing import Listing
-from agnostic_loader.errors import DataError, require_choice
+from agnostic_loader.errors import DataError, require_choice, require_mapping
 from agnostic_loader.formats.base import Array
 from agnostic_loader.sources.numbers import numbers_if_plain
 
@@ -48,6 +48,10 @@ FILE_ROLES = ("features", "audio", "path")
 
 def normalised(name: str) -> str:
     return re.sub(r"[\s_()\[\]-]+", "_", name.lower()).strip("_")
+
+
+def chosen_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
+    return require_mapping("columns", columns, "{'text': 'sentence'}")
 
 
 def file_column_names(chosen: Mapping[str, str]) -> frozenset[str]:

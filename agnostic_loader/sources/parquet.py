@@ -16,6 +16,7 @@ from agnostic_loader.formats.audio import Channel
 from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.files import File
 from agnostic_loader.formats.urls import absolute
+from agnostic_loader.sources.manifest_columns import chosen_columns
 from agnostic_loader.sources.members import FALLBACK_ID, Member, Options, Rows, Spool, spooled_index
 from agnostic_loader.sources.several import Paths, open_each
 from agnostic_loader.sources.text_table import REFUSAL
@@ -38,7 +39,7 @@ def from_parquet(
     Parquet cannot give one row cheaply, so the audio is copied once into the cache, as it is
     encoded. Columns of strings and numbers are kept. The options are as for `from_manifest`.
     """
-    options = Options(dict(columns or {}), on_error, channel)
+    options = Options(chosen_columns(columns), on_error, channel)
 
     def open_one(file: str) -> Index:
         folder = absolute(os.path.dirname(file) if root is None else root)

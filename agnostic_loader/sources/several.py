@@ -20,7 +20,7 @@ Paths = PathLike | Iterable[PathLike]
 def expand(paths: Paths) -> list[str]:
     """A glob's matches are in natural order, so that `raw.2.scp` comes before `raw.10.scp`."""
     expanded = []
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for path in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"A path is needed, not {path!r:.60}. from_records takes records.")
         text = os.path.expanduser(path)

@@ -20,6 +20,7 @@ from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.streams import unpacked
 from agnostic_loader.formats.text import MAX_LINE_CHARACTERS
 from agnostic_loader.sources import json_rows
+from agnostic_loader.sources.manifest_columns import chosen_columns
 from agnostic_loader.sources.members import FALLBACK_ID, Member, Options, Rows, index_members
 from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.sources.text_table import REFUSAL
@@ -43,7 +44,7 @@ def from_tar(
     gives `features`, `.txt` gives `text`, `.cls` gives `label`, and `.json` gives further columns.
     Other members, pickles among them, are never opened. The options are as for `from_manifest`.
     """
-    options = Options(dict(columns or {}), on_error, channel)
+    options = Options(chosen_columns(columns), on_error, channel)
 
     shards = expand(path)
     keys = {shard: ("tar", urls.absolute(shard), shard, options) for shard in shards}

@@ -19,6 +19,7 @@ from agnostic_loader.errors import DataError, UsageError, import_extra, printabl
 from agnostic_loader.formats.audio import Channel
 from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.examples import read_array_record, read_tfrecord
+from agnostic_loader.sources.manifest_columns import chosen_columns
 from agnostic_loader.sources.members import FALLBACK_ID, Options, Rows, Spool, spooled_index
 from agnostic_loader.sources.text_table import REFUSAL
 from agnostic_loader.sources.tfds_features import Feature, read_features, value_of
@@ -52,7 +53,7 @@ def from_tfds(
         sample_rate: for audio whose description states none.
     """
     folder = _find(os.fspath(path_or_name), data_dir)
-    options = Options(dict(columns or {}), on_error, channel)
+    options = Options(chosen_columns(columns), on_error, channel)
     features = read_features(
         str(folder / "features.json"), options.columns.get("audio"), sample_rate
     )

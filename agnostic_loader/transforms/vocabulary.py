@@ -146,10 +146,12 @@ class Vocabulary:
         return bool(text) and self._numbers.keys() >= set(text)
 
     def save(self, path: PathLike) -> None:
+        """Writes JSON."""
         save_document(path, "vocabulary", _FORMAT_VERSION, dataclasses.asdict(self))
 
     @classmethod
     def load(cls, path: PathLike) -> "Vocabulary":
+        """Reads what `save` wrote."""
         return load_document(path, "vocabulary", _FORMAT_VERSION, cls)
 
     def identity(self) -> str:
