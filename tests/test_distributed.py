@@ -1,14 +1,13 @@
 """Real processes, which talk over 127.0.0.1."""
 
 import json
-import socket
 import subprocess
 
 import lightning
 import numpy as np
 import pytest
 import torch
-from support import corpus_of, environment, order, python_command
+from support import corpus_of, environment, free_port, order, python_command
 
 import agnostic_loader as al
 from agnostic_loader.adapters.torch import to_torch
@@ -68,12 +67,6 @@ TORCH_RANK = """
     print(json.dumps([[seen], batches.state_dict()]))
     dist.destroy_process_group()
 """
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def run_ranks(commands, variables):

@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, environment
-from test_distributed import free_port
+from support import ROOT, environment, free_port
 
 pytestmark = pytest.mark.slow
 
