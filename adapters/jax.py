@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from agnostic_loader.batching.reader import Batch, Shapes
 from agnostic_loader.batching.share import Share
 from agnostic_loader.errors import UsageError, import_extra, require_int
-from agnostic_loader.loader.iterator import BatchIterator, Epochs
+from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of, shared_run
 from agnostic_loader.loader.state import State
 
@@ -68,6 +68,9 @@ def to_jax(
             batch, and filler up to a multiple of the shards. A host reads only its devices' rows.
         prefetch: how many batches are moved to the devices before they are asked for.
     """
+    if epochs == 1 and state is None:
+        way_out = "Pass the run's total as epochs=, or epochs=range(epoch, epoch + 1)."
+        run_of(loader).warn_of_a_replay(calling_line(), way_out)
     return JaxIterator(loader, sharding, epochs, state, require_int("prefetch", prefetch, 0))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agnostic_loader.batching.reader import Batch
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import UsageError, import_extra, require_int
-from agnostic_loader.loader.iterator import BatchIterator
+from agnostic_loader.loader.iterator import BatchIterator, calling_line
 from agnostic_loader.loader.loader import Loader, run_of
 from agnostic_loader.loader.state import State
 
@@ -29,7 +29,10 @@ class TorchLoader:
 
     seconds_waited: float
 
-    def __init__(self, loader: Loader, device: Any, state: State | None) -> None:
+    def __init__(
+        self, loader: Loader, device: Any, state: State | None, caller: tuple[str, int]
+    ) -> None:
+        self._caller = caller
         self._loader, self._run = loader, run_of(loader)
         self._device = None if device is None else torch.device(device)
         if self._device and self._device.type == "cuda" and not torch.cuda.is_available():
@@ -48,6 +51,12 @@ class TorchLoader:
     def __repr__(self) -> str:
         return f"to_torch({self._loader!r}) at epoch {self._epoch}, step {self._step}"
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
     def __len__(self) -> int:
         """The steps of the whole of the current epoch, or after its last batch, of the next."""
         self._told_length = self._loader.steps(self.epoch)
@@ -57,6 +66,8 @@ class TorchLoader:
         # Nothing happens before the first `next`: Lightning calls set_epoch() after iter().
         self._pass += 1
         this_pass = self._pass
+        if this_pass == 1:  # Neither a state nor set_epoch() has named an epoch.
+            self._run.warn_of_a_replay(self._caller, "Call to_torch once, outside the loop.")
         if self._finished() and not self._confirmed:
             self._epoch, self._step = self._epoch + 1, 0
         elif not self._restored:
@@ -162,7 +173,7 @@ def to_torch(
     rank gets its own rows, unless the loader is a shard already. Integers become int64, and
     `<field>_lengths` stay on the CPU, where `ctc_loss` and `pack_padded_sequence` want them.
     """
-    return TorchLoader(loader, device, state)
+    return TorchLoader(loader, device, state, calling_line())
 
 
 class _Transfer:

@@ -3,6 +3,8 @@
 What `__all__` lists here and in the two adapters is public. Everything else is internal.
 """
 
+import typing
+
 from agnostic_loader.batching.batches import Batches
 from agnostic_loader.batching.buckets import Buckets
 from agnostic_loader.batching.packed import Packed
@@ -94,3 +96,12 @@ __all__ = [
     "synthetic_corpus",
     "validate",
 ]
+
+
+if not typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        message = f"module {__name__!r} has no attribute {name!r}"
+        if name in ("to_jax", "to_torch"):
+            message += f". Use: from {__name__}.adapters.{name[3:]} import {name}"
+        raise AttributeError(message)

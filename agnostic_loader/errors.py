@@ -26,6 +26,8 @@ class DataError(LoaderError):
 class MissingFileError(DataError):
     """A path names nothing. Sources add how the path was resolved."""
 
+    path = ""
+
 
 class StateError(LoaderError):
     """A saved state does not fit the loader that is to resume from it.

@@ -1,12 +1,41 @@
 """How a frozen dataclass of settings names itself, in its `repr` and in saved states."""
 
 import dataclasses
-from typing import Any
+import inspect
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from agnostic_loader.errors import UsageError
 
-class Settings:
+_NAMES_ELSEWHERE = {
+    "batch_size": "the policy al.Batches(size)",
+    "collate_fn": "pad=, or a transform",
+    "drop_last": "al.Batches(size, drop_remainder=True)",
+    "max_duration": "seconds=",
+    "num_buckets": "count=",
+    "num_ceps": "ceps=",
+    "num_mel_bins": "bins=",
+    "num_workers": "workers=",
+    "pin_memory": "to_torch(loader, device='cuda')",
+}
+
+
+class KnowsOtherNames:
+    """Answers a keyword from torch, Lhotse or Kaldi with the name that it has here."""
+
+    if not TYPE_CHECKING:  # Or any call would pass for correct.
+
+        def __new__(cls, *arguments, **options):
+            for name in options.keys() & _NAMES_ELSEWHERE.keys():
+                if name not in inspect.signature(cls.__init__).parameters:
+                    raise UsageError(
+                        f"{cls.__name__} has no {name}=. Use {_NAMES_ELSEWHERE[name]}."
+                    )
+            return super().__new__(cls)
+
+
+class Settings(KnowsOtherNames):
     def identity(self) -> str:
         """Only what differs from its default, so that a new option leaves old states valid."""
         settings = [

@@ -34,12 +34,19 @@ class optional:
 jax, torch = optional("jax"), optional("torch")
 
 
-def to_jax(*arguments, **options):
-    return optional("agnostic_loader.adapters.jax").to_jax(*arguments, **options)
+class _Adapter:
+    """`__call__` is the adapter itself, which tells its callers apart by their line."""
+
+    def __init__(self, framework):
+        self._framework = framework
+
+    @property
+    def __call__(self):
+        module = optional(f"agnostic_loader.adapters.{self._framework}")
+        return getattr(module, f"to_{self._framework}")
 
 
-def to_torch(*arguments, **options):
-    return optional("agnostic_loader.adapters.torch").to_torch(*arguments, **options)
+to_jax, to_torch = _Adapter("jax"), _Adapter("torch")
 
 
 def matrices(lengths, width=4, seed=0):

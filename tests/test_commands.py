@@ -46,6 +46,8 @@ def test_bad_input_is_one_line_and_a_failing_status(tmp_path):
 @pytest.mark.parametrize("command", sorted(set(main.commands) - {"demo"}))
 def test_every_command_has_help_and_names_a_missing_path(command):
     assert "--root" in run(command, "--help").stdout
+    if command == "show":
+        pytest.importorskip("matplotlib")
     result = run(command, "/no/such/data", *["out"] * (command == "export"))
     assert (result.exit_code, result.stderr) == (1, "Error: /no/such/data does not exist.\n")
 
@@ -97,6 +99,7 @@ def test_stats_are_saved_and_overwrite_nothing(tmp_path):
 
 
 def test_the_users_text_stays_text_in_terminals_and_pictures(tmp_path):
+    pytest.importorskip("matplotlib")
     text = "$\\frac{ costs $5 \x1b[2J"
     write_wav(tmp_path / "a.wav", 8000)
     rows = [{"id": "\x1b]0;x\x07$_$", "path": "a.wav", "text": text}, {"path": "\x1b[1m.wav"}]
@@ -111,6 +114,7 @@ def test_the_users_text_stays_text_in_terminals_and_pictures(tmp_path):
 
 
 def test_the_picture_shows_features_padding_and_decoded_text():
+    pytest.importorskip("matplotlib")
     corpus = al.synthetic_corpus()[:2]
     vocabulary = al.Vocabulary.from_text(corpus.column("text"))
     corpus = corpus.map(al.Fbank(), al.Tokenize(vocabulary))

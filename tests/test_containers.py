@@ -28,6 +28,7 @@ def encoded(samples, format="FLAC"):
 
 @pytest.mark.parametrize("name", ["samples", "files", "zipped"])
 def test_the_real_audio_feature_without_tensorflow(name):
+    pytest.importorskip("tensorflow_datasets")
     corpus = al.from_tfds(name, "train", data_dir=ROOT / "tests/tfds")
     assert "tensorflow" not in sys.modules
     assert (corpus.column("text"), corpus.column("speaker")) == (
@@ -104,6 +105,7 @@ def test_tfds_by_name_and_what_it_must_be_told(prepared, monkeypatch):
     "damage", [lambda b: b[:900], lambda b: b[:500] + bytes(9) + b[509:], lambda b: b""]
 )
 def test_a_damaged_tfds_shard_is_named(tmp_path, name, damage):
+    pytest.importorskip("tensorflow_datasets")
     (shard,) = shutil.copytree(ROOT / "tests/tfds" / name, tmp_path / name).rglob("*-of-*")
     shard.write_bytes(damage(shard.read_bytes()))
     with pytest.raises(al.DataError, match=shard.name):

@@ -198,7 +198,35 @@ def test_bad_records_can_be_dropped_and_are_counted(tmp_path):
     with pytest.warns(UserWarning, match="leaves out 1 bad record.*record '2'"):
         exported = al.export(corpus, tmp_path / "out", on_error="drop", **SMALL)
     assert_same_loaders(exported, corpus.select([0, 1, 3, 4]), al.Batches(3))
-    assert "left out 1 bad record" in al.Loader(exported, al.Batches(3)).describe()
+    assert "1 of 5 (20.0%), could not be exported" in al.Loader(exported, al.Batches(3)).describe()
+    write_wav(tmp_path / "in/2.wav", noise(30000, seed=2))
+    assert_same_loaders(al.export(corpus, tmp_path / "out", **SMALL), corpus, al.Batches(3))
+
+
+def test_a_rerun_without_the_source_loses_nothing(tmp_path):
+    for number in range(5):
+        write_wav(tmp_path / f"in/{number}.wav", noise(30000, seed=number))
+    corpus = al.open(tmp_path / "in")
+    al.export(corpus, tmp_path / "out", **SMALL)
+    shutil.rmtree(tmp_path / "out/parts")
+    shutil.rmtree(tmp_path / "in")
+    before = contents(tmp_path / "out")
+    assert len(al.export(corpus, tmp_path / "out", on_error="drop", **SMALL)) == 5
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(
+    ("function", "format", "cause"),
+    [
+        (lambda r: r | {"s": "x"} if r["id"] == "u002" else r, "shards", "'s' to some records"),
+        (lambda r: r | {"n": 1.5} if r["id"] != "u002" else r, "shards", "'n' to some records"),
+        (lambda r: r | {"n": 2**40 * (r["id"] == "u002")}, "shards", "'n' cannot be stored"),
+        (lambda r: r | {"speaker": "a b"} if r["id"] == "u002" else r, "kaldi", "white space"),
+    ],
+)
+def test_what_a_function_makes_is_checked_too(tmp_path, function, format, cause):
+    with pytest.raises(al.UsageError, match=f"record 'u002'.*{cause}"):
+        al.export(varied_corpus(4).map(function), tmp_path, format=format)
 
 
 def test_other_content_is_never_overwritten(tmp_path):
@@ -215,6 +243,9 @@ def test_other_content_is_never_overwritten(tmp_path):
         (corpus[1:], {}),
         (corpus.map(al.Cmvn()), {}),
         (corpus.map(lambda r: r | {"features": 2 * r["features"]}), {}),
+        (corpus.map(lambda r: r | {"features": -r["features"]}), {}),
+        (corpus.map(lambda r: r | {"features": r["features"][::-1]}), {}),
+        (corpus.map(lambda r: r | {"text": "other"}), {}),
         (corpus.with_column("text", ["other"] * 20), {}),
         (corpus, {"features": "float16"}),
         (corpus, {"format": "kaldi"}),

@@ -48,6 +48,13 @@ def test_token_counts_are_cached_until_texts_rows_or_tokenizer_change(tmp_path, 
     assert counts(corpus) == ((2 * expected).tolist(), True)
 
 
+def test_texts_that_a_mended_tokenizer_takes_are_no_longer_dropped(tmp_path, monkeypatch):
+    corpus = write_manifest(tmp_path, lambda n: "ab"[n == 30_000])
+    for known, count in (({"a": [1]}, COUNT - 1), ({"a": [1], "b": [2]}, COUNT)):
+        monkeypatch.setattr(Words, "encode", staticmethod(known.__getitem__))
+        assert len(corpus.map(al.Tokenize(Words(), on_error="drop"))) == count
+
+
 def test_a_rare_character_is_found_with_and_without_the_cache(tmp_path):
     corpus = write_manifest(tmp_path, lambda n: "straße я" if n == 41_234 else "ab")
     for _ in range(2):

@@ -162,6 +162,26 @@ def test_a_changed_object_is_read_anew(bucket, tmp_path):
         np.testing.assert_array_equal(record["features"], values)
 
 
+def test_an_export_that_replaces_another_takes_nothing_from_the_cache(bucket):
+    store = fsspec.filesystem("s3")
+    for count in (9, 20):
+        store.pipe(f"{bucket}/a/", b"")  # A folder, as a console makes one.
+        corpus = varied_corpus(count, seed=count)
+        assert_same_batches(batches_of(al.export(corpus, f"{bucket}/a")), batches_of(corpus))
+        store.rm(f"{bucket}/a", recursive=True)
+
+
+def test_a_damaged_copy_is_fetched_anew(bucket, cache):
+    al.export(source := varied_corpus(1), bucket)[0]
+    finish_downloads()
+    copy = max((cache / "downloads").iterdir(), key=lambda path: path.stat().st_size)
+    copy.write_bytes(bytes(copy.stat().st_size))
+    corpus = al.open(bucket)
+    with pytest.raises(al.DataError, match="fetches it anew"):
+        corpus[0]
+    np.testing.assert_array_equal(corpus[0]["features"], source[0]["features"])
+
+
 def test_passing_faults_are_retried(server, bucket, tmp_path):
     local = al.export(varied_corpus(9), tmp_path)
     corpus = al.from_shards(upload(tmp_path, bucket))

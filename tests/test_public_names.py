@@ -96,21 +96,3 @@ def test_what_users_hold_says_what_it_is(tmp_path):
     assert repr(corpus.schema.varying()).startswith("Field(float32[T, 80] at 100 a second, T from")
     assert repr(writer) == "Writer(mel; 0 of 120 records given)"
     assert repr(al.Buckets(8, seconds=600)) == "Buckets(count=8, seconds=600)"
-
-
-@pytest.mark.parametrize(
-    ("mistake", "named"),
-    [
-        (lambda c: c.filter(max_seconds="20"), "max_seconds"),
-        (lambda c: al.Loader(c, al.Batches(2), pad=-1), "pad"),
-        (lambda c: al.Loader(None, al.Batches(2)), "Corpus"),
-        (lambda c: al.Loader(c, al.Buckets), "batching"),
-        (lambda c: al.from_kaldi(".", rewrite="/old=/new"), "rewrite"),
-        (lambda c: al.from_manifest("m.csv", columns=["path", "text"]), "columns"),
-        (lambda c: al.open(None), "path"),
-        (lambda c: c.map([al.Fbank(), al.Stack(2)]), "map"),
-    ],
-)
-def test_an_argument_of_the_wrong_type_is_named(mistake, named):
-    with pytest.raises(al.UsageError, match=named):
-        mistake(al.synthetic_corpus())

@@ -64,7 +64,8 @@ class _BucketPlanner(Planner):
                 f"its padded length of {spell_rows(schema, by, padded[row])}{times} exceeds the "
                 f"budget of {spell_rows(schema, by, budget)} for a whole batch"
             ),
-            "Raise the budget, or use filter(max_seconds=) or chunk().",
+            f"Raise the budget to {spell_rows(schema, by, padded.max() * policy.row_multiple)} or "
+            "more, or use filter(max_seconds=) or chunk().",
         )
         rising = optimal_edges(padded, policy.count)
         edges = rising[::-1]

@@ -24,7 +24,7 @@ class Locality:
         if len(self._shards) > max(size, len(schema) // 2):
             raise UsageError(
                 f"shard_window= needs files of many records, but {len(schema):,} records lie in "
-                f"{len(self._shards):,} files. al.export(corpus, directory) writes shards."
+                f"{len(self._shards):,} files. Leave it out, or export to larger shards."
             )
 
     def plan(self, planner: Planner, records: Array, turn: Turn) -> Plan:

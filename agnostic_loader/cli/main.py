@@ -20,7 +20,7 @@ from agnostic_loader.errors import LoaderError, printable
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-            click.echo(f"Warning: {printable(message)}", err=True)
+            click.echo(f"Warning: {printable(as_flags(str(message)))}", err=True)
 
         with warnings.catch_warnings():
             warnings.showwarning = show_warning

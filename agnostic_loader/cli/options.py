@@ -31,6 +31,7 @@ _SOURCE_OPTIONS = (
 _FLAGS = {
     "shard_megabytes=": "--shard-megabytes",
     "format='kaldi'": "--format kaldi",
+    "with root=": "with --root=",
     "root= changes": "--root changes",
     "rewrite={'/old/prefix': '/new'}": "--rewrite /old/prefix=/new",
     "on_error='drop'": "--drop-bad",

@@ -4,6 +4,7 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.corpus.view import UNINDEXED
 
 
 @click.command()
@@ -13,7 +14,9 @@ from agnostic_loader.cli import options
 def validate(source: options.Source, workers: int | None, as_json: bool) -> None:
     """Read all of PATHS, and list every bad record with its cause."""
     corpus = source._replace(on_error="drop").open()
-    faults = [fault for entry in corpus.dropped for fault in entry.examples]
+    faults = [
+        fault for entry in corpus.dropped if entry.reason == UNINDEXED for fault in entry.examples
+    ]
     total = len(corpus) + len(faults)
     faults += al.validate(corpus, workers=workers, executor=source.executor).values()
     faults = [options.as_flags(fault) for fault in faults]

@@ -162,6 +162,7 @@ def _history(parts: list[History], names: Sequence[str] | Sequence[int] | None) 
         transform_count=max(part.transform_count for part in parts),
         runs_user_code=any(part.runs_user_code for part in parts),
         whole_only=frozenset(name for part in parts for name in part.whole_only),
+        tokenized=frozenset(name for part in parts for name in part.tokenized),
         are_pieces=any(part.are_pieces for part in parts),
         moved_in_time=any(part.moved_in_time for part in parts),
         sources=tuple(names or ()),

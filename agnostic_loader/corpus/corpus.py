@@ -1,6 +1,7 @@
 """`Corpus`, the public face of a view."""
 
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, overload
@@ -131,7 +132,8 @@ class Corpus:
         for name, bound in bounds.items():
             if bound is not None:
                 keep &= _within(self.schema, by, name, bound)
-                conditions.append(f"{name}={bound:g}")
+                is_samples = name.endswith("frames") and (by or self.schema.primary) == "audio"
+                conditions.append(f"{name}={bound:g}" + " samples" * is_samples)
         reason = f"filter({', '.join(conditions)})"
         return Corpus(without(self._view, ~keep, reason, always_count=True))
 
@@ -245,7 +247,15 @@ def concat(
         prefixes = [prefixes.get(name, "") for name in names]
     if prefixes is not None and (isinstance(prefixes, str | bool) or len(prefixes) != len(names)):
         raise UsageError(f"prefixes needs one string for each of {names}, but is {prefixes!r}.")
-    return Corpus(Chain([view_of(corpus) for corpus in corpora.values()], names, prefixes))
+    chain = Chain([view_of(corpus) for corpus in corpora.values()], names, prefixes)
+    rates, fields = chain.schema.columns.get("sample_rate"), chain.schema.fields
+    if isinstance(rates, np.ndarray) and "audio" not in fields and len(np.unique(rates)) > 1:
+        warnings.warn(
+            f"These features were made from audio at {rates.min():g} to {rates.max():g} Hz, so "
+            "their columns mean different frequencies. Map al.Resample before Fbank or Mfcc.",
+            stacklevel=2,
+        )
+    return Corpus(chain)
 
 
 def view_of(corpus: Corpus) -> View:

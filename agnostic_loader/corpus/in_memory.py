@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from agnostic_loader.corpus.listing import OnError
-from agnostic_loader.corpus.view import Dropped, History, Reading, View
+from agnostic_loader.corpus.view import UNINDEXED, Dropped, History, Reading, View
 from agnostic_loader.errors import DataError, require_choice
 from agnostic_loader.records import inference
 from agnostic_loader.records.rows import Record, Rows
@@ -50,7 +50,7 @@ class InMemory(View):
 
         self.schema = inference.infer_schema(outlines.values(), rates)
         self._positions = np.array(list(outlines), np.int64)
-        dropped = Dropped("cannot be indexed", len(faults), len(records), tuple(faults))
+        dropped = Dropped(UNINDEXED, len(faults), len(records), tuple(faults))
         self.history = History().adding(dropped=dropped if faults else None)
 
     def read(self, row: int, reading: Reading) -> Record:

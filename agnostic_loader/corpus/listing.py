@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.index import Index, spell_origin
 from agnostic_loader.corpus.storage import Storage
+from agnostic_loader.corpus.view import UNINDEXED
 from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
 from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.files import signatures
-from agnostic_loader.formats.paths import has_urls
+from agnostic_loader.formats.paths import PathRule, has_urls
 from agnostic_loader.formats.urls import absolute
 from agnostic_loader.records.strings import repeats
 
@@ -48,13 +49,15 @@ class Listing:
         hint: str = "",
         way_out: str = "With on_error='drop', bad records are left out and counted.",
         executor: Executor | None = None,
+        rule: PathRule | None = None,
     ) -> None:
-        """`hint` is what to say of a path that names nothing."""
+        """`hint` is what to say of a path that names nothing; by default that of `rule`."""
         require_choice("on_error", on_error, ("raise", "drop"))
         self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
         self.lines = np.zeros(len(ids), np.int64) if lines is None else lines
-        self.on_error, self.hint, self._way_out = on_error, hint, way_out
-        self.executor = executor
+        self.on_error, self._way_out = on_error, way_out
+        self.hint = hint or (rule.hint() if rule else "")
+        self.executor, self._rule = executor, rule
         self.columns: dict[str, pa.Array | Array] = {}
         self.storages: dict[str, Storage] = {}
         self.notes: list[str] = []
@@ -74,6 +77,8 @@ class Listing:
             return
         where = spell_origin(self.origin, self.lines[row])
         hint = f" {self.hint}".rstrip() if isinstance(cause, MissingFileError) else ""
+        if isinstance(cause, MissingFileError) and self._rule and not self._faults:
+            hint = self._rule.better_root(cause.path, self.origin) + hint
         message = f"record {self.ids[row].as_py()!r} ({where}): {cause}{hint}"
         if self.on_error == "raise":
             raise DataError(f"{message} {self._way_out}".rstrip())
@@ -97,7 +102,7 @@ class Listing:
             raise EmptyListingError(f"{printable(self.origin)} lists no records.")
         if "features" in storages:
             storages["features"].layout.dtype = "float32"
-        dropped = ["cannot be indexed", len(faults), len(ids) + len(faults), faults]
+        dropped = [UNINDEXED, len(faults), len(ids) + len(faults), faults]
         scalars = {}
         if isinstance(labels := columns.get("label"), np.ndarray):
             scalars["label"] = "int32" if labels.dtype.kind == "i" else "float32"

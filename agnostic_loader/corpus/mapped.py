@@ -14,6 +14,7 @@ from agnostic_loader.randomness import derive
 from agnostic_loader.records.rows import Record, with_arrays, with_rows
 from agnostic_loader.records.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn, Context, Transform
+from agnostic_loader.transforms.tokenize import Tokenize
 
 Step = Transform | Callable[[Record], Record]
 
@@ -60,6 +61,7 @@ class _Mapped(View):
                 *([step.identity()] if isinstance(step, BuiltIn) else []),
             ),
             moved_in_time=before.moved_in_time or getattr(step, "moves_in_time", False),
+            tokenized=before.tokenized | ({step.field} if isinstance(step, Tokenize) else set()),
             transform_count=before.transform_count + 1,
             runs_user_code=before.runs_user_code or self._built_in is None,
         )

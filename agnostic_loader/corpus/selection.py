@@ -95,6 +95,11 @@ class WithColumn(View):
         old = parent.schema
         if name == "sample_rate" or (name in old.fields and old.fields[name].lengths is not None):
             raise UsageError(f"with_column cannot replace {name!r}; a transform can change it.")
+        if name in parent.history.tokenized and name in old.columns:
+            raise UsageError(
+                f"Tokenize has already used {name!r}, so the tokens would be those of the old "
+                "text. Call with_column() before it."
+            )
         self._values = _as_column(name, values, len(old))
         schema = old.without(name)
         if isinstance(self._values, np.ndarray):

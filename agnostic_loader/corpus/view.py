@@ -12,6 +12,7 @@ from agnostic_loader.randomness import derive
 from agnostic_loader.records.rows import Record
 from agnostic_loader.records.schema import Schema
 
+UNINDEXED = "cannot be indexed"
 _NAMED_RECORDS = 5
 Located = dict[str, list[Stored] | Array]
 """Where each record's rows start, for a field that varies in length; else its values."""
@@ -51,6 +52,8 @@ class History:
     runs_user_code: bool = False
     whole_only: frozenset[str] = frozenset({"text"})
     """The columns that are true only of a whole record."""
+    tokenized: frozenset[str] = frozenset()
+    """The columns that tokens have been made from."""
     are_pieces: bool = False
     moved_in_time: bool = False
     """Whether a record's frames are no longer those that tables by its id describe."""

@@ -28,7 +28,7 @@ from agnostic_loader.export.to_shards import ToShards
 from agnostic_loader.formats import urls
 from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.documents import save_document
-from agnostic_loader.formats.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.formats.downloads import PARALLEL_DOWNLOADS, distrust
 from agnostic_loader.formats.writing import PARTIAL, remove
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.sources import exports
@@ -86,6 +86,7 @@ def export(
     )
     job = Job.of(view_of(corpus), urls.absolute(directory).rstrip("/"), options)
     target = _TARGETS[format](job)
+    distrust(job.folder)
     _claim_folder(target)
     try:
         missing = _missing_shards(target)
@@ -102,6 +103,7 @@ def export(
         ):
             pass
         if not urls.exists(job.path(target.last)):
+            distrust(job.folder)
             target.finish(_parts(job))
     except LoaderError as error:
         error.args = (f"{error} Finished shards are kept, and a rerun writes only the others.",)
@@ -123,8 +125,8 @@ def _claim_folder(target: Target) -> None:
         raise UsageError(f"{folder} holds other files, such as {names[0]!r}. Name a new folder.")
     mark = exports.read_mark(job.folder)
     if mark["export"] == job.fingerprint:
-        then, now = np.array([mark["sample"], job.sample()], float)
-        if (np.isclose(then, now, rtol=1e-4) | np.isnan(then + now)).all():
+        samples = zip(mark["sample"], job.sample(), strict=True)
+        if all(not then or not now or np.allclose(then, now, rtol=1e-4) for then, now in samples):
             return
     raise UsageError(
         f"{folder} holds an export of other records, transforms or options. Name a new folder."
@@ -146,11 +148,20 @@ def _missing_shards(target: Target) -> list[int]:
     def is_whole(shard: int) -> bool:
         with contextlib.suppress(DataError):
             if found.keys() >= {part_name(shard), *target.files(shard)}:
-                _, about = exports.read_parquet(job.path(part_name(shard)))
+                table, about = exports.read_parquet(job.path(part_name(shard)))
+                # Dropped records get another try only where it cannot lose more of them.
+                if about["faults"] and (job.options.on_error == "raise" or not len(table)):
+                    return False
                 is_ours = about["export"] == job.fingerprint
                 return is_ours and dict(about["sizes"]).items() <= found.items()
         return False
 
+    # The parts of a finished export may have been deleted.
+    with contextlib.suppress(DataError):
+        if exports.INDEX in found and not all(part_name(n) in found for n in range(len(job))):
+            _, about = exports.read_parquet(job.path(exports.INDEX))
+            if about["export"] == job.fingerprint and about["shards"].items() <= found.items():
+                return []
     checks = _for_each_shard(job, is_whole, "Checking shards")
     return [shard for shard, whole in enumerate(checks) if not whole]
 
@@ -161,6 +172,8 @@ def _parts(job: Job) -> Iterator[Part]:
 
     faults = []
     for table, about in _for_each_shard(job, read, "Writing the index"):
+        if about["export"] != job.fingerprint:
+            raise DataError(f"Another export has written to {printable(job.folder)} meanwhile.")
         faults += about["faults"]
         yield table, about
     if len(faults) == len(job.view.schema):

@@ -13,11 +13,12 @@ from agnostic_loader.corpus.corpus import read_record
 from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Array
+from agnostic_loader.randomness import derive
 from agnostic_loader.records.schema import Field
 from agnostic_loader.records.strings import Strings
 
 MAX_SHARDS = 100_000
-_RECORDS_SAMPLED = 3
+_RECORDS_SAMPLED = 16
 
 
 class Options(NamedTuple):
@@ -53,6 +54,10 @@ class Job:
         arrays = {name: field for name, field in fields.items() if name not in scalars}
         if not arrays:
             raise UsageError(f"There are no arrays to export; the fields are {list(fields)}.")
+        if "column" in arrays:
+            raise UsageError(
+                "An export's index has its own 'column'. Give that field another name."
+            )
         columns = {
             name: None if isinstance(values, Strings) else values.dtype
             for name, values in schema.columns.items()
@@ -62,7 +67,9 @@ class Job:
             columns[name] = np.dtype("f8" if np.dtype(field.dtype).kind == "f" else field.dtype)
         if view.history.runs_user_code:  # It may add text too.
             added = contents.first_record().items()
-            columns |= {name: None for name, value in added if type(value) is str and name != "id"}
+            columns |= {
+                name: None for name, value in added if isinstance(value, str) and name != "id"
+            }
         bounds = _bounds(len(schema), arrays, options)
         job = cls(view, folder, options, arrays, scalars, columns, bounds, "")
         return dataclasses.replace(job, fingerprint=job._digest())
@@ -73,18 +80,28 @@ class Job:
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
-    def sample(self) -> list[float]:
-        """Figures of a few records. They show a change of content, which the fingerprint cannot."""
-        figures = []
-        for row in np.linspace(0, len(self.view.schema) - 1, _RECORDS_SAMPLED).astype(int).tolist():
-            try:
-                record = read_record(self.view, row)
-            except DataError:  # It may be mended before the next run.
-                figures += [math.nan] * (len(self.arrays) + len(self.scalars))
-                continue
-            for name in (*self.arrays, *self.scalars):
-                values = np.nan_to_num(np.abs(record.get(name, 0)).astype(float), posinf=0)
-                figures.append(float(np.sum(values)))
+    def sample(self) -> list[list[float]]:
+        """Figures of a few records. They show a change of content, which the fingerprint cannot.
+
+        They are compared loosely, since another machine rounds differently.
+        """
+        rows = np.linspace(0, len(self.view.schema) - 1, _RECORDS_SAMPLED).astype(int).tolist()
+        return list(map(self._figures, rows))
+
+    def _figures(self, row: int) -> list[float]:
+        try:
+            record = read_record(self.view, row)
+        except DataError:  # It may be mended before the next run.
+            return []
+        texts = derive(*(str(record.get(name)) for name, kind in self.columns.items() if not kind))
+        figures = [float(texts % 1000), float(texts // 1000 % 1000)]
+        for name in (*self.arrays, *self.scalars):
+            values = np.nan_to_num(
+                np.ravel(record.get(name, 0)).real.astype(float), posinf=0, neginf=0
+            )
+            # The second sees signs and order. It is kept away from 0, where all rounding is large.
+            size, weights = np.abs(values).sum(), np.linspace(0.1, 0.9, len(values))
+            figures += [float(size), float(size + values @ weights + np.abs(values) @ weights)]
         return figures
 
     def _digest(self) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,9 @@ class Target(abc.ABC):
     def __init__(self, job: Job) -> None:
         self.job = job
 
+    def check(self, record: Record) -> None:  # noqa: B027
+        """Raises for a record that this format cannot hold."""
+
     @abc.abstractmethod
     def files(self, shard: int) -> list[str]:
         """A shard's names in the export's folder."""
@@ -57,7 +61,9 @@ def write_shard(target: Target, shard: int) -> None:
     with contextlib.ExitStack() as files:
         partials = {n: files.enter_context(written_whole(job.path(n))) for n in target.files(shard)}
         with target.writer(partials) as add:
-            rows = [_write(job, row, record, add) for row, record in _records(job, shard, faults)]
+            rows = [
+                _write(job, row, record, add) for row, record in _records(target, shard, faults)
+            ]
         sizes = {name: os.path.getsize(partial) for name, partial in partials.items()}
         about = {"export": job.fingerprint, "sizes": sizes, "faults": faults}
         # The part goes first, so that a shard which has appeared is never written again.
@@ -85,12 +91,19 @@ def parquet_writer(job: Job, name: str) -> Iterator[Any]:
         yield writer
 
 
-def _records(job: Job, shard: int, faults: list[str]) -> Iterator[tuple[int, Record]]:
+def _records(target: Target, shard: int, faults: list[str]) -> Iterator[tuple[int, Record]]:
+    job = target.job
     for row in range(job.bounds[shard], job.bounds[shard + 1]):
         try:
             record = read_record(job.view, row)
             try:
-                record |= {name: _stored(job, name, record, row) for name in job.arrays}
+                _check_keys(job, record)
+                record |= {name: _stored(job, name, record) for name in job.arrays}
+                record |= {
+                    name: _listed(name, record.get(name), kind)
+                    for name, kind in job.columns.items()
+                }
+                target.check(record)
             except (DataError, UsageError) as error:
                 raise job.view.blame(row, error) from None
         except DataError as error:
@@ -103,7 +116,27 @@ def _records(job: Job, shard: int, faults: list[str]) -> Iterator[tuple[int, Rec
             yield row, record
 
 
-def _stored(job: Job, name: str, record: Record, row: int) -> Array:
+def _check_keys(job: Job, record: Record) -> None:
+    """The first record shows what a function adds."""
+    known = {"id", *job.columns, *job.arrays}
+    new = [
+        n for n, v in record.items() if n not in known and isinstance(v, str | Number | np.ndarray)
+    ]
+    lacking = [n for n in (*job.arrays, *job.scalars) if n not in record]
+    if odd := new + lacking:
+        raise UsageError(f"a function adds {odd[0]!r} to some records, but not to all.")
+
+
+def _listed(name: str, value: Any, dtype: np.dtype[Any] | None) -> Any:
+    if dtype is None:
+        return None if value is None else str(value)
+    try:
+        return cast(np.asarray(value), dtype).item()
+    except (DataError, ValueError, TypeError) as error:
+        raise UsageError(f"its {name!r} cannot be stored: {error}") from None
+
+
+def _stored(job: Job, name: str, record: Record) -> Array:
     field, options = job.arrays[name], job.options
     values = cast(np.asarray(record.get(name, ())), np.dtype(field.dtype))
     if (values.shape if field.lengths is None else values.shape[1:]) != field.shape:
@@ -124,12 +157,7 @@ def _stored(job: Job, name: str, record: Record, row: int) -> Array:
 def _write(job: Job, row: int, record: Record, add: Add) -> dict[str, Any]:
     """The record's row of the index."""
     listed, history = {"id": record["id"]}, job.view.history
-    for name, dtype in job.columns.items():
-        value = record.get(name)
-        if dtype:
-            listed[f"column/{name}"] = cast(np.asarray(value), dtype).item()
-        else:
-            listed[f"column/{name}"] = None if value is None else str(value)
+    listed |= {f"column/{name}": record[name] for name in job.columns}
     for name, field in job.arrays.items():
         rate = 0.0 if field.rate is None else field.rate_of(row)
         rows = length = least = len(record[name])

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,14 @@ from agnostic_loader.export.parts import Add, Part, Target
 from agnostic_loader.formats.base import Array
 from agnostic_loader.formats.urls import is_url
 from agnostic_loader.formats.writing import written_whole
+from agnostic_loader.records.rows import Record
 from agnostic_loader.records.strings import Strings, repeats
 
 _TABLES = {"features": "feats", "audio": "wav"}
-_WORD, _LINE = r"^[^\x00-\x20]+$", r"^[^\x00\n\r]*$"
+_WORD = (r"[^\x00-\x20]+", "is empty or has white space, which Kaldi's files cannot hold")
+_LINE = (r"[^\x00\n\r]*", "has a line break, which Kaldi's files cannot hold")
+_TEXTS = {"id": _WORD, "speaker": _WORD, "language": _WORD, "text": _LINE}
+_TAKEN = ("feats", "wav", "spk", "dur", "lang", "num_frames")
 
 
 class ToKaldi(Target):
@@ -29,6 +34,12 @@ class ToKaldi(Target):
         _check_fields(job)
         _check_text(job)
         self.last = "feats.scp" if "features" in job.arrays else "wav.scp"
+
+    def check(self, record: Record) -> None:
+        """Text that a function made was not there to be checked at the start."""
+        for name, (pattern, fault) in _TEXTS.items():
+            if isinstance(text := record.get(name), str) and not re.fullmatch(pattern, text):
+                raise UsageError(f"its {name} {fault}.")
 
     def files(self, shard: int) -> list[str]:
         return [_archive(name, shard) for name in self.job.arrays]
@@ -104,7 +115,7 @@ def _check_fields(job: Job) -> None:
     for name, field in (job.arrays | job.scalars).items():
         axes = len(field.shape) + (field.lengths is not None)
         fits = axes <= {"float32": 2, "int32": 1}.get(np.dtype(field.dtype).name, 0)
-        is_free = name.replace("_", "").isalnum() and name not in ("feats", "wav", "spk", "dur")
+        is_free = name.replace("_", "").isalnum() and name not in _TAKEN
         if not fits or not is_free or (name == "features" and axes != 2):
             raise UsageError(f"Kaldi has no table for the field {name!r}, which is {field}.")
     if "features" in job.arrays and job.arrays["features"].rate is not None:
@@ -113,13 +124,12 @@ def _check_fields(job: Job) -> None:
 
 def _check_text(job: Job) -> None:
     schema = job.view.schema
-    for name, pattern in (("id", _WORD), ("speaker", _WORD), ("language", _WORD), ("text", _LINE)):
+    for name, (pattern, fault) in _TEXTS.items():
         if name == "id" or isinstance(schema.columns.get(name), Strings):
             texts = Strings.of(schema.column(name)).arrow().fill_null("")
-            fault = "has a line break" if name == "text" else "is empty or has white space"
             schema.refuse(
-                ~np.asarray(pc.match_substring_regex(texts, pattern)),
-                lambda _, said=f"its {name} {fault}, which Kaldi's files cannot hold": said,  # type: ignore[misc]
+                ~np.asarray(pc.match_substring_regex(texts, f"^{pattern}$")),
+                lambda _, said=f"its {name} {fault}": said,  # type: ignore[misc]
                 f"Replace it with with_column({name!r}, ...).",
             )
     if len(again := repeats(schema.ids.arrow())[0]):

@@ -33,7 +33,7 @@ class ToShards(Target):
             yield add
 
     def finish(self, parts: Iterable[Part]) -> None:
-        job, sizes, lost = self.job, dict[str, int](), 0
+        job, sizes, faults = self.job, dict[str, int](), list[str]()
         history = job.view.history
         arrays = {
             name: {
@@ -48,7 +48,8 @@ class ToShards(Target):
             for table, about in parts:
                 writer.write_table(table)
                 sizes |= about["sizes"]
-                lost += len(about["faults"])
+                faults += about["faults"]
+            dropped = ["could not be exported", len(faults), len(job.view.schema), faults[:100]]
             carried = ("are_pieces", "moved_in_time", "transform_count", "sources")
             about = {
                 "export": job.fingerprint,
@@ -58,6 +59,6 @@ class ToShards(Target):
                 "columns": list(job.columns),
                 "whole_only": sorted(history.whole_only),
                 "history": {name: getattr(history, name) for name in carried},
-                "notes": [f"the export left out {lost:,} bad record(s)"] if lost else [],
+                "dropped": [dropped] if faults else [],
             }
             writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})

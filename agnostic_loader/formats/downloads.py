@@ -42,6 +42,12 @@ def current_version(url: str) -> urls.Version:
     return found
 
 
+def distrust(folder: str) -> None:
+    """Has the files in a folder that may have just been written checked before their next use."""
+    for url in [url for url in _versions.copy() if url.startswith(f"{folder}/")]:
+        _versions.pop(url, None)
+
+
 def open_copy(url: str) -> tuple[int, Path]:
     """A descriptor, which stays readable even if the copy is evicted, and the copy's path."""
     while True:

@@ -25,7 +25,9 @@ _kept_copies = collections.deque[Path](maxlen=_MOST_SHARED_FILES)
 
 def unreadable(path: PathLike, error: OSError | ValueError) -> DataError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return MissingFileError(f"{printable(path)} does not exist.")
+        missing = MissingFileError(f"{printable(path)} does not exist.")
+        missing.path = os.fspath(path)
+        return missing
     cause = getattr(error, "strerror", None) or error
     return DataError(f"{printable(path)} cannot be read: {cause}.")
 

@@ -3,13 +3,14 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.errors import require_mapping
 from agnostic_loader.formats.base import PathLike
-from agnostic_loader.formats.urls import URL_START, absolute
+from agnostic_loader.formats.urls import URL_START, absolute, is_url
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +46,15 @@ class PathRule:
         if has_urls(paths):
             is_absolute = pc.or_(is_absolute, pc.match_substring_regex(paths, URL_START))
         return pc.if_else(is_absolute, paths, _prefixed(self.root.rstrip("/") + "/", paths))
+
+    def better_root(self, missing: str, listing: str) -> str:
+        """Advice, if a path that names nothing would from a folder above its listing."""
+        if is_url(listing) or not missing.startswith(start := self.root.rstrip("/") + "/"):
+            return ""
+        for folder in (Path.cwd(), *Path(absolute(listing)).parents):
+            if os.path.isfile(folder / missing.removeprefix(start)):
+                return f" It is found with root={str(folder)!r}."
+        return ""
 
     def hint(self) -> str:
         return (

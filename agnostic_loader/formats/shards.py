@@ -79,7 +79,12 @@ class _OpenShard(File):
             yield
         except (RuntimeError, IndexError) as error:
             cause = printable(error).partition(";")[0]
-            raise DataError(f"{self} is cut short or damaged ({cause}). {_WAY_OUT}") from None
+            way_out = _WAY_OUT
+            if self.copy:
+                self.copy.unlink(missing_ok=True)
+                kept_open.cache_clear()
+                way_out = f"The next read fetches it anew. If that fails too: {_WAY_OUT}"
+            raise DataError(f"{self} is cut short or damaged ({cause}). {way_out}") from None
 
 
 @contextlib.contextmanager

@@ -32,7 +32,8 @@ def is_url(path: object) -> bool:
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    return str(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
+    path = os.fspath(path).removeprefix("file://")
+    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
 @contextlib.contextmanager
@@ -93,7 +94,10 @@ def sizes_in(folder: str) -> dict[str, int]:
     if is_url(folder):
         with contextlib.suppress(MissingFileError), store(folder) as (filesystem, name):
             listed = filesystem.ls(name, detail=True)
-            return {posixpath.basename(each["name"].rstrip("/")): each["size"] for each in listed}
+            # A console makes a folder as an empty object whose name ends with a slash.
+            return {
+                posixpath.basename(e["name"]): e["size"] for e in listed if e["name"][-1:] != "/"
+            }
         return {}
     try:
         with os.scandir(folder) as entries:

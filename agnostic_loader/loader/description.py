@@ -7,6 +7,7 @@ import numpy as np
 from agnostic_loader.batching.plan import round_up
 from agnostic_loader.batching.share import lines_of
 from agnostic_loader.corpus.selection import group_codes
+from agnostic_loader.corpus.view import History
 from agnostic_loader.errors import printable
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.tally import Tally
@@ -58,6 +59,7 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
         "records_left_out": len(schema) - distinct,
         "records_repeated": len(used) - distinct,
         "sources": _sources(schema, used),
+        "unbatched": _unbatched(schema, history),
         "dropped": [
             {"reason": entry.reason, "count": entry.count, "total": entry.total, "text": str(entry)}
             for entry in history.dropped
@@ -87,6 +89,16 @@ def hours(schema: Schema) -> float | None:
     return float((field.upper / field.rate).sum() / 3600)
 
 
+def _unbatched(schema: Schema, history: History) -> list[str]:
+    """What a newcomer looks for in a batch, which holds only numbers."""
+    found = []
+    if "text" in schema.columns and not history.tokenized and "tokens" not in schema.fields:
+        found.append("text; map al.Tokenize to get tokens")
+    if "label" in schema.columns and "label" not in schema.fields:
+        found.append("label, which is text; al.Vocabulary.from_values numbers it")
+    return found
+
+
 def _sources(schema: Schema, used: Any) -> list[dict[str, Any]]:
     if "source" not in schema.columns:
         return []
@@ -113,12 +125,14 @@ def _spell(figures: dict[str, Any]) -> str:
         ", ".join(f"{name} {'varies' if size is None else size}" for name, size in shape.items())
         for shape in figures["shapes"]
     ]
+    is_open = any(None in shape.values() for shape in figures["shapes"])
     sections: dict[str, list[Any]] = {
         "records": [f"{figures['records']:,}{duration}"],
         "batching": [figures["batching"] + ranks],
         "steps": [f"{figures['steps']:,} in epoch {figures['epoch']}"],
         "padding": [] if padding is None else [f"{padding:.1%}, filler included"],
-        "shapes": [len(shapes), *shapes],
+        "shapes": ["open; Buckets closes them" if is_open else len(shapes), *shapes],
+        "unbatched": figures["unbatched"],
         "sources": [
             f"{source['name']}: {source['share']:.1%} of the epoch, which takes "
             f"{source['in_epoch']:,} from its {source['records']:,} records"

@@ -1,6 +1,8 @@
 """The iterator over a run's batches, whose whole state is a position."""
 
+import sys
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, Self
@@ -25,6 +27,20 @@ class Run(NamedTuple):
     workers: int
     processes: bool
     max_skipped: int
+
+    def warn_of_a_replay(self, caller: tuple[str, int], way_out: str) -> None:
+        """An adapter that is made inside the loop over epochs gives epoch 0 each time."""
+        schedule = self.maker.schedule
+        if caller in self.tally.callers and schedule.shuffle and schedule.reshuffle:
+            message = f"This line has run epoch 0 before, so the order repeats. {way_out}"
+            warnings.warn_explicit(message, UserWarning, *caller)
+        self.tally.callers.add(caller)
+
+
+def calling_line() -> tuple[str, int]:
+    """Where the function that calls this one was called."""
+    frame = sys._getframe(2)
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 class BatchIterator:

@@ -25,12 +25,13 @@ from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
+from agnostic_loader.settings import KnowsOtherNames
 
 _MOST_DEFAULT_WORKERS = 8
 _FILLER_WORTH_A_WARNING = 0.1
 
 
-class Loader:
+class Loader(KnowsOtherNames):
     """Padded NumPy batches of a corpus. Each is a function of the seed, epoch and step alone.
 
         loader = al.Loader(corpus, al.Buckets(8, seconds=600), seed=0)
@@ -124,6 +125,15 @@ class Loader:
         seed, shares = self._run.maker.schedule.seed, self._run.maker.shares
         shards = "".join(f".shard({share.owned[0]}, {share.parts})" for share in shares)
         return f"Loader({len(self._corpus):,} records, {self._batching!r}, seed={seed}){shards}"
+
+    def __len__(self) -> int:
+        raise TypeError(
+            "A Loader has no len(), as epochs may differ: use loader.steps(epoch). In torch, "
+            "to_torch(loader) has one, and stands in place of a DataLoader."
+        )
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> BatchIterator:
         """Epoch 0."""

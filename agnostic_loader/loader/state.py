@@ -43,7 +43,9 @@ class Fingerprints:
     def position_in(self, state: object) -> tuple[int, int]:
         """The epoch and step of a state, if it belongs to this loader."""
         if not isinstance(state, Mapping) or "version" not in state:
-            raise StateError(f"A state is the dict that get_state() gives, not {state!r:.80}.")
+            raise StateError(
+                f"A state is the dict that get_state() or state_dict() gives, not {state!r:.80}."
+            )
         for name, current in (("version", STATE_VERSION), ("plan_version", PLAN_VERSION)):
             if state.get(name) != current:
                 raise StateError(

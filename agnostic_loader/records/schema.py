@@ -192,11 +192,15 @@ class Schema:
         if rate is None:
             raise UsageError(f"The field {name!r} has no rate, so it has no length in seconds.")
         if isinstance(rate, np.ndarray):
-            other = int(np.argmax(rate != rate[0]))
+            rates, firsts, counts = np.unique(rate, return_index=True, return_counts=True)
+            usual, other = np.argsort(-counts, kind="stable")[:2]
+            spelled = [
+                f"{counts[n]:,} at {rates[n]:g} Hz, such as {self.where(firsts[n])}"
+                for n in (usual, other)
+            ]
             raise DataError(
-                f"The field {name!r} has mixed rates: {self.where(0)} is at {rate[0]:g} Hz and "
-                f"{self.where(other)} at {rate[other]:g} Hz. "
-                f"Bring audio to one rate first, as in corpus.map(al.Resample({rate.min():g}))."
+                f"The field {name!r} has mixed rates: {', and '.join(spelled)}. "
+                f"Bring audio to one rate first, as in corpus.map(al.Resample({rates[usual]:g}))."
             )
         return float(rate)
 
@@ -225,5 +229,8 @@ class Schema:
 _FIELD_HINTS = {
     "features": "Fbank or Mfcc makes it from audio; field= names another.",
     "tokens": "Tokenize makes it from text.",
-    "audio": "Fbank and Mfcc replace it, so transforms of audio come before them.",
+    "audio": (
+        "Fbank and Mfcc replace it, so transforms of audio come before them. A source that also "
+        "has stored features gives its audio with use='audio'."
+    ),
 }

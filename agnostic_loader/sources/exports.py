@@ -13,10 +13,11 @@ from agnostic_loader.corpus.index import Index
 from agnostic_loader.corpus.listing import EmptyListingError, Inputs, OnError
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.corpus.storage import Layout, Storage
-from agnostic_loader.corpus.view import Dropped, View
+from agnostic_loader.corpus.view import UNINDEXED, Dropped, View
 from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
 from agnostic_loader.formats import urls
 from agnostic_loader.formats.documents import load_document
+from agnostic_loader.formats.downloads import distrust
 from agnostic_loader.formats.files import File
 from agnostic_loader.sources.several import Paths, open_each
 
@@ -42,6 +43,7 @@ def from_shards(path: Paths, *, on_error: OnError = "raise") -> Corpus:
 
     def open_one(written: str) -> View:
         folder = urls.absolute(written).rstrip("/")
+        distrust(folder)
         index = cached_index(("export", folder), lambda: _index(folder))
         return index if on_error == "raise" else _without_lost_shards(index, folder)
 
@@ -119,9 +121,9 @@ def _index(folder: str) -> Index:
     metadata = {
         "origin": folder,
         "inputs": inputs,
-        "dropped": [],
+        "notes": [],
         "sizes": list(about["shards"].values()),
-        **{key: about[key] for key in ("notes", "whole_only", "scalars", "history")},
+        **{key: about[key] for key in ("dropped", "whole_only", "scalars", "history")},
     }
     return Index.build(column("id"), np.zeros(len(table), np.int64), columns, storages, metadata)
 
@@ -137,5 +139,5 @@ def _without_lost_shards(index: Index, folder: str) -> View:
         f"{index.schema.where(row)}: its shard is missing, or not of the size that was written."
         for row in np.flatnonzero(is_lost).tolist()
     )
-    dropped = Dropped("cannot be indexed", len(faults), len(is_lost), faults)
+    dropped = Dropped(UNINDEXED, len(faults), len(is_lost), faults)
     return Selected(index, np.flatnonzero(~is_lost), index.history.adding(dropped=dropped))

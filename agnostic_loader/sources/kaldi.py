@@ -173,8 +173,8 @@ def _index_directory(path: str, options: _Options) -> Index:
 def _listing(
     origin: str, ids: pa.Array, lines: Array, inputs: Inputs, options: _Options
 ) -> Listing:
-    hint, executor = options.rule.hint(), options.executor
-    return Listing(origin, ids, lines, inputs, options.on_error, hint, executor=executor)
+    rule, executor = options.rule, options.executor
+    return Listing(origin, ids, lines, inputs, options.on_error, executor=executor, rule=rule)
 
 
 def _resolve(listing: Listing, entries: Entries, options: _Options) -> pa.DictionaryArray:

@@ -133,8 +133,10 @@ def _index(path: str, options: _Options) -> Index:
     written = by_role[file_role].fill_null("")
 
     ids = _ids(by_role, written)
-    hint, executor = options.rule.hint(), options.executor
-    listing = Listing(path, ids, table.lines, inputs, options.on_error, hint, executor=executor)
+    rule, executor = options.rule, options.executor
+    listing = Listing(
+        path, ids, table.lines, inputs, options.on_error, executor=executor, rule=rule
+    )
     if refusals is not None:
         listing.fail_where(refusals.is_valid(), lambda row: refusals[row].as_py())
     listing.fail_where(pc.equal(written, ""), lambda _: f"its {roles[file_role]!r} is empty.")

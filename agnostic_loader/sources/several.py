@@ -47,7 +47,9 @@ def open_each(paths: Paths, open_one: Callable[[str], View]) -> Corpus:
         raise empty[0]
     corpus = Corpus(views[0] if len(views) == 1 else Chain(views))
     if corpus.dropped and not len(corpus):
-        warnings.warn(f"Every record was dropped: {corpus.dropped[0]}", stacklevel=3)
+        warnings.warn(
+            f"Every record was dropped. The first: {corpus.dropped[0].examples[0]}", stacklevel=3
+        )
     return corpus
 
 

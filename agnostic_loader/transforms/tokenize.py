@@ -56,6 +56,8 @@ class Tokenize(BuiltIn):
 
         def is_current(known: Array) -> bool:
             rows = np.r_[:_TEXTS_CHECKED, len(texts) - _TEXTS_CHECKED : len(texts)]
+            if type(self.tokenizer) is not Vocabulary:  # Dropped texts are never read again.
+                rows = np.append(rows, np.flatnonzero(known < 0))
             return np.array_equal(self._lengths(texts.take(rows).tolist()), known[rows])
 
         lengths = cached_array(

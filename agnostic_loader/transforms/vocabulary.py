@@ -77,6 +77,8 @@ class Vocabulary:
         unknown: str | None = None,
     ) -> "Vocabulary":
         """A blank as 0, then the characters of `texts`: the space, and the others by code point."""
+        if hasattr(texts, "schema"):
+            raise UsageError("from_text takes texts, not a corpus: pass corpus.column('text').")
 
         def code_points() -> Array:
             remaining, found = iter(texts), set[str]()
