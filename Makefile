@@ -48,7 +48,8 @@ $(CORE)/installed: REQUIREMENTS := -e '.[test]'
 	mkdir -p .venv-oldest
 	$(PYTHON) scripts/lower_bounds.py > $@
 
+# An old pip takes very long to match boto3 with s3fs.
 %/installed: pyproject.toml
-	$(PYTHON) -m venv $*
+	$(PYTHON) -m venv --upgrade-deps $*
 	$*/bin/pip install --quiet --disable-pip-version-check $(REQUIREMENTS)
 	touch $@
