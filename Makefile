@@ -1,7 +1,7 @@
 PYTHON ?= python3
 DEV := .venv/bin
 CORE := .venv-core-$(notdir $(PYTHON))
-OLDEST_EXTRAS ?= cloud,dask,jax,plot,tfds
+OLDEST_EXTRAS ?= dask,jax,plot,test-s3,tfds
 
 .PHONY: demo test test-slow test-core test-oldest test-installs check bench clean
 
@@ -39,17 +39,16 @@ clean:
 .venv-demo/installed: REQUIREMENTS := -e .
 .venv/installed: REQUIREMENTS := -e '.[dev]'
 $(CORE)/installed: REQUIREMENTS := -e '.[test]'
-.venv-oldest/installed: REQUIREMENTS := -e '.[test,$(OLDEST_EXTRAS)]' 'moto[server]' -c .venv-oldest/bounds.txt
+.venv-oldest/installed: REQUIREMENTS := -e '.[test,$(OLDEST_EXTRAS)]' -c .venv-oldest/bounds.txt
 .venv-oldest/installed: .venv-oldest/bounds.txt
-.venv-bench/installed: REQUIREMENTS := -e . -r benchmarks/requirements.txt
+.venv-bench/installed: REQUIREMENTS := -e '.[jax,plot,test,test-s3]' -r benchmarks/requirements.txt
 .venv-bench/installed: benchmarks/requirements.txt
 
 .venv-oldest/bounds.txt: pyproject.toml
 	mkdir -p .venv-oldest
 	$(PYTHON) scripts/lower_bounds.py > $@
 
-# An old pip takes very long to match boto3 with s3fs.
 %/installed: pyproject.toml
-	$(PYTHON) -m venv --upgrade-deps $*
+	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet --disable-pip-version-check $(REQUIREMENTS)
 	touch $@
