@@ -23,20 +23,22 @@ def recording(folder: Path, seconds: int) -> al.Corpus:
     return al.open(folder).map(al.Fbank(80))
 
 
-def microseconds_a_chunk(corpus: al.Corpus) -> float:
-    loader = al.Loader(corpus.chunk(200, count=1792), al.Batches(64), workers=0)
-    times = [timeit.timeit(partial(loader.batch, step), number=1) for step in range(loader.steps())]
-    return float(np.median(times)) / 64 * 1e6
+def microseconds_a_chunk(corpora: list[al.Corpus]) -> np.ndarray:
+    """Their batches take turns."""
+    loaders = [al.Loader(c.chunk(200, count=1792), al.Batches(64), workers=0) for c in corpora]
+    times = [
+        [timeit.timeit(partial(loader.batch, step), number=1) for loader in loaders]
+        for step in range(loaders[0].steps())
+    ]
+    return np.median(times, axis=0) / 64 * 1e6
 
 
 def main() -> None:
     for title, make in (("compressed ark", archive), ("WAV, fbank 80", recording)):
-        costs = []
-        for seconds in (12, 3600):
-            with tempfile.TemporaryDirectory() as folder:
-                os.environ["AGNOSTIC_LOADER_CACHE"] = f"{folder}/.cache"
-                costs.append(microseconds_a_chunk(make(Path(folder), seconds)))
-        print(f"{title}: {costs[1] / costs[0]:.2f} times ({costs[1]:.0f} and {costs[0]:.0f} us)")
+        with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+            os.environ["AGNOSTIC_LOADER_CACHE"] = f"{first}/.cache"
+            short, long = microseconds_a_chunk([make(Path(first), 12), make(Path(second), 3600)])
+        print(f"{title}: {long / short:.2f} times ({long:.0f} and {short:.0f} us)")
 
 
 if __name__ == "__main__":
