@@ -141,11 +141,11 @@ def test_shards_are_the_same_after_a_dask_worker_is_killed(folder, cluster, tmp_
 @pytest.mark.parametrize("format", ["shards", "kaldi"])
 def test_shards_are_the_same_after_the_export_is_killed_and_rerun(folder, tmp_path, format):
     code = """
-        import os, sys, time
+        import sys, threading, time
         import agnostic_loader as al
         source, target, format, *stall = sys.argv[1:]
         def pause(record):
-            if stall and record["id"] == "41":
+            if stall and record["id"] == "41" and threading.current_thread().name != "MainThread":
                 open(stall[0], "w").close()
                 time.sleep(200)
             return record
