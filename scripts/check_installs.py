@@ -61,7 +61,8 @@ def main() -> None:
         urls = {
             "wheel": next(folder.glob("*.whl")).as_uri(),
             "sdist": next(folder.glob("*.tar.gz")).as_uri(),
-            "git": f"git+{ROOT.as_uri()}",
+            # An older pip takes a named URL only with a host.
+            "git": f"git+{ROOT.as_uri().replace('file://', 'file://localhost')}",
         }
         for kind, framework in pairing(urls, FRAMEWORKS):
             check(urls[kind], framework)
