@@ -1,0 +1,146 @@
+"""The exact text in a loader's state and in an export, so that no renaming can change a format.
+
+stored/spellings-1.json was written by the release of version 1. Add to it; never rewrite it.
+"""
+
+import json
+
+import numpy as np
+import pytest
+from pyarrow import parquet
+from support import ROOT, noise
+from test_stored_formats import exported_records
+
+import agnostic_loader as al
+
+STORED = ROOT / "tests/stored"
+PINNED = json.loads((STORED / "spellings-1.json").read_text(encoding="utf-8"))
+
+
+def speech(prefix="u"):
+    return al.from_records(
+        [
+            {"id": f"{prefix}{n}", "audio": np.arange(4000 + 800 * n) % 64 / 128}
+            | {"sample_rate": 8000, "text": "ab" * (n + 1), "speaker": f"s{n % 2}"}
+            for n in range(4)
+        ]
+    )
+
+
+class Words:
+    def encode(self, text):
+        return [len(word) for word in text.split()]
+
+
+class OwnStack(al.Stack):
+    pass
+
+
+def pipelines():
+    audio, features = speech(), speech().map(al.Fbank())
+    stats = al.Stats(10, np.arange(23.0), np.full(23, 4.0))
+    voiced = {id_: np.ones(n) for id_, n in zip(features.ids, features.lengths(), strict=True)}
+    sounds = [{"audio": noise(99), "sample_rate": 8000}]
+    on_audio = {
+        "AddNoise": al.AddNoise(speech("n"), snr=(5, 15), probability=0.5),
+        "AddNoise from a list": al.AddNoise(sounds, 10),
+        "Fbank": al.Fbank(80, snip_edges=False, dither=1.0, low_freq=40.5, into="mels"),
+        "Frame": al.Frame(400, 160, field="audio"),
+        "Gain": al.Gain((-10, 3), probability=0.25),
+        "Mfcc": al.Mfcc(20, bins=30, use_energy=False, window_type="hamming"),
+        "Resample": al.Resample(16000),
+        "Reverb": al.Reverb(sounds),
+        "Speed": al.Speed(0.9, 1.0, 1.1),
+        "Tokenize": al.Tokenize(al.Vocabulary("ab"), on_error="drop"),
+        "Tokenize by any object": al.Tokenize(Words(), into="words"),
+        "a function": lambda record: record,
+    }
+    on_features = {
+        "Append": al.Append(["features", "features"], into="twice"),
+        "Cmvn": al.Cmvn(),
+        "Cmvn by statistics": al.Cmvn(stats, variance=False),
+        "Cmvn by speaker": al.Cmvn({"s0": stats, "s1": stats}, by="speaker"),
+        "Cmvn in a window": al.Cmvn(window=300, center=True, min_window=50),
+        "Crop": al.Crop(20),
+        "Deltas": al.Deltas(1, 3),
+        "KeepVoiced": al.KeepVoiced(voiced, on_error="drop"),
+        "SpecAugment": al.SpecAugment(time_masks=1, max_bins=4, fill="mean", max_share=0.5),
+        "Splice": al.Splice(2, by_coefficient=True),
+        "Stack": al.Stack(3),
+        "Trim": al.Trim(2),
+        "a subclass": OwnStack(2),
+    }
+    return {
+        **{name: audio.map(step) for name, step in on_audio.items()},
+        **{name: features.map(step) for name, step in on_features.items()},
+        "chunk": features.chunk(3),
+        "chunk by seconds": audio.chunk(
+            seconds=0.2, hop=0.1, count=2, keep_tail=True, min_length=0.05
+        ),
+        "concat": al.concat([features.chunk(9), speech("v").map(al.Fbank(), al.Cmvn())]),
+        "concat with no transform": al.concat({"a": audio, "b": audio}, prefixes=["a", "b"]),
+        "filter": audio.filter(min_seconds=0.6),
+        "join": features.join("vad", voiced),
+        "select": audio.select([3, 0, 0]),
+        "split": audio.split(0.5, by="speaker")[1],
+        "with_column": audio.with_column("label", [1, 2, 3, 4]),
+        "a long pipeline": features.map(*[al.SpecAugment(time_masks=1)] * 30),
+    }
+
+
+def loaders():
+    tokens = speech().map(al.Tokenize(al.Vocabulary("ab")))
+    corpus = al.concat({"a": tokens, "b": tokens[:2]}, prefixes=["a", "b"])
+    policies = {
+        "Batches": al.Batches(2, by_length=True, balance="speaker", drop_remainder=True),
+        "Buckets": al.Buckets(2, seconds=4.5, row_multiple=2, length_multiple=8, by="audio"),
+        "Buckets by frames": al.Buckets(3, frames=20_000),
+        "Packed": al.Packed(2, seconds=2.0),
+        "TokenStream": al.TokenStream(2, 5, blank=3),
+    }
+    options = {"seed": 5, "reshuffle": False, "steps_per_epoch": 7, "weights": [1, 2]}
+    return {
+        **{name: al.Loader(each, al.Batches(2)) for name, each in pipelines().items()},
+        **{name: al.Loader(corpus, policy) for name, policy in policies.items()},
+        "the loader's options": al.Loader(corpus, al.Batches(2), **options),
+    }
+
+
+def index_of(folder):
+    with parquet.ParquetFile(folder / "index.parquet") as file:
+        about = json.loads(file.metadata.metadata[b"agnostic-loader"])
+        return about | {"shards": list(about["shards"])}, file.read()
+
+
+def export_of_pieces(folder):
+    pieces = speech().map(al.Fbank(), al.Crop(40)).chunk(10)
+    al.export(al.concat({"a": pieces, "b": pieces}, prefixes=["a", "b"]), folder)
+    (part,) = (folder / "parts").iterdir()
+    about = json.loads(parquet.read_metadata(part).metadata[b"agnostic-loader"])
+    return {"index": index_of(folder)[0], "part": [part.name, *about]}
+
+
+def test_every_transform_and_policy_is_pinned():
+    public = [getattr(al, name) for name in al.__all__]
+    named = {c.__name__ for c in public if isinstance(c, type) and hasattr(c, "identity")}
+    assert named - {"Stats", "Vocabulary"} <= PINNED["states"].keys() == loaders().keys()
+
+
+@pytest.mark.parametrize(("name", "loader"), loaders().items(), ids=list(loaders()))
+def test_the_text_of_a_state(name, loader):
+    assert loader.iterate(1).get_state() == PINNED["states"][name]
+
+
+def test_a_new_export_has_the_keys_and_index_of_the_stored_one(tmp_path):
+    corpus = al.from_records(exported_records())
+    al.export(corpus, tmp_path, features="float16", shard_megabytes=0.004)
+    new, old = (
+        (json.loads((folder / "export.json").read_text()), *index_of(folder))
+        for folder in (tmp_path, STORED / "export-1")
+    )
+    np.testing.assert_allclose(new[0].pop("sample"), old[0].pop("sample"))
+    assert new == old
+
+
+def test_what_an_export_keeps_of_the_views_and_transforms(tmp_path):
+    assert export_of_pieces(tmp_path) == PINNED["export of pieces"]
