@@ -3,12 +3,12 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from agnostic_loader.batching.reader import Batch, Shapes
-from agnostic_loader.batching.share import Share
+from agnostic_loader.aliases import Batch, Shapes
 from agnostic_loader.errors import UsageError, import_extra, require_int
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of, shared_run
 from agnostic_loader.loader.state import State
+from agnostic_loader.planning.share import Share
 
 if TYPE_CHECKING:
     import jax

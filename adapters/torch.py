@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from agnostic_loader.batching.reader import Batch
+from agnostic_loader.aliases import Batch
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import UsageError, import_extra, require_int
 from agnostic_loader.loader.iterator import BatchIterator, calling_line

@@ -5,31 +5,31 @@ What `__all__` lists here and in the two adapters is public. Everything else is 
 
 import typing
 
-from agnostic_loader.batching.batches import Batches
-from agnostic_loader.batching.buckets import Buckets
-from agnostic_loader.batching.packed import Packed
-from agnostic_loader.batching.token_stream import TokenStream
 from agnostic_loader.corpus.corpus import Corpus, concat
 from agnostic_loader.corpus.ctc import ctc_feasible
-from agnostic_loader.corpus.statistics import compute_stats
-from agnostic_loader.corpus.validation import validate
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
-from agnostic_loader.export.exporting import export
-from agnostic_loader.export.writer import Writer
 from agnostic_loader.formats.kaldi.table import read_kaldi
+from agnostic_loader.jobs.export.exporting import export
+from agnostic_loader.jobs.statistics import compute_stats
+from agnostic_loader.jobs.validation import validate
+from agnostic_loader.jobs.writer import Writer
 from agnostic_loader.loader.loader import Loader
-from agnostic_loader.records.schema import Field, Schema
+from agnostic_loader.planning.batches import Batches
+from agnostic_loader.planning.buckets import Buckets
+from agnostic_loader.planning.packed import Packed
+from agnostic_loader.planning.token_stream import TokenStream
+from agnostic_loader.schema.schema import Field, Schema
+from agnostic_loader.sources.containers.exports import from_shards
+from agnostic_loader.sources.containers.parquet import from_parquet
+from agnostic_loader.sources.containers.tar import from_tar
+from agnostic_loader.sources.containers.tfds import from_tfds
 from agnostic_loader.sources.detect import open
-from agnostic_loader.sources.exports import from_shards
-from agnostic_loader.sources.folder import from_folder
-from agnostic_loader.sources.kaldi import from_kaldi
-from agnostic_loader.sources.manifest import from_manifest
-from agnostic_loader.sources.parquet import from_parquet
+from agnostic_loader.sources.kaldi.directory import from_kaldi
+from agnostic_loader.sources.layouts.folder import from_folder
+from agnostic_loader.sources.layouts.streams import Stream, from_streams
+from agnostic_loader.sources.manifests.manifest import from_manifest
 from agnostic_loader.sources.records import from_records
-from agnostic_loader.sources.streams import Stream, from_streams
 from agnostic_loader.sources.synthetic import synthetic_corpus
-from agnostic_loader.sources.tar import from_tar
-from agnostic_loader.sources.tfds import from_tfds
 from agnostic_loader.transforms.append import Append
 from agnostic_loader.transforms.augment import AddNoise, Gain, Reverb, SpecAugment
 from agnostic_loader.transforms.base import Transform

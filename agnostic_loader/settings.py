@@ -39,9 +39,10 @@ class Settings(KnowsOtherNames):
     def identity(self) -> str:
         """Only what differs from its default, so that a new option leaves old states valid."""
         settings = [
-            f"{option.name}={_spell(getattr(self, option.name))}"
+            f"{option.name}={_format_value(getattr(self, option.name))}"
             for option in dataclasses.fields(self)  # type: ignore[arg-type]
-            if option.compare and _spell(getattr(self, option.name)) != _spell(option.default)
+            if option.compare
+            and _format_value(getattr(self, option.name)) != _format_value(option.default)
         ]
         return f"{type(self).__name__}({', '.join(settings)})"
 
@@ -49,9 +50,9 @@ class Settings(KnowsOtherNames):
         return self.identity()
 
 
-def _spell(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, tuple | list):
-        return f"({', '.join(map(_spell, value))})"
+        return f"({', '.join(map(_format_value, value))})"
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and value.is_integer():

@@ -6,22 +6,32 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = [
+    "aliases",
     "errors",
     "randomness",
     "settings",
+    "storage",
+    "parallel",
+    "schema",
     "formats",
-    "records",
+    "dsp",
+    "execution",
     "transforms",
+    "index",
     "corpus",
     "sources",
-    "batching",
+    "planning",
     "loader",
-    "export",
+    "jobs",
     "__init__",
     "cli",
     "adapters",
 ]
-ONLY_IN = {"grain": "loader/engine.py", "jax": "adapters/jax.py", "torch": "adapters/torch.py"}
+ONLY_IN = {
+    "grain": "loader/workers/engine.py",
+    "jax": "adapters/jax.py",
+    "torch": "adapters/torch.py",
+}
 PACKAGE = "agnostic_loader"
 
 

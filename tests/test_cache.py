@@ -6,7 +6,7 @@ import pytest
 from support import matrices, write_ark, write_files, write_wav
 
 import agnostic_loader as al
-from agnostic_loader.formats.files import signature
+from agnostic_loader.storage.files import signature
 
 
 def snapshot(folder):

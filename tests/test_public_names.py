@@ -16,7 +16,7 @@ from agnostic_loader.cli.main import main
 
 # What the library's own parts call on each other.
 INTERNAL = {"apply", "identity", "planner", "moves_in_time", "streams", "take", "rate_of"}
-INTERNAL |= {"origins", "homes", "rejections", "refuse", "single_rate", "where"}
+INTERNAL |= {"origins", "record_files", "rejections", "refuse", "single_rate", "where"}
 MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
 
 

@@ -7,8 +7,8 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
-from agnostic_loader.formats.urls import absolute, sizes_in
-from agnostic_loader.loader.description import hours, spell_duration
+from agnostic_loader.loader.description import format_duration, hours
+from agnostic_loader.storage.urls import absolute, sizes_in
 
 
 def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], options.Command]:
@@ -42,7 +42,7 @@ def export(
     sizes = [n for name, n in sizes_in(folder).items() if name.endswith((".array_record", ".ark"))]
     total = hours(written.schema)
     figures = {"records": len(written), "hours": total, "shards": len(sizes), "bytes": sum(sizes)}
-    duration = "" if total is None else f", {spell_duration(total)}"
+    duration = "" if total is None else f", {format_duration(total)}"
     lines = [
         f"{directory} holds {len(written):,} records{duration}, in {len(sizes):,} shard(s) of "
         f"{sum(sizes) / 1e6:,.1f} MB in all.",

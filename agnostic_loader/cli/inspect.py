@@ -7,7 +7,7 @@ import numpy as np
 
 from agnostic_loader.cli import options
 from agnostic_loader.corpus.corpus import view_of
-from agnostic_loader.loader.description import hours, spell_duration
+from agnostic_loader.loader.description import format_duration, hours
 
 _PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
 _BINS, _BAR_WIDTH = 10, 40
@@ -40,7 +40,7 @@ def inspect(source: options.Source, as_json: bool) -> None:
         "dropped": sum(entry.count for entry in corpus.dropped),
     }
     lines = [
-        f"records   {len(corpus):,}" + ("" if total is None else f", {spell_duration(total)}"),
+        f"records   {len(corpus):,}" + ("" if total is None else f", {format_duration(total)}"),
         f"speakers  {'not named' if speakers is None else f'{speakers:,}'}",
         *(f"field     {name}: {each}" for name, each in schema.fields.items()),
         f"columns   {', '.join(['id', *schema.columns])}",

@@ -8,10 +8,10 @@ import click
 import numpy as np
 
 import agnostic_loader as al
+from agnostic_loader.aliases import Array
 from agnostic_loader.cli import options
 from agnostic_loader.errors import import_extra, printable
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.writing import written_whole
+from agnostic_loader.storage.writing import written_whole
 
 # Transcripts and ids are the user's text, in which a dollar sign is no formula.
 _PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "font.size": 9}

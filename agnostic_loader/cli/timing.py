@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import agnostic_loader as al
-from agnostic_loader.records.strings import Strings, positions_in
+from agnostic_loader.schema.strings import Strings, positions_in
 
 
 class Throughput(NamedTuple):

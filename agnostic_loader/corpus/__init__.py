@@ -1,1 +1,1 @@
-"""The index, its views and its statistics."""
+"""`Corpus`, and the views that its methods add."""

@@ -8,19 +8,19 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from agnostic_loader.corpus.chain import Chain
+from agnostic_loader.aliases import Array, Record
+from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.join import Joining, join
 from agnostic_loader.corpus.mapped import Step, mapped
 from agnostic_loader.corpus.pieces import Chunking, Pieces
 from agnostic_loader.corpus.selection import Selected, WithColumn, split_mask, without
 from agnostic_loader.corpus.tables import Table
-from agnostic_loader.corpus.view import Dropped, Reading, View
 from agnostic_loader.errors import UsageError, require_fraction, require_int
-from agnostic_loader.formats.base import Array
+from agnostic_loader.execution.view import Dropped, Reading, View
 from agnostic_loader.formats.kaldi.objects import Kind
-from agnostic_loader.records.rows import Record, with_arrays
-from agnostic_loader.records.schema import Column, Schema
-from agnostic_loader.records.strings import Strings, row_numbers
+from agnostic_loader.schema.rows import with_arrays
+from agnostic_loader.schema.schema import Column, Schema
+from agnostic_loader.schema.strings import Strings, row_numbers
 
 
 class Corpus:
@@ -247,7 +247,7 @@ def concat(
         prefixes = [prefixes.get(name, "") for name in names]
     if prefixes is not None and (isinstance(prefixes, str | bool) or len(prefixes) != len(names)):
         raise UsageError(f"prefixes needs one string for each of {names}, but is {prefixes!r}.")
-    chain = Chain([view_of(corpus) for corpus in corpora.values()], names, prefixes)
+    chain = Concatenation([view_of(corpus) for corpus in corpora.values()], names, prefixes)
     rates, fields = chain.schema.columns.get("sample_rate"), chain.schema.fields
     if isinstance(rates, np.ndarray) and "audio" not in fields and len(np.unique(rates)) > 1:
         warnings.warn(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.corpus.corpus import Corpus, read_record, view_of
 from agnostic_loader.errors import UsageError
-from agnostic_loader.formats.base import Array
 
 
 def ctc_feasible(

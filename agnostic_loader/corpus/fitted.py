@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.corpus.selection import without
-from agnostic_loader.corpus.view import Reading, View
-from agnostic_loader.formats.base import Array
-from agnostic_loader.records.rows import Record, Rows, rescale
-from agnostic_loader.records.schema import FRAME_TOLERANCE, Field
+from agnostic_loader.execution.view import Reading, View
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import FRAME_TOLERANCE, Field, rescale
 
 
 def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:

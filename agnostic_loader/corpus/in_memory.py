@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from agnostic_loader.corpus.listing import OnError
-from agnostic_loader.corpus.view import UNINDEXED, Dropped, History, Reading, View
+from agnostic_loader.aliases import Record
 from agnostic_loader.errors import DataError, require_choice
-from agnostic_loader.records import inference
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Field
+from agnostic_loader.execution.view import UNINDEXED, Dropped, History, Reading, View
+from agnostic_loader.index.listing import OnError
+from agnostic_loader.schema import inference
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Field
 
 
 class RandomAccess(Protocol):

@@ -7,16 +7,15 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.corpus.fitted import Repeated, aligned
 from agnostic_loader.corpus.selection import WithColumn, without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
-from agnostic_loader.corpus.view import Reading, View
 from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
-from agnostic_loader.formats.base import Array
+from agnostic_loader.execution.view import Reading, View
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind
-from agnostic_loader.records.rows import Record, rescale
-from agnostic_loader.records.schema import DEFAULT_FRAME_RATE, Field, Schema
-from agnostic_loader.records.strings import Strings, positions_in
+from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, Field, Schema, rescale
+from agnostic_loader.schema.strings import Strings, positions_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +45,7 @@ def join(view: View, name: str, table: Table, how: Joining) -> View:
                 f"via={how.via!r} is no file, and none of the columns {list(view.schema.columns)}."
             )
         mapping = text_table(how.via)
-        view, positions = _matched(view, keys, mapping, _spell(how.via), how)
+        view, positions = _matched(view, keys, mapping, _format_table(how.via), how)
         keys = Strings.of(mapping.schema.column(VALUE)).take(positions)
 
     source = text_table(table) if how.kind == "text" else array_table(table, how.kind)
@@ -141,9 +140,9 @@ def _rate(schema: Schema, given: float | None) -> object:
     return DEFAULT_FRAME_RATE if schema.primary == "audio" else schema.varying().rate
 
 
-def _spell(table: Table) -> str:
+def _format_table(table: Table) -> str:
     return printable(os.fspath(table)) if isinstance(table, str | os.PathLike) else "the map"
 
 
 def _at(table: Table) -> str:
-    return f" ({_spell(table)})" if isinstance(table, str | os.PathLike) else ""
+    return f" ({_format_table(table)})" if isinstance(table, str | os.PathLike) else ""

@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agnostic_loader.aliases import Record
 from agnostic_loader.corpus.fitted import aligned
 from agnostic_loader.corpus.selection import without
-from agnostic_loader.corpus.view import Reading, View
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.dense import cast
+from agnostic_loader.execution.view import Reading, View
 from agnostic_loader.randomness import derive
-from agnostic_loader.records.rows import Record, with_arrays, with_rows
-from agnostic_loader.records.schema import Field, Schema
+from agnostic_loader.schema.dtypes import cast
+from agnostic_loader.schema.rows import with_arrays, with_rows
+from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn, Context, Transform
 from agnostic_loader.transforms.tokenize import Tokenize
 

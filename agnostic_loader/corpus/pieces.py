@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.corpus.view import Dropped, Located, Reading, View
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
-from agnostic_loader.formats.base import Array
-from agnostic_loader.records.rows import Record, rescale
-from agnostic_loader.records.schema import Schema
-from agnostic_loader.records.strings import Strings
+from agnostic_loader.execution.view import Dropped, Located, Reading, View
+from agnostic_loader.schema.schema import Schema, rescale
+from agnostic_loader.schema.strings import Strings
 from agnostic_loader.settings import Settings
 
 MAX_PIECES = 2**31 - 1

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.corpus.view import Dropped, History, Located, Reading, View
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.dense import batch_dtype, cast
+from agnostic_loader.execution.view import Dropped, History, Located, Reading, View
 from agnostic_loader.randomness import derive, permutation
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Column, Field
-from agnostic_loader.records.strings import Strings, repeats
+from agnostic_loader.schema.dtypes import batch_dtype, cast
+from agnostic_loader.schema.groups import group_codes, occurrences
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Column, Field
+from agnostic_loader.schema.strings import Strings, repeats
 
 
 class Selected(View):
@@ -40,31 +41,6 @@ def without(view: View, mask: Array, reason: str, *, always_count: bool = False)
         return view
     history = view.history.adding(dropped=Dropped.of(view.schema, mask, reason))
     return Selected(view, np.flatnonzero(~mask), history)
-
-
-def occurrences(values: Array) -> Array:
-    """For each value, how often it came before."""
-    order = np.argsort(values, kind="stable")
-    ordered = values[order]
-    counts = np.empty(len(values), np.int64)
-    counts[order] = np.arange(len(values)) - np.searchsorted(ordered, ordered)
-    return counts
-
-
-def group_codes(column: Column) -> tuple[list[Any], Array]:
-    """A column's distinct values in order of first appearance, and each row's number."""
-    if isinstance(column, Strings):
-        return column.codes()
-    if column.ndim > 1:
-        raise UsageError("Records are grouped by strings or numbers, not by arrays.")
-    coded = pa.array(column).dictionary_encode()
-    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
-
-
-def group_rows(column: Column) -> tuple[list[Any], list[Array]]:
-    """A column's distinct values in order of first appearance, and the rows of each."""
-    values, codes = group_codes(column)
-    return values, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:

@@ -4,20 +4,20 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from agnostic_loader.corpus.cache import cached_index
+from agnostic_loader.aliases import PathLike
 from agnostic_loader.corpus.in_memory import InMemory
-from agnostic_loader.corpus.index import Index
-from agnostic_loader.corpus.listing import Inputs, Listing
-from agnostic_loader.corpus.locate_arrays import locate_arrays
-from agnostic_loader.corpus.storage import Layout
-from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import PathLike
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.formats.kaldi.posteriors import best_ids
 from agnostic_loader.formats.kaldi.specifiers import parse_specifier
 from agnostic_loader.formats.kaldi.table import KaldiTable, as_table
+from agnostic_loader.index.cache import cached_index
+from agnostic_loader.index.index import Index
+from agnostic_loader.index.listing import Inputs, Listing
+from agnostic_loader.index.locate_arrays import locate_arrays
+from agnostic_loader.index.stored_field import Layout
 
 Table = PathLike | Mapping[str, Any]
 VALUE = "value"

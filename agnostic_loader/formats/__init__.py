@@ -1,1 +1,1 @@
-"""Bytes to arrays and back. Nothing here knows of corpora."""
+"""Bytes to arrays and back. A format knows nothing of corpora."""

@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 import soundfile
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Array, Format, Header, Place
-from agnostic_loader.formats.files import File, read_once
+from agnostic_loader.formats.base import Format, Header, Place
+from agnostic_loader.storage.files import File, read_once
 
 AUDIO_SUFFIXES = frozenset(
     ".wav .wave .flac .ogg .oga .opus .mp3 .sph .nist .aif .aiff .au .caf .w64 .rf64".split()

@@ -1,14 +1,10 @@
 """What every array format offers: a look at a header, and a read of some rows."""
 
 import abc
-import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
-PathLike = str | os.PathLike[str]
+from agnostic_loader.aliases import Array
 
 
 class Header(NamedTuple):

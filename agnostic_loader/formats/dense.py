@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Array, Header, Place
-from agnostic_loader.formats.files import File
+from agnostic_loader.formats.base import Header, Place
+from agnostic_loader.schema.dtypes import batch_dtype
+from agnostic_loader.storage.files import File
 
 
 class Dense(NamedTuple):
@@ -18,7 +20,7 @@ class Dense(NamedTuple):
     def checked(self, file: File) -> "Dense":
         size = math.prod(self.shape) * self.dtype.itemsize
         if self.offset + size > file.size:
-            file.require(self.offset, size, f"the {spell_shape(self.shape)} array")
+            file.require(self.offset, size, f"the {format_shape(self.shape)} array")
         return self
 
     def header(self) -> Header:
@@ -41,28 +43,13 @@ class Dense(NamedTuple):
         return self._replace(shape=expected)
 
 
-def batch_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
-    """The type that values have in records and batches. JAX has no 64-bit types by default."""
-    return np.dtype({"f": "float32", "b": "bool", "c": "complex64"}.get(stored.kind, "int32"))
-
-
-def cast(values: Array, dtype: np.dtype[Any]) -> Array:
-    """`values` as `dtype`, refusing to wrap an integer around."""
-    if values.dtype == dtype:
-        return values
-    result = values.astype(dtype)
-    if dtype.kind in "iub" and not np.array_equal(result, values):
-        changed = values[result != values].flat[0]
-        raise DataError(f"the {values.dtype} value {changed} does not fit the field's {dtype}.")
-    return result
-
-
-def spell_shape(shape: tuple[int, ...]) -> str:
+def format_shape(shape: tuple[int, ...]) -> str:
     return " x ".join(f"{size:,}" for size in shape) or "single-value"
 
 
 def shape_mismatch(where: object, found: tuple[int, ...], expected: tuple[int, ...]) -> DataError:
     return DataError(
-        f"{where} holds a {spell_shape(found)} array, but the index says {spell_shape(expected)}. "
+        f"{where} holds a {format_shape(found)} array, but the index says "
+        f"{format_shape(expected)}. "
         "Correct or remove the stated frame count; if the file has changed, open the corpus again."
     )

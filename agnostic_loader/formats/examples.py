@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 
 from agnostic_loader.errors import DataError, import_extra, printable
-from agnostic_loader.formats.files import File
+from agnostic_loader.storage.files import File
 
 _RECORDS_A_READ = 64
 

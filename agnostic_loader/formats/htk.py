@@ -4,10 +4,11 @@ import struct
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import Array, Format, Header, Place
+from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import Dense
-from agnostic_loader.formats.files import File
+from agnostic_loader.storage.files import File
 
 _HEADER = "iiHH"
 _HEADER_BYTES = 12

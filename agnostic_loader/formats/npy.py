@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Array, Format, Header, Place
+from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import Dense, shape_mismatch
-from agnostic_loader.formats.files import File, read_once
+from agnostic_loader.storage.files import File, read_once
 
 _LONGEST_HEADER = 1024
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Array, Format, Header, Place
+from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.files import File, kept_open
 from agnostic_loader.formats.npy import array_in
+from agnostic_loader.storage.files import File, kept_open
 
 _WAY_OUT = "Delete it and run the export again, which writes only what is missing."
 _MOST_FLAC_CHANNELS, _HIGHEST_FLAC_RATE = 8, 655_350

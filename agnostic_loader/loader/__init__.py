@@ -1,1 +1,1 @@
-"""The loader, its state, and the engine that runs its steps."""
+"""`Loader`: it makes the planned batches, and saves and resumes its position."""

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from agnostic_loader.batching.contents import refuse_reserved_names
-from agnostic_loader.batching.plan import Policy
-from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.view import View
+from agnostic_loader.loader.contents import refuse_reserved_names
+from agnostic_loader.planning.plan import Policy
 
 MAX_RECORDS = 2**31 - 1
 """A batch's `index` is int32."""

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from agnostic_loader.batching.plan import round_up
-from agnostic_loader.batching.share import lines_of
-from agnostic_loader.corpus.selection import group_codes
-from agnostic_loader.corpus.view import History
 from agnostic_loader.errors import printable
+from agnostic_loader.execution.view import History
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.tally import Tally
-from agnostic_loader.records.schema import Schema
+from agnostic_loader.planning.plan import round_up
+from agnostic_loader.planning.share import lines_of
+from agnostic_loader.schema.groups import group_codes
+from agnostic_loader.schema.schema import Schema
 
 _MOST_LISTED = 32
 
@@ -23,7 +23,7 @@ class Description(str):
 
     @classmethod
     def of(cls, figures: dict[str, Any]) -> Self:
-        description = cls(_spell(figures))
+        description = cls(_format_figures(figures))
         description.figures = figures
         return description
 
@@ -110,14 +110,14 @@ def _sources(schema: Schema, used: Any) -> list[dict[str, Any]]:
     ]
 
 
-def spell_duration(hours: float) -> str:
+def format_duration(hours: float) -> str:
     if hours >= 1:
         return f"{hours:,.2f} hours"
     return f"{hours:.3f} hours ({hours * 3600:,.1f} s)"
 
 
-def _spell(figures: dict[str, Any]) -> str:
-    duration = "" if figures["hours"] is None else f", {spell_duration(figures['hours'])}"
+def _format_figures(figures: dict[str, Any]) -> str:
+    duration = "" if figures["hours"] is None else f", {format_duration(figures['hours'])}"
     ranks = f", shared by {figures['world_size']} ranks" if figures["world_size"] > 1 else ""
     padding, because = figures["padding"], f"by {' and '.join(figures['because'])}"
     left_out, repeated = figures["records_left_out"], figures["records_repeated"]

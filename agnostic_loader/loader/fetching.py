@@ -5,35 +5,42 @@ import warnings
 
 import numpy as np
 
-from agnostic_loader.batching.plan import Plan
-from agnostic_loader.formats import downloads
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.urls import is_url
-from agnostic_loader.records.homes import Homes
+from agnostic_loader.aliases import Array
+from agnostic_loader.planning.plan import Plan
+from agnostic_loader.schema.record_files import RecordFiles
+from agnostic_loader.storage import downloads
+from agnostic_loader.storage.urls import is_url
 
 _STEPS_OTHERS_MAY_LAG = 8
 
 
-def fetch_records(homes: Homes, rows: Array) -> None:
-    wanted = _urls(homes, np.unique(homes.codes[rows]))
+def fetch_records(record_files: RecordFiles, rows: Array) -> None:
+    wanted = _urls(record_files, np.unique(record_files.codes[rows]))
     downloads.prefetch(wanted, wanted)
 
 
-def fetch_windows(homes: Homes, plan: Plan, step: int) -> None:
+def fetch_windows(record_files: RecordFiles, plan: Plan, step: int) -> None:
     at = bisect.bisect_right(plan.windows, step, key=lambda window: window.first_step) - 1
     current, following = plan.windows[at], plan.windows[at + 1 : at + 2]
     steps = (following[0].first_step if following else len(plan)) - current.first_step
     # Other workers and ranks may still be in the window before.
     is_early = step - current.first_step < min(_STEPS_OTHERS_MAY_LAG, steps / 2)
     before = plan.windows[max(0, at - 1) : at] if is_early else []
-    wanted = [url for window in (current, *following) for url in _urls(homes, window.homes)]
-    downloads.prefetch(wanted, [*wanted, *(url for w in before for url in _urls(homes, w.homes))])
+    wanted = [
+        url for window in (current, *following) for url in _urls(record_files, window.record_files)
+    ]
+    downloads.prefetch(
+        wanted, [*wanted, *(url for w in before for url in _urls(record_files, w.record_files))]
+    )
 
 
-def warn_of_a_small_cache(homes: Homes | None, shard_window: int | None) -> None:
-    if homes is None or not homes.any_remote:
+def warn_of_a_small_cache(record_files: RecordFiles | None, shard_window: int | None) -> None:
+    if record_files is None or not record_files.any_remote:
         return
-    sizes, limit = homes.sizes[np.flatnonzero(np.bincount(homes.codes))], downloads.cache_limit()
+    sizes, limit = (
+        record_files.sizes[np.flatnonzero(np.bincount(record_files.codes))],
+        downloads.cache_limit(),
+    )
     fitting = int(limit // max(sizes.max(), 1) // 2)
     if sizes.sum() > limit and (shard_window is None or shard_window > fitting):
         advice = f"Pass shard_window={fitting}, or raise" if fitting else "Raise"
@@ -45,5 +52,5 @@ def warn_of_a_small_cache(homes: Homes | None, shard_window: int | None) -> None
         )
 
 
-def _urls(homes: Homes, codes: Array) -> list[str]:
-    return list(filter(is_url, homes.paths.take(codes)))
+def _urls(record_files: RecordFiles, codes: Array) -> list[str]:
+    return list(filter(is_url, record_files.paths.take(codes)))

@@ -8,12 +8,12 @@ from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, Self
 
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError, require_int
-from agnostic_loader.loader import engine
-from agnostic_loader.loader.lookahead import Place, placed
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
-from agnostic_loader.loader.steps import Element, Outcome, Steps
 from agnostic_loader.loader.tally import Tally
+from agnostic_loader.loader.workers import engine
+from agnostic_loader.loader.workers.lookahead import Place, placed
+from agnostic_loader.loader.workers.steps import Element, Outcome, Steps
 
 Epochs = int | range | None
 

@@ -8,23 +8,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.batching.contents import Contents
-from agnostic_loader.batching.locality import Locality
-from agnostic_loader.batching.mixing import Mixture, Weights
-from agnostic_loader.batching.plan import Policy, round_up
-from agnostic_loader.batching.reader import Batch, Shapes, Workshop
-from agnostic_loader.batching.schedule import Schedule
-from agnostic_loader.batching.share import Share
+from agnostic_loader.aliases import Batch, Shapes
 from agnostic_loader.corpus.corpus import Corpus, view_of
-from agnostic_loader.corpus.tasks import usable_cores
 from agnostic_loader.errors import UsageError, require_choice, require_int, require_mapping
 from agnostic_loader.loader.checks import check_corpus, check_pad
+from agnostic_loader.loader.contents import Contents
 from agnostic_loader.loader.description import Description, describe
 from agnostic_loader.loader.fetching import warn_of_a_small_cache
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.reader import Workshop
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
+from agnostic_loader.parallel.tasks import usable_cores
+from agnostic_loader.planning.locality import Locality
+from agnostic_loader.planning.mixing import Mixture, Weights
+from agnostic_loader.planning.plan import Policy, round_up
+from agnostic_loader.planning.schedule import Schedule
+from agnostic_loader.planning.share import Share
 from agnostic_loader.settings import KnowsOtherNames
 
 _MOST_DEFAULT_WORKERS = 8
@@ -100,7 +101,7 @@ class Loader(KnowsOtherNames):
                 raise UsageError("shard_window= cannot be combined with balance= or TokenStream.")
             locality = Locality(view.schema, shard_window)
         if not batching.streams:
-            warn_of_a_small_cache(view.schema.homes, shard_window)
+            warn_of_a_small_cache(view.schema.record_files, shard_window)
         seed, planner = require_int("seed", seed, 0), batching.planner(view.schema)
         schedule = Schedule(
             planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch, locality

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.batching.plan import PLAN_VERSION
-from agnostic_loader.batching.schedule import Schedule
-from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import StateError
+from agnostic_loader.execution.view import View
+from agnostic_loader.planning.plan import PLAN_VERSION
+from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.randomness import derive
 
 STATE_VERSION = 1

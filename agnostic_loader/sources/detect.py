@@ -11,21 +11,27 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, UsageError, printable
-from agnostic_loader.formats import urls
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES
-from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
-from agnostic_loader.formats.paths import PathRule
-from agnostic_loader.formats.text import lines
-from agnostic_loader.sources.exports import INDEX, MARK, finished_mark, from_shards, is_export
-from agnostic_loader.sources.folder import from_folder
-from agnostic_loader.sources.kaldi import from_kaldi, is_data_directory
-from agnostic_loader.sources.manifest import from_manifest
-from agnostic_loader.sources.parquet import from_parquet
+from agnostic_loader.sources.containers.exports import (
+    INDEX,
+    MARK,
+    finished_mark,
+    from_shards,
+    is_export,
+)
+from agnostic_loader.sources.containers.parquet import from_parquet
+from agnostic_loader.sources.containers.tar import from_tar
+from agnostic_loader.sources.containers.tfds import from_tfds, is_tfds
+from agnostic_loader.sources.kaldi.directory import from_kaldi, is_data_directory
+from agnostic_loader.sources.layouts.folder import from_folder
+from agnostic_loader.sources.manifests.manifest import from_manifest
 from agnostic_loader.sources.several import Paths, expand
 from agnostic_loader.sources.suffixes import ARRAY_FORMATS
-from agnostic_loader.sources.tar import from_tar
-from agnostic_loader.sources.tfds import from_tfds, is_tfds
+from agnostic_loader.storage import urls
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.paths import PathRule
+from agnostic_loader.storage.text import lines
 
 Source = Callable[..., Corpus]
 _FILE_SUFFIXES = (

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.in_memory import InMemory, RandomAccess
-from agnostic_loader.corpus.listing import OnError
 from agnostic_loader.errors import UsageError, require_positive
+from agnostic_loader.index.listing import OnError
 
 
 def from_records(

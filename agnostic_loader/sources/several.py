@@ -5,14 +5,14 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 
-from agnostic_loader.corpus.chain import Chain
+from agnostic_loader.aliases import PathLike
+from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.corpus.listing import EmptyListingError
-from agnostic_loader.corpus.view import View
 from agnostic_loader.errors import DataError, UsageError, printable
-from agnostic_loader.formats import urls
-from agnostic_loader.formats.base import PathLike
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
+from agnostic_loader.index.listing import EmptyListingError
+from agnostic_loader.storage import urls
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -45,7 +45,7 @@ def open_each(paths: Paths, open_one: Callable[[str], View]) -> Corpus:
             empty.append(error)
     if not views:
         raise empty[0]
-    corpus = Corpus(views[0] if len(views) == 1 else Chain(views))
+    corpus = Corpus(views[0] if len(views) == 1 else Concatenation(views))
     if corpus.dropped and not len(corpus):
         warnings.warn(
             f"Every record was dropped. The first: {corpus.dropped[0].examples[0]}", stacklevel=3

@@ -3,7 +3,7 @@
 import os
 import re
 
-from agnostic_loader.corpus.storage import Layout
+from agnostic_loader.index.stored_field import Layout
 
 ARRAY_FORMATS = {".npy": "npy", ".htk": "htk", ".mfc": "htk", ".fbk": "htk", ".plp": "htk"}
 

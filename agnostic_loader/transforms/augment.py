@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError, require_fraction, require_int
-from agnostic_loader.formats.base import Array
 from agnostic_loader.randomness import Draws
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Field, Schema
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn, Context, settled
 from agnostic_loader.transforms.sounds import Sounds
 

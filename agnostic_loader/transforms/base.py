@@ -5,11 +5,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from agnostic_loader.aliases import Record
 from agnostic_loader.errors import DataError
 from agnostic_loader.randomness import Draws, derive
-from agnostic_loader.records import inference
-from agnostic_loader.records.rows import Record, Rows, with_arrays, with_rows
-from agnostic_loader.records.schema import Schema
+from agnostic_loader.schema import inference
+from agnostic_loader.schema.rows import Rows, with_arrays, with_rows
+from agnostic_loader.schema.schema import Schema
 from agnostic_loader.settings import Settings
 
 

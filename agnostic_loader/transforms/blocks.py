@@ -10,9 +10,9 @@ import dataclasses
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array
-from agnostic_loader.records.rows import Rows
-from agnostic_loader.transforms.extractor import Extractor
+from agnostic_loader.aliases import Array
+from agnostic_loader.dsp.extractor import Extractor
+from agnostic_loader.schema.rows import Rows
 
 _FRAMES_A_CALL = 2000
 _FRAMES_A_VECTOR = 8

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, PathLike, Record
 from agnostic_loader.errors import DataError, UsageError, require_choice, require_int
-from agnostic_loader.formats.base import Array, PathLike
 from agnostic_loader.formats.kaldi.table import as_table
-from agnostic_loader.records.rows import Record, Rows, rescale
-from agnostic_loader.records.schema import Schema
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.transforms.base import BuiltIn, Context, settled
 
 

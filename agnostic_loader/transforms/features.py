@@ -3,6 +3,9 @@
 import dataclasses
 from typing import Any, ClassVar, Self
 
+from agnostic_loader.aliases import PathLike, Record
+from agnostic_loader.dsp.extractor import Options, extractor
+from agnostic_loader.dsp.mel import WINDOWS
 from agnostic_loader.errors import (
     DataError,
     UsageError,
@@ -12,14 +15,10 @@ from agnostic_loader.errors import (
     require_int,
     require_positive,
 )
-from agnostic_loader.formats.base import PathLike
 from agnostic_loader.formats.kaldi.conf import read_conf
-from agnostic_loader.records.rows import Record
-from agnostic_loader.records.schema import Schema
+from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms import blocks
 from agnostic_loader.transforms.base import BuiltIn, Context, settled
-from agnostic_loader.transforms.extractor import Options, extractor
-from agnostic_loader.transforms.mel import WINDOWS
 
 _KALDI_NAMES = {
     "bins": "num-mel-bins",

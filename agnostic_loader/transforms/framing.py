@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import require_int
-from agnostic_loader.formats.base import Array
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Field, Schema
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn, Context, settled
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import soxr
 
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import UsageError, require_int, require_positive
-from agnostic_loader.formats.base import Array
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Schema
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.base import BuiltIn, Context, settled
 
 

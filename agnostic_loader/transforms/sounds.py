@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import Array
 from agnostic_loader.randomness import Draws
-from agnostic_loader.records import inference
-from agnostic_loader.records.rows import Rows
+from agnostic_loader.schema import inference
+from agnostic_loader.schema.rows import Rows
 from agnostic_loader.transforms.resample import resample
 
 

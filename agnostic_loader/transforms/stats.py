@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, UsageError, printable, require_choice
-from agnostic_loader.formats.base import Array, PathLike
-from agnostic_loader.formats.documents import load_document, save_document
-from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.table import read_kaldi
-from agnostic_loader.formats.writing import written_whole
 from agnostic_loader.randomness import derive
+from agnostic_loader.storage.documents import load_document, save_document
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.writing import written_whole
 
 _FORMAT_VERSION = 1
 _SMALLEST_STD = 1e-8

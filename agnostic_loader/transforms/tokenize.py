@@ -8,12 +8,12 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError, require_choice
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.cache import cached_array
-from agnostic_loader.records.rows import Record, Rows
-from agnostic_loader.records.schema import Field, Schema
-from agnostic_loader.records.strings import Strings
+from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.schema import Field, Schema
+from agnostic_loader.schema.strings import Strings
+from agnostic_loader.storage.cache import cached_array
 from agnostic_loader.transforms.base import BuiltIn, Context
 from agnostic_loader.transforms.vocabulary import Vocabulary, count_characters
 

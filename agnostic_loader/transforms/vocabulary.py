@@ -9,12 +9,12 @@ from typing import Any, overload
 
 import numpy as np
 
+from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.formats.base import Array, PathLike
-from agnostic_loader.formats.cache import cached_array
-from agnostic_loader.formats.documents import load_document, save_document
 from agnostic_loader.randomness import derive
-from agnostic_loader.records.strings import Strings
+from agnostic_loader.schema.strings import Strings
+from agnostic_loader.storage.cache import cached_array
+from agnostic_loader.storage.documents import load_document, save_document
 
 BLANK = "<blank>"
 _FORMAT_VERSION = 1

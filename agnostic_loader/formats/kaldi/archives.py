@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator
 
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi.objects import Kind, locate
+from agnostic_loader.storage.files import File
 
 MAX_KEY_BYTES = 2048
 

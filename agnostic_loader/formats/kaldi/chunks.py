@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array, Place
-from agnostic_loader.formats.files import File, fill_each
+from agnostic_loader.aliases import Array
+from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.kaldi.compressed import BASIS, CM_MARK, is_read_whole
+from agnostic_loader.storage.files import File, fill_each
 
 _VALUES_A_GROUP = 2**17
 _HEADER = np.dtype([("mark", "S5"), ("minimum", "<f4"), ("span", "<f4"), ("shape", "<i4", 2)])

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array
+from agnostic_loader.aliases import Array
 from agnostic_loader.formats.dense import Dense
-from agnostic_loader.formats.files import File
+from agnostic_loader.storage.files import File
 
 # A CM byte lies on a broken line through its column's four anchors, at codes 0, 64, 192 and
 # 255. Row k of this basis is anchor k's share of each code's value.

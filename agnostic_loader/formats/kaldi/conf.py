@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
+from agnostic_loader.aliases import PathLike
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import PathLike
-from agnostic_loader.formats.text import lines
+from agnostic_loader.storage.text import lines
 
 _BOOLEANS = {"": True, "true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import File
 from agnostic_loader.formats.kaldi import archives, streams
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.formats.kaldi.specifiers import Specifier
-from agnostic_loader.formats.paths import PathRule
-from agnostic_loader.formats.urls import absolute
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.paths import PathRule
+from agnostic_loader.storage.urls import absolute
 
 _RANGED = r"(?s)^(?P<rest>.*?)(?P<range>\[[^\[\]]*\])?$"
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.formats.base import Array, PathLike
-from agnostic_loader.formats.text import line_blocks
+from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.storage.text import line_blocks
 
 
 class KeyedLines(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.dense import Dense, spell_shape
-from agnostic_loader.formats.files import File
+from agnostic_loader.formats.dense import Dense, format_shape
 from agnostic_loader.formats.kaldi import posteriors, text_objects
 from agnostic_loader.formats.kaldi.compressed import Compressed
 from agnostic_loader.formats.kaldi.posteriors import Posterior
+from agnostic_loader.storage.files import File
 
 Kind = Literal["matrix", "vector", "ints", "posterior"]
 KINDS: tuple[Kind, ...] = ("matrix", "vector", "ints", "posterior")
@@ -118,10 +118,10 @@ def _locate_binary(file: File, offset: int, head: bytes, kind: Kind) -> KaldiObj
         content = Dense(offset + position + 5 * len(shape), shape, dtype)
         size = math.prod(shape) * dtype.itemsize
     if min(shape) < 0 or (shape[0] and not shape[-1]):
-        raise ValueError(f"the header states a size of {spell_shape(shape)}, so it is damaged")
+        raise ValueError(f"the header states a size of {format_shape(shape)}, so it is damaged")
     if content.offset + size > file.size:
         raise ValueError(
-            f"the file ends at byte {file.size:,}, but the {spell_shape(shape)} {kind} needs "
+            f"the file ends at byte {file.size:,}, but the {format_shape(shape)} {kind} needs "
             f"{size:,} bytes. The archive is cut short or damaged"
         )
     if kind == "posterior":

@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import File
+from agnostic_loader.aliases import Array
+from agnostic_loader.storage.files import File
 
 Posterior = list[list[tuple[int, float]]]
 

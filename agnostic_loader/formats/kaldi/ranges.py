@@ -3,7 +3,7 @@
 import re
 
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.dense import spell_shape
+from agnostic_loader.formats.dense import format_shape
 
 _RANGE = re.compile(r"(\d{1,10}):(\d{1,10})|:", re.ASCII)
 # Kaldi forgives this many rows past the end, since frame counts come from rounded times.
@@ -16,7 +16,7 @@ def select(text: str, shape: tuple[int, ...]) -> tuple[range, ...]:
     matches = [match for part in parts if (match := _RANGE.fullmatch(part.strip()))]
     if len(matches) != len(parts) or len(parts) > len(shape):
         raise DataError(
-            f"{'[' + text + ']'!r} is no range for a {spell_shape(shape)} object. "
+            f"{'[' + text + ']'!r} is no range for a {format_shape(shape)} object. "
             "Write [first:last], or [first:last,first:last] for a matrix."
         )
     chosen = [range(size) for size in shape]
@@ -25,7 +25,7 @@ def select(text: str, shape: tuple[int, ...]) -> tuple[range, ...]:
             first, last, size = int(match[1]), int(match[2]), shape[axis]
             if first > last or first >= size or last >= size + (0 if axis else _ROW_SLACK):
                 raise DataError(
-                    f"the range [{text}] does not fit the {spell_shape(shape)} object. "
+                    f"the range [{text}] does not fit the {format_shape(shape)} object. "
                     "Both ends are inclusive."
                 )
             chosen[axis] = range(first, min(last + 1, size))

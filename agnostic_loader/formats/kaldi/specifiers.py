@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from agnostic_loader.aliases import PathLike
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import PathLike
 
 # These say how Kaldi may buffer a table, which an indexed reader has no use for.
 _HINTS = frozenset("o s cs no ns ncs bg b t".split())

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Array, Format, Header, Place, Stored
+from agnostic_loader.formats.base import Format, Header, Place, Stored
 from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.files import File, fill_each, kept_open
 from agnostic_loader.formats.kaldi.chunks import read_chunks
 from agnostic_loader.formats.kaldi.compressed import CM_MARK, decode_columns, is_read_whole
 from agnostic_loader.formats.kaldi.objects import Kind, locate
+from agnostic_loader.storage.files import File, fill_each, kept_open
 
 _FLOAT_MARK = b"\0BFM "
 _FLOAT_HEADER = struct.Struct("<5sbibi")

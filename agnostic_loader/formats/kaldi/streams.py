@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.cache import cache_directory, cache_path
-from agnostic_loader.formats.files import File, signature
-from agnostic_loader.formats.text import check_unpacked_size
-from agnostic_loader.formats.writing import written_whole
+from agnostic_loader.storage.cache import cache_directory, cache_path
+from agnostic_loader.storage.files import File, signature
+from agnostic_loader.storage.text import check_unpacked_size
+from agnostic_loader.storage.writing import written_whole
 
 _BLOCK_BYTES = 2**20
 _STDERR_BYTES = 2000

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from agnostic_loader.aliases import PathLike
 from agnostic_loader.errors import (
     DataError,
     MissingFileError,
@@ -16,8 +17,6 @@ from agnostic_loader.errors import (
     printable,
     require_choice,
 )
-from agnostic_loader.formats.base import PathLike
-from agnostic_loader.formats.files import File, kept_open
 from agnostic_loader.formats.kaldi import archives, ranges
 from agnostic_loader.formats.kaldi.entries import (
     Entries,
@@ -29,7 +28,8 @@ from agnostic_loader.formats.kaldi.entries import (
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
 from agnostic_loader.formats.kaldi.specifiers import parse_specifier
 from agnostic_loader.formats.kaldi.stored import Kaldi
-from agnostic_loader.formats.paths import PathRule
+from agnostic_loader.storage.files import File, kept_open
+from agnostic_loader.storage.paths import PathRule
 
 _REPEATED = -1
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from agnostic_loader.formats.base import Array
-from agnostic_loader.formats.files import File
+from agnostic_loader.aliases import Array
 from agnostic_loader.formats.kaldi.posteriors import Posterior
+from agnostic_loader.storage.files import File
 
 MAX_TEXT_OBJECT_BYTES = 2**29
 

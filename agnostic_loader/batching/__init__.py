@@ -1,1 +1,0 @@
-"""Lengths to a plan, and records to a padded batch."""

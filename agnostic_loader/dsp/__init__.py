@@ -1,0 +1,1 @@
+"""Signal processing in plain NumPy. It knows nothing of records."""

@@ -1,1 +1,0 @@
-"""A corpus, or a model's output, to files."""

@@ -1,0 +1,1 @@
+"""Listing a source's files, scanning their lengths, and caching that as an Arrow table."""

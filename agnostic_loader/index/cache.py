@@ -1,0 +1,60 @@
+"""Indexes kept in the user's cache directory, built once and rebuilt when their inputs change."""
+
+import gc
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+
+from agnostic_loader.errors import LoaderError
+from agnostic_loader.index.index import Index
+from agnostic_loader.storage.cache import cache_path, locked
+from agnostic_loader.storage.files import signatures
+from agnostic_loader.storage.writing import written_whole
+
+INDEX_VERSION = 2
+"""Raise it whenever the same files would give another index. Old entries are then passed over."""
+_WORTH_RELEASING = 2**27
+
+
+def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
+    """`key` holds every path and option that the index depends on."""
+    path = _path(key)
+    if index := _load_if_current(path):
+        return index
+    with locked(path):
+        if index := _load_if_current(path):
+            return index
+        index = build()
+        try:
+            with written_whole(path) as partial:
+                index.save(partial)
+        except LoaderError as error:
+            message = (
+                f"The index is not cached: {error} AGNOSTIC_LOADER_CACHE names another folder."
+            )
+            warnings.warn(message, stacklevel=2)
+            return index
+        if index.batch.nbytes > _WORTH_RELEASING:  # Or Arrow keeps gigabytes for the whole run.
+            del index
+            gc.collect()
+            pa.default_memory_pool().release_unused()
+        return Index.load(str(path))
+
+
+def current_index(key: tuple[object, ...]) -> Index | None:
+    return _load_if_current(_path(key))
+
+
+def _path(key: tuple[object, ...]) -> Path:
+    return cache_path("index", (INDEX_VERSION, key), ".arrow")
+
+
+def _load_if_current(path: Path) -> Index | None:
+    try:
+        index = Index.load(str(path))
+    except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
+        return None
+    inputs = index.metadata["inputs"]
+    return index if signatures(list(inputs)) == list(inputs.values()) else None

@@ -1,0 +1,108 @@
+"""The parallel scan of headers that finds lengths where the metadata has none."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.base import Format, Header, Place
+from agnostic_loader.index.listing import Listing
+from agnostic_loader.parallel.tasks import in_blocks, usable_cores
+from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.storage.paths import has_urls
+
+# Threads hide the latency of a network file system; on a local disk the scan is Python's time.
+_MOST_THREADS = 8
+
+
+@dataclasses.dataclass
+class Headers:
+    """For each record of a listing. Those that failed have zeros."""
+
+    rows: Array
+    rate: Array
+    channels: Array
+    shortfall: Array
+    kind: Array
+    """Each record's position in `kinds`."""
+    kinds: list[tuple[tuple[int, ...], str]]
+    """The distinct pairs of row shape and type."""
+
+
+def scan_headers(
+    listing: Listing, format: Format, paths: pa.DictionaryArray, offset: Any = 0, size: Any = -1
+) -> Headers:
+    codes = paths.indices.to_numpy()
+    offsets, sizes = np.broadcast_to(offset, len(codes)), np.broadcast_to(size, len(codes))
+    listing.inputs.watch_sample(paths.dictionary)
+
+    # Segments share their recording's header, and an archive is best read from start to end.
+    order = np.lexsort((offsets, codes))
+    order = order[~listing.failed[order]]
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (np.diff(codes[order]) != 0) | (np.diff(offsets[order]) != 0)
+    bounds = np.append(np.flatnonzero(is_first), len(order))
+
+    def places(some: range) -> list[Place]:
+        rows = order[bounds[some.start : some.stop]]
+        names = paths.dictionary.take(codes[rows]).to_pylist()
+        return list(map(Place, names, offsets[rows].tolist(), sizes[rows].tolist()))
+
+    found = np.zeros((len(bounds) - 1, 5))
+    kinds: dict[tuple[tuple[int, ...], str], int] = {}
+    # Many small downloads overlap well, but those of archives would push each other out.
+    are_downloads = has_urls(paths.dictionary[:100]) and len(paths.dictionary) >= len(found)
+    blocks = in_blocks(
+        functools.partial(_probe, format),
+        len(found),
+        block=8 if are_downloads and not listing.executor else 512,
+        title="Reading headers",
+        workers=PARALLEL_DOWNLOADS if are_downloads else min(2 * usable_cores(), _MOST_THREADS),
+        executor=listing.executor,
+        argument=places,
+    )
+    for number, header in enumerate(result for block in blocks for result in block):
+        if isinstance(header, Header):
+            kind = kinds.setdefault((header.row_shape, header.dtype), len(kinds))
+            found[number] = header.rows, header.rate, header.channels, header.shortfall, kind
+            continue
+        for row in order[bounds[number] : bounds[number + 1]].tolist():
+            listing.fail(row, header)
+            listing.inputs.watch(paths[row].as_py())
+
+    by_record = np.zeros((5, len(codes)))
+    by_record[:, order] = found[np.cumsum(is_first) - 1].T
+    rows, _, channels, shortfall, kind_codes = by_record.astype(np.int64)
+    return Headers(rows, by_record[1].copy(), channels, shortfall, kind_codes, list(kinds))
+
+
+def _probe(format: Format, places: list[Place]) -> list[Header | DataError]:
+    results: list[Header | DataError] = []
+    for place in places:
+        try:
+            results.append(format.probe(place))
+        except DataError as error:
+            results.append(error)
+    return results
+
+
+def usual_kind(listing: Listing, headers: Headers, paths: pa.Array) -> tuple[tuple[int, ...], str]:
+    """The row shape and type of the field. Records of another shape fail."""
+    counted = ~listing.failed & (headers.rows > 0)
+    if not counted.any():
+        return headers.kinds[0] if headers.kinds else ((), "float32")
+    shape, _ = headers.kinds[int(np.argmax(np.bincount(headers.kind[counted])))]
+    fits = np.array([row_shape == shape for row_shape, _ in headers.kinds])
+    listing.fail_where(
+        counted & ~fits[headers.kind],
+        lambda row: (
+            f"{paths[row].as_py()!r} has rows of shape {headers.kinds[headers.kind[row]][0]}, "
+            f"but most records have {shape}. Arrays must have time on their first axis."
+        ),
+    )
+    dtypes = {dtype for row_shape, dtype in headers.kinds if row_shape == shape}
+    return shape, dtypes.pop() if len(dtypes) == 1 else "float32"

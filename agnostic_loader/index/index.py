@@ -1,0 +1,193 @@
+"""The columnar index of records that lie in files, and its form as an Arrow table."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.aliases import Array, Record
+from agnostic_loader.errors import LoaderError, printable
+from agnostic_loader.execution.view import Dropped, History, Located, Reading, View
+from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.schema.record_files import RecordFiles
+from agnostic_loader.schema.schema import Column, Field, Schema
+from agnostic_loader.schema.strings import Strings, string_reader
+from agnostic_loader.storage.files import signature
+from agnostic_loader.storage.paths import has_urls
+
+_LARGEST_INDEX_SENT = 2**29
+
+
+class Index(View):
+    """One Arrow record batch. Numbers that all records share are in its metadata instead."""
+
+    def __init__(self, batch: pa.RecordBatch, path: str | None = None) -> None:
+        self.batch, self._path = batch, path
+        self._signature = signature(path) if path else None
+        self.metadata: dict[str, Any] = json.loads(batch.schema.metadata[b"index"])
+        self._id = string_reader(batch["id"])
+        self.storages = {name: self._storage(name) for name in self.metadata["layouts"]}
+        self._strings: dict[str, Callable[[int], str | None]] = {}
+        self._numbers: dict[str, Array] = {}
+        columns: dict[str, Column] = {}
+        for name in self.metadata["columns"]:
+            key = f"column/{name}"
+            if key in batch.schema.names and pa.types.is_large_string(batch[key].type):
+                self._strings[name] = string_reader(batch[key])
+                columns[name] = self._column(key)
+            else:
+                columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
+
+        fields = {name: storage.field() for name, storage in self.storages.items()}
+        fields |= {name: Field((), dtype) for name, dtype in self.metadata["scalars"].items()}
+        origins = Strings(self._origins, len(batch))
+        self.schema = Schema(self._column("id"), fields, columns, origins, self._homes())
+        dropped = [
+            Dropped(reason, count, total, tuple(faults))
+            for reason, count, total, faults in self.metadata["dropped"]
+        ]
+        carried = dict(self.metadata.get("history", {}))  # Of the corpus that was exported.
+        self.history = History(
+            tuple(dropped),
+            tuple(self.metadata["notes"]),
+            whole_only=frozenset(self.metadata["whole_only"]),
+            sources=tuple(carried.pop("sources", ())),
+            **carried,
+        )
+
+    @classmethod
+    def build(
+        cls,
+        ids: pa.Array,
+        lines: Array,
+        columns: Mapping[str, pa.Array | Array],
+        storages: Mapping[str, StoredField],
+        metadata: Mapping[str, Any],
+    ) -> "Index":
+        arrays = {"id": ids, "line": lines} | {f"column/{name}": v for name, v in columns.items()}
+        for name, storage in storages.items():
+            arrays[f"{name}/path"] = storage.paths
+            arrays |= {f"{name}/{key}": values for key, values in storage.numbers.items()}
+            for alias, original in (("least", "length"), ("length", "rows")):
+                if np.array_equal(storage.numbers[alias], storage.numbers[original]):
+                    del arrays[f"{name}/{alias}"]
+        constants = {
+            key: values.item(0)
+            for key, values in arrays.items()
+            if isinstance(values, np.ndarray) and values.size and values.min() == values.max()
+        }
+        layouts = {name: dataclasses.asdict(storage.layout) for name, storage in storages.items()}
+        found = {"columns": list(columns), "constants": constants, "layouts": layouts}
+        remote = any(has_urls(storage.paths.dictionary) for storage in storages.values())
+        text = json.dumps({**metadata, **found, "remote": remote})
+        varying = {key: values for key, values in arrays.items() if key not in constants}
+        return cls(pa.record_batch(varying, metadata={"index": text}))
+
+    @classmethod
+    def load(cls, path: str) -> "Index":
+        with pa.memory_map(path) as mapped:
+            return cls(pa.ipc.open_file(mapped).get_batch(0), path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with open(path, "wb") as file, pa.ipc.new_file(file, self.batch.schema) as writer:
+            writer.write_batch(self.batch)
+
+    def read(self, row: int, reading: Reading) -> Record:
+        record: Record = {"id": self._id(row)}
+        for name, strings in self._strings.items():
+            record[name] = strings(row)
+        for name, numbers in self._numbers.items():
+            record[name] = numbers.item(row)
+        for name, storage in self.storages.items():
+            record[name] = storage.rows(row, reading.cut)
+        return record
+
+    def locate(self, rows: Array) -> Located | None:
+        if not all(storage.is_certain for storage in self.storages.values()):
+            return None
+        located: Located = {name: self._numbers[name][rows] for name in self.metadata["scalars"]}
+        return located | {name: storage.locate(rows) for name, storage in self.storages.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process maps the cached file, unless that has been replaced since."""
+        if self._path and signature(self._path) == self._signature:
+            return _reopen, (self._path, self._signature)
+        return Index, (self.batch,)
+
+    def reduce_with_content(self) -> tuple[Any, ...]:
+        """As `__reduce__`, for hosts that share no folder with this one."""
+        is_small = self.batch.nbytes <= _LARGEST_INDEX_SENT
+        return (Index, (self.batch,)) if is_small else self.__reduce__()
+
+    @property
+    def lines(self) -> Array:
+        """Where each record stands in its file, from 1; or 0."""
+        return np.broadcast_to(self._values("line"), len(self.batch))
+
+    def _column(self, key: str) -> Strings:
+        return Strings(
+            _ColumnReader(self, key), len(self.batch), (self._path, self._signature, key)
+        )
+
+    def _files(self, codes: Array) -> pa.Array:
+        return next(iter(self.storages.values())).paths.dictionary.take(codes)
+
+    def _homes(self) -> RecordFiles | None:
+        if not self.storages:
+            return None
+        paths = next(iter(self.storages.values())).paths
+        files = Strings(self._files, len(paths.dictionary))
+        sizes = np.broadcast_to(self.metadata.get("sizes", 0), len(files))
+        return RecordFiles(paths.indices.to_numpy(), files, sizes, self.metadata["remote"])
+
+    def _values(self, key: str) -> Any:
+        if key in self.batch.schema.names:
+            return self.batch[key].to_numpy(zero_copy_only=False)
+        return self.metadata["constants"][key]
+
+    def _storage(self, name: str) -> StoredField:
+        keys = [*self.batch.schema.names, *self.metadata["constants"]]
+        stored = [key.removeprefix(f"{name}/") for key in keys if key.startswith(f"{name}/")]
+        numbers = {key: self._values(f"{name}/{key}") for key in stored if key != "path"}
+        layout = Layout(**self.metadata["layouts"][name])
+        return StoredField(layout, self.batch[f"{name}/path"], **numbers)
+
+    def _origins(self, rows: Array) -> pa.Array:
+        lines = self.lines
+        paths = [storage.paths for storage in self.storages.values()][:1]
+        origins = [
+            format_origin(self.metadata["origin"], lines[row], *(p[row].as_py() for p in paths))
+            for row in rows.tolist()
+        ]
+        return pa.array(origins, pa.large_string())
+
+
+def format_origin(listing: str, line: int, path: str = "") -> str:
+    if not line and path.startswith(listing):
+        return printable(path)
+    listed = f"{listing}:{line}" if line else listing
+    return printable(f"{listed}, {path}" if path and not path.endswith(listing) else listed)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ColumnReader:
+    """Refers to the index rather than its array, so that a pickle holds a path, not the text."""
+
+    index: Index
+    key: str
+
+    def __call__(self, rows: Array) -> pa.Array:
+        return self.index.batch[self.key].take(rows)
+
+
+def _reopen(path: str, expected: tuple[int, int, int]) -> Index:
+    if signature(path) != expected:
+        raise LoaderError(
+            f"The cached index {printable(path)} is missing here, or was rebuilt after this "
+            "corpus was pickled. Open the corpus again."
+        )
+    return Index.load(path)

@@ -1,0 +1,121 @@
+"""An index under construction: the records that a file lists, and what is wrong with them."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
+from agnostic_loader.execution.view import UNINDEXED
+from agnostic_loader.index.index import Index, format_origin
+from agnostic_loader.index.stored_field import StoredField
+from agnostic_loader.schema.strings import repeats
+from agnostic_loader.storage.files import signatures
+from agnostic_loader.storage.paths import PathRule, has_urls
+from agnostic_loader.storage.urls import absolute
+
+OnError = Literal["raise", "drop"]
+
+MOST_WATCHED_FILES = 20_000
+"""Of more data files than this, each opening checks an even sample for changes."""
+_MOST_WATCHED_URLS = 64
+
+
+class Inputs(dict[str, list[int]]):
+    """The files that an index is made from, each as it was just before it was read."""
+
+    def watch(self, *paths: PathLike) -> None:
+        new = [path for path in map(absolute, paths) if path not in self]
+        self.update(zip(new, signatures(new), strict=True))
+
+    def watch_sample(self, paths: pa.Array) -> None:
+        most = _MOST_WATCHED_URLS if has_urls(paths[:100]) else MOST_WATCHED_FILES
+        step = -(-len(paths) // most) or 1
+        self.watch(*filter(None, paths.take(np.arange(0, len(paths), step)).to_pylist()))
+
+
+class Listing:
+    def __init__(
+        self,
+        origin: PathLike,
+        ids: pa.Array,
+        lines: Array | None,
+        inputs: Inputs,
+        on_error: OnError,
+        hint: str = "",
+        way_out: str = "With on_error='drop', bad records are left out and counted.",
+        executor: Executor | None = None,
+        rule: PathRule | None = None,
+    ) -> None:
+        """`hint` is what to say of a path that names nothing; by default that of `rule`."""
+        require_choice("on_error", on_error, ("raise", "drop"))
+        self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
+        self.lines = np.zeros(len(ids), np.int64) if lines is None else lines
+        self.on_error, self._way_out = on_error, way_out
+        self.hint = hint or (rule.hint() if rule else "")
+        self.executor, self._rule = executor, rule
+        self.columns: dict[str, pa.Array | Array] = {}
+        self.storages: dict[str, StoredField] = {}
+        self.notes: list[str] = []
+        self.whole_only = ["text", "duration", "frames"]
+        self.failed = np.zeros(len(ids), bool)
+        self._faults: dict[int, str] = {}
+        for row, first in zip(*repeats(ids), strict=True):
+            place = f"on line {self.lines[first]}" if self.lines[first] else "earlier"
+            self.fail(row, f"the same id stands {place}. Give each record an id of its own.")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def fail(self, row: int, cause: str | DataError) -> None:
+        """Raises for this record, or where the user chose so, has it dropped and counted."""
+        if self.failed[row]:
+            return
+        where = format_origin(self.origin, self.lines[row])
+        hint = f" {self.hint}".rstrip() if isinstance(cause, MissingFileError) else ""
+        if isinstance(cause, MissingFileError) and self._rule and not self._faults:
+            hint = self._rule.better_root(cause.path, self.origin) + hint
+        message = f"record {self.ids[row].as_py()!r} ({where}): {cause}{hint}"
+        if self.on_error == "raise":
+            raise DataError(f"{message} {self._way_out}".rstrip())
+        self.failed[row] = True
+        self._faults[int(row)] = message
+
+    def fail_where(self, mask: Array | pa.Array, cause: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(np.asarray(mask) & ~self.failed).tolist():
+            self.fail(row, cause(row))
+
+    def finish(self, lost: Iterable[str] = ()) -> Index:
+        """`lost` tells of faults that belong to no listed record."""
+        ids, lines, columns, storages = self.ids, self.lines, self.columns, self.storages
+        faults = [*(self._faults[row] for row in sorted(self._faults)), *lost]
+        if self._faults:
+            kept = np.flatnonzero(~self.failed)
+            ids, lines = ids.take(kept), lines[kept]
+            columns = {name: column.take(kept) for name, column in columns.items()}
+            storages = {name: storage.take(kept) for name, storage in storages.items()}
+        if not len(self) and not faults:
+            raise EmptyListingError(f"{printable(self.origin)} lists no records.")
+        if "features" in storages:
+            storages["features"].layout.dtype = "float32"
+        dropped = [UNINDEXED, len(faults), len(ids) + len(faults), faults]
+        scalars = {}
+        if isinstance(labels := columns.get("label"), np.ndarray):
+            scalars["label"] = "int32" if labels.dtype.kind == "i" else "float32"
+        metadata = {
+            "origin": self.origin,
+            "inputs": self.inputs,
+            "notes": self.notes,
+            "scalars": scalars,
+            "whole_only": self.whole_only,
+            "dropped": [dropped] if faults else [],
+        }
+        return Index.build(ids, lines, columns, storages, metadata)
+
+
+class EmptyListingError(DataError):
+    """A file lists no records, which is no fault where it is one of several."""

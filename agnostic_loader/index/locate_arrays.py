@@ -1,0 +1,89 @@
+"""The storage of a field of stored arrays: Kaldi objects, .npy, HTK or raw files."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.base import Place
+from agnostic_loader.formats.kaldi import ranges
+from agnostic_loader.index.headers import Headers, scan_headers, usual_kind
+from agnostic_loader.index.listing import Listing
+from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
+
+
+def locate_arrays(
+    listing: Listing,
+    layout: Layout,
+    paths: pa.DictionaryArray,
+    *,
+    offset: Any = 0,
+    frames: Array | None = None,
+    selections: pa.Array | None = None,
+    rate: Any = None,
+) -> StoredField:
+    """Finds each array's rows, from `frames` where all are stated, and else from its header.
+
+    Args:
+        frames: stated row counts, NaN where there is none. Every read checks them.
+        selections: each record's Kaldi range, such as `[0:9]`, or an empty string.
+        rate: rows a second; by default the file's own, or 100. 0 is not aligned in time.
+    """
+    layout = dataclasses.replace(layout, hint=listing.hint)
+    ranged = np.empty(0, int)
+    if selections is not None:
+        ranged = np.flatnonzero(np.asarray(pc.not_equal(selections, "")))
+    # To drop bad records, we must look at all of them.
+    may_trust = listing.on_error == "raise" and not len(ranged)
+    if may_trust and frames is not None and (frames >= 0).all() and frames.any():
+        row = int(np.argmax(frames > 0))
+        place = Place(paths[row].as_py(), int(np.broadcast_to(offset, len(paths))[row]))
+        listing.inputs.watch(place.path)
+        try:
+            header = layout.open().probe(place)
+        except DataError as error:
+            listing.fail(row, error)
+        layout.row_shape, layout.dtype = header.row_shape, header.dtype
+        rate = header.rate or DEFAULT_FRAME_RATE if rate is None else rate
+        return StoredField(layout, paths, offset=offset, rows=frames.astype(np.int64), rate=rate)
+
+    headers = scan_headers(listing, layout.open(), paths, offset)
+    start, length = np.zeros_like(headers.rows), headers.rows.copy()
+    first_column = np.full_like(start, -1)
+    for row in ranged[~listing.failed[ranged]].tolist():
+        assert selections is not None
+        try:
+            start[row], length[row], first_column[row] = _select(headers, row, selections[row])
+        except DataError as error:
+            listing.fail(row, error)
+    if frames is not None:
+        stated = frames
+        listing.fail_where(
+            (stated >= 0) & (stated != length),
+            lambda row: (
+                f"{paths[row].as_py()!r} has {length[row]:,} frames, but {stated[row]:,.0f} are "
+                "stated. Correct or remove the stated count."
+            ),
+        )
+    layout.row_shape, layout.dtype = usual_kind(listing, headers, paths)
+    if rate is None:
+        rate = np.where(headers.rate > 0, headers.rate, DEFAULT_FRAME_RATE)
+    numbers = {"rows": headers.rows, "start": start, "length": length, "part": first_column}
+    return StoredField(layout, paths, offset=offset, rate=rate, **numbers)
+
+
+def _select(headers: Headers, row: int, selection: pa.Scalar) -> tuple[int, int, int]:
+    """The first row, row count and first column of a range, whose width goes into `headers`."""
+    row_shape, dtype = headers.kinds[headers.kind[row]]
+    rows, *columns = ranges.select(selection.as_py()[1:-1], (int(headers.rows[row]), *row_shape))
+    if not columns or len(columns[0]) == row_shape[0]:
+        return rows.start, len(rows), -1
+    if (kind := ((len(columns[0]),), dtype)) not in headers.kinds:
+        headers.kinds.append(kind)
+    headers.kind[row] = headers.kinds.index(kind)
+    return rows.start, len(rows), columns[0].start

@@ -1,0 +1,177 @@
+"""The storage of a field of audio: whole files, or segments of them."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError, require_choice, require_int
+from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Channel
+from agnostic_loader.index.headers import scan_headers, usual_kind
+from agnostic_loader.index.listing import Listing
+from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.schema.schema import rescale
+from agnostic_loader.storage.files import File
+
+SEGMENT_OVERSHOOT_SECONDS = 0.5
+"""As in Kaldi, a segment may end this far past its recording, and is then clipped."""
+
+
+@dataclasses.dataclass
+class Stated:
+    """What the metadata says of each record: arrays, or one value for all. NaN is unknown."""
+
+    start: Any = np.nan
+    """Where a segment starts, in seconds."""
+    end: Any = np.nan
+    duration: Any = np.nan
+    """A segment's, if it has no end."""
+    start_sample: Any = np.nan
+    stop_sample: Any = np.nan
+    channel: Any = np.nan
+    seconds: Any = np.nan
+    """The whole file's duration, which may be rounded."""
+    samples: Any = np.nan
+    """The whole file's exact length."""
+    rate: Any = np.nan
+    trust_rounded: Any = False
+    """Whether the user would rather plan with rounded durations than wait for a scan."""
+
+
+def locate_audio(
+    listing: Listing,
+    paths: pa.DictionaryArray,
+    stated: Stated,
+    channel: Channel,
+    *,
+    offset: Any = 0,
+    size: Any = -1,
+) -> StoredField:
+    if isinstance(channel, str):
+        require_choice("channel", channel, ("mean", "all"))
+    else:
+        channel = require_int("channel", channel, 0)
+    count = len(paths)
+    stated = Stated(*(np.broadcast_to(value, count) for value in vars(stated).values()))
+    layout = Layout("audio", {"channel": channel}, hint=listing.hint)
+    part = np.nan_to_num(stated.channel, nan=-1).astype(np.int64)
+    claimed = np.where(np.isnan(stated.samples), stated.seconds * stated.rate, stated.samples)
+
+    # To drop bad records, we must look at all of them.
+    may_trust = count and listing.on_error == "raise" and channel != "all"
+    is_stated = may_trust and (claimed * stated.rate > 0).all()
+    if is_stated and (stated.trust_rounded[0] or not _rounding(stated)):
+        layout.unverified = True
+        try:  # A wrong root shows at once.
+            File(paths[0].as_py())
+        except DataError as error:
+            listing.fail(0, error)
+        rate, rows = stated.rate.astype(np.int64), rescale(claimed, 1)
+        upper, lower = _bounds_of_stated_lengths(paths, stated, rows)
+        listing.notes.append(
+            "audio lengths are the metadata's, and are checked as records are read; "
+            f"of several channels, {_format_channel(channel)} is used unless the metadata names one"
+        )
+    else:
+        headers = scan_headers(listing, layout.open(), paths, offset, size)
+        layout.row_shape, _ = usual_kind(listing, headers, paths)
+        rate, rows = headers.rate.astype(np.int64), headers.rows
+        upper, lower = rows, np.maximum(0, rows - headers.shortfall)
+        _check_against_headers(listing, paths, stated, rows, rate, headers.channels)
+        if several := np.count_nonzero((headers.channels > 1) & (part < 0) & ~listing.failed):
+            listing.notes.append(
+                f"{several:,} record(s) have several channels; {_format_channel(channel)} is used "
+                "(channel= chooses)"
+            )
+
+    start, stop = _segment_bounds(listing, stated, rate, rows, upper)
+    length = np.maximum(0, stop - start)
+    numbers = {"rows": rows, "start": start, "length": length, "part": part, "rate": rate}
+    least = np.clip(lower - start, 0, length)
+    return StoredField(layout, paths, offset=offset, size=size, least=least, **numbers)
+
+
+def add_audio(listing: Listing, storage: StoredField) -> None:
+    listing.storages["audio"] = storage
+    listing.columns["sample_rate"] = storage.numbers["rate"]
+
+
+def _format_channel(channel: Channel) -> str:
+    return {"mean": "their mean", "all": "each"}.get(str(channel), f"channel {channel}")
+
+
+def _rounding(stated: Stated) -> float:
+    """By how many seconds the durations may be off: the finest decimal place that any uses."""
+    rounded = np.isnan(stated.samples)
+    seconds = stated.seconds[rounded]
+    for places in (1, 2, 3):
+        if len(seconds) and np.allclose(seconds, seconds.round(places), 0, 1e-9):
+            return 10.0**-places
+    samples = seconds * stated.rate[rounded]
+    return 0 if np.allclose(samples, samples.round(), 0, 0.05) else 1e-4
+
+
+def _bounds_of_stated_lengths(
+    paths: pa.DictionaryArray, stated: Stated, rows: Array
+) -> tuple[Array, Array]:
+    slack = np.isnan(stated.samples) * rescale(stated.rate, _rounding(stated))
+    is_mp3 = np.asarray(pc.ends_with(paths.dictionary, ".mp3", ignore_case=True))
+    estimated = (slack > 0) | is_mp3[paths.indices.to_numpy()]
+    shortfall = estimated * rescale(stated.rate, LENGTH_TOLERANCE_SECONDS)
+    return rows + slack, np.maximum(0, rows - shortfall)
+
+
+def _check_against_headers(
+    listing: Listing, paths: pa.Array, stated: Stated, rows: Array, rate: Array, channels: Array
+) -> None:
+    listing.fail_where(
+        (stated.rate > 0) & (stated.rate != rate),
+        lambda row: f"{paths[row].as_py()!r} is at {rate[row]} Hz, not {stated.rate[row]:g} Hz.",
+    )
+    listing.fail_where(
+        stated.channel >= channels,
+        lambda row: (
+            f"{paths[row].as_py()!r} has {channels[row]} channel(s), numbered from 0, "
+            f"so there is no channel {stated.channel[row]:g}."
+        ),
+    )
+    actual = rows / np.maximum(rate, 1)
+    claimed = np.where(
+        np.isnan(stated.samples), stated.seconds, stated.samples / np.maximum(rate, 1)
+    )
+    listing.fail_where(
+        np.abs(claimed - actual) > LENGTH_TOLERANCE_SECONDS + 1e-9,
+        lambda row: (
+            f"{paths[row].as_py()!r} has {actual[row]:.2f} s of audio, but {claimed[row]:.2f} s "
+            "are stated. Correct the duration, or to read part of a file, give an offset too."
+        ),
+    )
+
+
+def _segment_bounds(
+    listing: Listing, stated: Stated, rate: Array, rows: Array, upper: Array
+) -> tuple[Array, Array]:
+    seconds = rows / np.maximum(rate, 1)
+    hertz = np.maximum(rate, 1)
+    start = np.nan_to_num(np.fmax(stated.start, stated.start_sample / hertz))
+    # A duration is rounded by itself, so that equal durations give equal lengths.
+    after_duration = np.floor(start * hertz + 0.5) + np.floor(stated.duration * hertz + 0.5)
+    end = np.fmax(stated.end, stated.stop_sample / hertz)
+    end = np.where(np.isnan(end), after_duration / hertz, end)
+    listing.fail_where(
+        (start < 0)
+        | (start >= end)
+        | (start >= seconds)
+        | (end > seconds + SEGMENT_OVERSHOOT_SECONDS),
+        lambda row: (
+            f"the segment from {start[row]:g} s to "
+            f"{'the end' if np.isnan(end[row]) else f'{end[row]:g} s'} is empty, or does not lie "
+            f"within its recording of {seconds[row]:.3f} s."
+        ),
+    )
+    first = rescale(np.clip(start, 0, seconds), rate)
+    last = rescale(np.clip(np.nan_to_num(end), 0, seconds + 1), rate)
+    return first, np.where(np.isnan(end), upper, np.minimum(last, upper))

@@ -1,0 +1,1 @@
+"""`al.export`: a corpus to shards, or to a Kaldi data directory."""

@@ -1,0 +1,144 @@
+"""What one export holds, and how its records are divided among shards."""
+
+import dataclasses
+import hashlib
+import math
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.corpus.corpus import read_record
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.view import View
+from agnostic_loader.loader.contents import Contents
+from agnostic_loader.randomness import derive
+from agnostic_loader.schema.schema import Field
+from agnostic_loader.schema.strings import Strings
+
+MAX_SHARDS = 100_000
+_RECORDS_SAMPLED = 16
+
+
+class Options(NamedTuple):
+    format: str
+    audio: str
+    round_audio: bool
+    features: str
+    shard_megabytes: float
+    on_error: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    view: View
+    folder: str
+    options: Options
+    arrays: dict[str, Field]
+    """The fields that go into shards."""
+    scalars: dict[str, Field]
+    """The fields of one number, which go into the index."""
+    columns: dict[str, np.dtype[Any] | None]
+    """Each column's type, or None for text. The scalars are among them."""
+    bounds: Array
+    """The row at which each shard starts, and then the end."""
+    fingerprint: str
+
+    @classmethod
+    def of(cls, view: View, folder: str, options: Options) -> "Job":
+        schema = view.schema
+        contents = Contents(view, {}, skip=False)
+        fields = {**schema.fields, **contents.added_fields()}
+        scalars = {name: f for name, f in fields.items() if f.lengths is None and not f.shape}
+        arrays = {name: field for name, field in fields.items() if name not in scalars}
+        if not arrays:
+            raise UsageError(f"There are no arrays to export; the fields are {list(fields)}.")
+        if "column" in arrays:
+            raise UsageError(
+                "An export's index has its own 'column'. Give that field another name."
+            )
+        columns = {
+            name: None if isinstance(values, Strings) else values.dtype
+            for name, values in schema.columns.items()
+            if name not in arrays
+        }
+        for name, field in scalars.items():
+            columns[name] = np.dtype("f8" if np.dtype(field.dtype).kind == "f" else field.dtype)
+        if view.history.runs_user_code:  # It may add text too.
+            added = contents.first_record().items()
+            columns |= {
+                name: None for name, value in added if isinstance(value, str) and name != "id"
+            }
+        bounds = _bounds(len(schema), arrays, options)
+        job = cls(view, folder, options, arrays, scalars, columns, bounds, "")
+        return dataclasses.replace(job, fingerprint=job._digest())
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def sample(self) -> list[list[float]]:
+        """Figures of a few records. They show a change of content, which the fingerprint cannot.
+
+        They are compared loosely, since another machine rounds differently.
+        """
+        rows = np.linspace(0, len(self.view.schema) - 1, _RECORDS_SAMPLED).astype(int).tolist()
+        return list(map(self._figures, rows))
+
+    def _figures(self, row: int) -> list[float]:
+        try:
+            record = read_record(self.view, row)
+        except DataError:  # It may be mended before the next run.
+            return []
+        texts = derive(*(str(record.get(name)) for name, kind in self.columns.items() if not kind))
+        figures = [float(texts % 1000), float(texts // 1000 % 1000)]
+        for name in (*self.arrays, *self.scalars):
+            values = np.nan_to_num(
+                np.ravel(record.get(name, 0)).real.astype(float), posinf=0, neginf=0
+            )
+            # The second sees signs and order. It is kept away from 0, where all rounding is large.
+            size, weights = np.abs(values).sum(), np.linspace(0.1, 0.9, len(values))
+            figures += [float(size), float(size + values @ weights + np.abs(values) @ weights)]
+        return figures
+
+    def _digest(self) -> str:
+        schema = self.view.schema
+        settings = self.options._replace(on_error="", shard_megabytes=0)
+        formatted = (tuple(settings), self.view.history.built_ins, list(self.columns))
+        digest = hashlib.sha256(ascii(formatted).encode() + schema.ids.digest())
+        numbers = [self.bounds]
+        for name, field in self.arrays.items():
+            digest.update(f"{name} {field}".encode())
+            numbers += [] if field.lengths is None else [field.lengths]
+        for column in schema.columns.values():
+            if isinstance(column, Strings):
+                digest.update(column.digest())
+            else:
+                numbers.append(column)
+        for values in numbers:
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:32]
+
+
+def is_audio(name: str, field: Field) -> bool:
+    return name == "audio" and field.rate is not None and field.dtype == np.float32
+
+
+def _bounds(count: int, arrays: dict[str, Field], options: Options) -> Array:
+    """By the bytes before any compression, so that no record need be read."""
+    sizes = np.ones(count, np.int64)
+    for name, field in arrays.items():
+        is_halved = is_audio(name, field) or (name, options.features) == ("features", "float16")
+        row_bytes = math.prod(field.shape) * (2 if is_halved else np.dtype(field.dtype).itemsize)
+        sizes += row_bytes * (1 if field.lengths is None else field.lengths)
+    shard = (np.cumsum(sizes) - sizes) // math.ceil(options.shard_megabytes * 1e6)
+    bounds = np.append(np.flatnonzero(np.diff(shard, prepend=-1)), count)
+    if len(bounds) - 1 > MAX_SHARDS:
+        raise UsageError(
+            f"That gives {len(bounds) - 1:,} shards; the limit is {MAX_SHARDS:,}. "
+            "Raise shard_megabytes=."
+        )
+    return bounds

@@ -1,0 +1,169 @@
+"""One task of an export: a shard's files, and its part of the index."""
+
+import abc
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.aliases import Array, Record
+from agnostic_loader.corpus.corpus import read_record
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.jobs.export.job import Job, is_audio
+from agnostic_loader.schema.dtypes import cast
+from agnostic_loader.sources.containers.exports import INDEX_KEY
+from agnostic_loader.storage.writing import written_whole
+
+PARTS = "parts"
+Add = Callable[[str, str, Array, float], int]
+"""Writes an array, given its record's id, its field, its values and its rate; gives its place."""
+Part = tuple[pa.Table, dict[str, Any]]
+
+
+class Target(abc.ABC):
+    """A format to export to."""
+
+    last: str
+    """The file that is written last, and so shows that the export is whole."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def check(self, record: Record) -> None:  # noqa: B027
+        """Raises for a record that this format cannot hold."""
+
+    @abc.abstractmethod
+    def files(self, shard: int) -> list[str]:
+        """A shard's names in the export's folder."""
+
+    @abc.abstractmethod
+    def writer(self, partials: dict[str, Path]) -> contextlib.AbstractContextManager[Add]:
+        """Writes a shard's files to these temporary paths."""
+
+    @abc.abstractmethod
+    def finish(self, parts: Iterable[Part]) -> None:
+        """Writes the index of all shards."""
+
+
+def part_name(shard: int) -> str:
+    return f"{PARTS}/{shard:05}.parquet"
+
+
+def write_shard(target: Target, shard: int) -> None:
+    job, faults = target.job, list[str]()
+    with contextlib.ExitStack() as files:
+        partials = {n: files.enter_context(written_whole(job.path(n))) for n in target.files(shard)}
+        with target.writer(partials) as add:
+            rows = [
+                _write(job, row, record, add) for row, record in _records(target, shard, faults)
+            ]
+        sizes = {name: os.path.getsize(partial) for name, partial in partials.items()}
+        about = {"export": job.fingerprint, "sizes": sizes, "faults": faults}
+        # The part goes first, so that a shard which has appeared is never written again.
+        with parquet_writer(job, part_name(shard)) as writer:
+            listed = [row | {"shard": shard} for row in rows]
+            writer.write_table(pa.Table.from_pylist(listed, writer.schema))
+            writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})
+
+
+@contextlib.contextmanager
+def parquet_writer(job: Job, name: str) -> Iterator[Any]:
+    from pyarrow import parquet  # Few programs need it, and it takes time to import.
+
+    types = {"id": pa.large_string(), "shard": pa.int32()}
+    for column, dtype in job.columns.items():
+        types[f"column/{column}"] = pa.from_numpy_dtype(dtype) if dtype else pa.large_string()
+    for field in job.arrays:
+        types |= {f"{field}/{key}": pa.int64() for key in ("offset", "rows", "length", "least")}
+        types[f"{field}/rate"] = pa.float64()
+    options = {"compression": "zstd", "write_page_checksum": True}
+    with (
+        written_whole(job.path(name)) as partial,
+        parquet.ParquetWriter(partial, pa.schema(types), **options) as writer,
+    ):
+        yield writer
+
+
+def _records(target: Target, shard: int, faults: list[str]) -> Iterator[tuple[int, Record]]:
+    job = target.job
+    for row in range(job.bounds[shard], job.bounds[shard + 1]):
+        try:
+            record = read_record(job.view, row)
+            try:
+                _check_keys(job, record)
+                record |= {name: _stored(job, name, record) for name in job.arrays}
+                record |= {
+                    name: _listed(name, record.get(name), kind)
+                    for name, kind in job.columns.items()
+                }
+                target.check(record)
+            except (DataError, UsageError) as error:
+                raise job.view.blame(row, error) from None
+        except DataError as error:
+            if job.options.on_error == "raise":
+                raise DataError(
+                    f"{error} With on_error='drop', the export leaves bad records out."
+                ) from None
+            faults.append(str(error))
+        else:
+            yield row, record
+
+
+def _check_keys(job: Job, record: Record) -> None:
+    """The first record shows what a function adds."""
+    known = {"id", *job.columns, *job.arrays}
+    new = [
+        n for n, v in record.items() if n not in known and isinstance(v, str | Number | np.ndarray)
+    ]
+    lacking = [n for n in (*job.arrays, *job.scalars) if n not in record]
+    if odd := new + lacking:
+        raise UsageError(f"a function adds {odd[0]!r} to some records, but not to all.")
+
+
+def _listed(name: str, value: Any, dtype: np.dtype[Any] | None) -> Any:
+    if dtype is None:
+        return None if value is None else str(value)
+    try:
+        return cast(np.asarray(value), dtype).item()
+    except (DataError, ValueError, TypeError) as error:
+        raise UsageError(f"its {name!r} cannot be stored: {error}") from None
+
+
+def _stored(job: Job, name: str, record: Record) -> Array:
+    field, options = job.arrays[name], job.options
+    values = cast(np.asarray(record.get(name, ())), np.dtype(field.dtype))
+    if (values.shape if field.lengths is None else values.shape[1:]) != field.shape:
+        raise UsageError(f"its {name!r} is {values.shape}, but that of other records is {field}.")
+    if is_audio(name, field) and options.round_audio:
+        if not np.isfinite(values).all():
+            raise DataError("its audio holds NaN or infinity.")
+        values = np.round(values * 2**15).clip(-(2**15), 2**15 - 1) / np.float32(2**15)
+    if (name, options.features) != ("features", "float16") or values.dtype.kind != "f":
+        return values
+    with np.errstate(over="ignore"):
+        halved = values.astype(np.float16)
+    if (lost := values[np.isinf(halved) & np.isfinite(values)]).size:
+        raise UsageError(f"its features hold {lost[0]:g}, which is too large for float16.")
+    return halved
+
+
+def _write(job: Job, row: int, record: Record, add: Add) -> dict[str, Any]:
+    """The record's row of the index."""
+    listed, history = {"id": record["id"]}, job.view.history
+    listed |= {f"column/{name}": record[name] for name in job.columns}
+    for name, field in job.arrays.items():
+        rate = 0.0 if field.rate is None else field.rate_of(row)
+        rows = length = least = len(record[name])
+        # A random length is now known. An estimated one keeps its bounds, and so the same plans.
+        if field.lengths is not None and not (history.moved_in_time or history.runs_user_code):
+            length, least = int(field.upper[row]), min(rows, int(field.lower[row]))
+        offset = add(record["id"], name, record[name], rate)
+        numbers = {"offset": offset, "rows": rows, "length": length, "least": least, "rate": rate}
+        listed |= {f"{name}/{key}": value for key, value in numbers.items()}
+    return listed

@@ -1,0 +1,135 @@
+"""An export as a Kaldi data directory, whose archives kaldiio writes."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array, Record
+from agnostic_loader.errors import UsageError, import_extra
+from agnostic_loader.jobs.export.job import Job, is_audio
+from agnostic_loader.jobs.export.parts import Add, Part, Target
+from agnostic_loader.schema.strings import Strings, repeats
+from agnostic_loader.storage.urls import is_url
+from agnostic_loader.storage.writing import written_whole
+
+_TABLES = {"features": "feats", "audio": "wav"}
+_WORD = (r"[^\x00-\x20]+", "is empty or has white space, which Kaldi's files cannot hold")
+_LINE = (r"[^\x00\n\r]*", "has a line break, which Kaldi's files cannot hold")
+_TEXTS = {"id": _WORD, "speaker": _WORD, "language": _WORD, "text": _LINE}
+_TAKEN = ("feats", "wav", "spk", "dur", "lang", "num_frames")
+
+
+class ToKaldi(Target):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        import_extra("kaldiio", "kaldi")
+        _check_fields(job)
+        _check_text(job)
+        self.last = "feats.scp" if "features" in job.arrays else "wav.scp"
+
+    def check(self, record: Record) -> None:
+        """Text that a function made was not there to be checked at the start."""
+        for name, (pattern, fault) in _TEXTS.items():
+            if isinstance(text := record.get(name), str) and not re.fullmatch(pattern, text):
+                raise UsageError(f"its {name} {fault}.")
+
+    def files(self, shard: int) -> list[str]:
+        return [_archive(name, shard) for name in self.job.arrays]
+
+    @contextlib.contextmanager
+    def writer(self, partials: dict[str, Path]) -> Iterator[Add]:
+        kaldiio, arrays = import_extra("kaldiio", "kaldi"), self.job.arrays
+        with contextlib.ExitStack() as stack:
+            opened = (stack.enter_context(partial.open("wb")) for partial in partials.values())
+            files = dict(zip(arrays, opened, strict=True))
+
+            def add(id_: str, name: str, values: Array, rate: float) -> int:
+                offset, entry = files[name].tell() + len(id_.encode()) + 1, values
+                if is_audio(name, arrays[name]):
+                    entry = (round(rate), (values * 2**15).astype(np.int16))  # type: ignore[assignment]
+                kaldiio.save_ark(files[name], {id_: entry})
+                return offset
+
+            yield add
+
+    def finish(self, parts: Iterable[Part]) -> None:
+        job = self.job
+        table = pa.concat_tables(part for part, _ in parts).sort_by(
+            "id"
+        )  # By bytes, as Kaldi does.
+
+        def values(name: str) -> Iterator[Any]:
+            return itertools.chain.from_iterable(chunk.to_pylist() for chunk in table[name].chunks)
+
+        def write(name: str, entries: Iterable[Any], keys: Iterable[str] | None = None) -> None:
+            pairs = zip(values("id") if keys is None else keys, entries, strict=True)
+            with (
+                written_whole(job.path(name)) as partial,
+                partial.open("w", encoding="utf-8") as file,
+            ):
+                file.writelines(f"{key} {'' if v is None else v}\n" for key, v in pairs)
+
+        speaker = "column/speaker" if "speaker" in job.columns else "id"
+        write("utt2spk", values(speaker))
+        by_speaker = table.select([speaker]).append_column("utterance", table["id"])
+        by_speaker = by_speaker.group_by(speaker, use_threads=False).aggregate(
+            [("utterance", "list")]
+        )
+        by_speaker = by_speaker.sort_by(speaker).to_pydict()
+        write("spk2utt", map(" ".join, by_speaker["utterance_list"]), by_speaker[speaker])
+        files = {"text": "text", "language": "utt2lang"} | {n: f"utt2{n}" for n in job.scalars}
+        for column in files.keys() & job.columns.keys():
+            write(files[column], values(f"column/{column}"))
+        main = "features" if "features" in job.arrays else "audio"
+        if job.arrays[main].rate is not None:
+            lengths = zip(values(f"{main}/rows"), values(f"{main}/rate"), strict=True)
+            write("utt2dur", (f"{rows / rate:.9g}" for rows, rate in lengths))
+        if main == "features":
+            write("utt2num_frames", values("features/rows"))
+            if rate := job.arrays[main].rate:
+                with written_whole(job.path("frame_shift")) as partial:
+                    partial.write_text(f"{1 / rate!r}\n", encoding="utf-8")
+        for name in sorted(job.arrays, key=lambda name: name == main):
+            places = zip(values("shard"), values(f"{name}/offset"), strict=True)
+            located = (f"{job.path(_archive(name, shard))}:{offset}" for shard, offset in places)
+            write(f"{_TABLES.get(name, name)}.scp", located)
+
+
+def _archive(field: str, shard: int) -> str:
+    return f"data/{_TABLES.get(field, field)}.{shard + 1}.ark"
+
+
+def _check_fields(job: Job) -> None:
+    if is_url(job.folder) or job.options.features != "float32":
+        raise UsageError("format='kaldi' writes float32 features, to a local folder.")
+    if not _TABLES.keys() & job.arrays.keys():
+        raise UsageError(f"format='kaldi' needs features or audio, not only {list(job.arrays)}.")
+    for name, field in (job.arrays | job.scalars).items():
+        axes = len(field.shape) + (field.lengths is not None)
+        fits = axes <= {"float32": 2, "int32": 1}.get(np.dtype(field.dtype).name, 0)
+        is_free = name.replace("_", "").isalnum() and name not in _TAKEN
+        if not fits or not is_free or (name == "features" and axes != 2):
+            raise UsageError(f"Kaldi has no table for the field {name!r}, which is {field}.")
+    if "features" in job.arrays and job.arrays["features"].rate is not None:
+        job.view.schema.single_rate("features")
+
+
+def _check_text(job: Job) -> None:
+    schema = job.view.schema
+    for name, (pattern, fault) in _TEXTS.items():
+        if name == "id" or isinstance(schema.columns.get(name), Strings):
+            texts = Strings.of(schema.column(name)).arrow().fill_null("")
+            schema.refuse(
+                ~np.asarray(pc.match_substring_regex(texts, f"^{pattern}$")),
+                lambda _, said=f"its {name} {fault}": said,  # type: ignore[misc]
+                f"Replace it with with_column({name!r}, ...).",
+            )
+    if len(again := repeats(schema.ids.arrow())[0]):
+        raise UsageError(f"{schema.where(again[0])} stands twice, which Kaldi's files cannot hold.")

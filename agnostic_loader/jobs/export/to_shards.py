@@ -1,0 +1,64 @@
+"""An export as ArrayRecord shards with a Parquet index."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.formats.shards import encode_array, encode_audio, shard_writer
+from agnostic_loader.jobs.export.job import is_audio
+from agnostic_loader.jobs.export.parts import Add, Part, Target, parquet_writer
+from agnostic_loader.sources.containers.exports import INDEX, INDEX_KEY
+
+
+class ToShards(Target):
+    last = INDEX
+
+    def files(self, shard: int) -> list[str]:
+        return [f"shard-{shard:05}-of-{len(self.job):05}.array_record"]
+
+    @contextlib.contextmanager
+    def writer(self, partials: dict[str, Path]) -> Iterator[Add]:
+        job, ((name, partial),) = self.job, partials.items()
+        with shard_writer(partial, job.fingerprint, name) as write:
+
+            def add(id_: str, field: str, values: Array, rate: float) -> int:
+                if is_audio(field, job.arrays[field]):
+                    return write(encode_audio(values, rate, flac=job.options.audio == "flac"))
+                return write(encode_array(values))
+
+            yield add
+
+    def finish(self, parts: Iterable[Part]) -> None:
+        job, sizes, faults = self.job, dict[str, int](), list[str]()
+        history = job.view.history
+        arrays = {
+            name: {
+                "row_shape": field.shape[field.lengths is None :],
+                "dtype": np.dtype(field.dtype).name,
+                "fixed": field.lengths is None,
+                "is_audio": is_audio(name, field),
+            }
+            for name, field in job.arrays.items()
+        }
+        with parquet_writer(job, INDEX) as writer:
+            for table, about in parts:
+                writer.write_table(table)
+                sizes |= about["sizes"]
+                faults += about["faults"]
+            dropped = ["could not be exported", len(faults), len(job.view.schema), faults[:100]]
+            carried = ("are_pieces", "moved_in_time", "transform_count", "sources")
+            about = {
+                "export": job.fingerprint,
+                "shards": sizes,
+                "arrays": arrays,
+                "scalars": {name: np.dtype(f.dtype).name for name, f in job.scalars.items()},
+                "columns": list(job.columns),
+                "whole_only": sorted(history.whole_only),
+                "history": {name: getattr(history, name) for name in carried},
+                "dropped": [dropped] if faults else [],
+            }
+            writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})

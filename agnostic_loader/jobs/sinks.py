@@ -1,0 +1,120 @@
+"""Where one stream's finished records go. Every file appears whole or not at all."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import soundfile
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError, LoaderError, UsageError, import_extra, printable
+from agnostic_loader.formats.audio import AUDIO_SUFFIXES
+from agnostic_loader.formats.htk import encode_htk
+from agnostic_loader.schema.dtypes import cast
+from agnostic_loader.sources.layouts.streams import Stream
+from agnostic_loader.storage.writing import written_whole
+
+
+class Files:
+    """One file for each record."""
+
+    unusable_id = r"^/|(^|/)\.\.(/|$)|\x00|^$"
+    why_unusable = "its id would name a file outside the output folder"
+
+    def __init__(self, name: str, stream: Stream, rate: float | None, overwrite: bool) -> None:
+        if stream.format == "text":
+            raise UsageError(f"The stream {name!r} is text, but a Writer writes arrays.")
+        suffix = os.path.splitext("name" + stream.suffix)[1].lower()
+        if stream.format == "audio" and suffix in AUDIO_SUFFIXES - {".wav", ".wave", ".flac"}:
+            raise UsageError(f"A Writer writes audio as .wav or .flac, not as {suffix}.")
+        if stream.format in ("htk", "audio") and rate is None:
+            raise UsageError(f"The stream {name!r} needs rate=, which its files must state.")
+        self._stream, self._rate, self._overwrite = stream, rate or 0, overwrite
+        self._written: set[Path] = set()
+
+    def add(self, id_: str, values: Array) -> None:
+        stream = self._stream
+        path = Path(stream.directory, id_ + stream.suffix)
+        if path in self._written:
+            raise DataError(f"record {id_!r}: another id has already written {printable(path)}.")
+        refuse_existing(path, self._overwrite)
+        with _opened_whole(path) as file:
+            if stream.format == "npy":
+                np.save(file, values)
+            elif stream.format == "htk":
+                file.write(encode_htk(values[:, None] if values.ndim == 1 else values, self._rate))
+            elif stream.format == "raw":
+                file.write(cast(values, np.dtype(stream.dtype)).tobytes())
+            else:
+                file.write(self._encode_audio(values))
+        self._written.add(path)
+
+    def close(self, *, keep: bool) -> None:
+        pass
+
+    def _encode_audio(self, values: Array) -> bytes:
+        kind = "FLAC" if self._stream.suffix.lower().endswith(".flac") else "WAV"
+        scale = 2.0**15 if values.dtype.kind == "f" else 1
+        samples = np.clip(np.round(values * scale), -(2**15), 2**15 - 1).astype(np.int16)
+        encoded = io.BytesIO()
+        soundfile.write(encoded, samples, round(self._rate), "PCM_16", format=kind)
+        return encoded.getvalue()
+
+
+class Archive:
+    """One Kaldi archive and its scp file, which appear when the writer is closed."""
+
+    unusable_id = r"[\x00-\x20]|^$"
+    why_unusable = "its id has white space, which a Kaldi key cannot"
+
+    def __init__(self, name: str, stream: Stream, rate: float | None, overwrite: bool) -> None:
+        self._kaldiio = import_extra("kaldiio", "kaldi")
+        self._path = Path(stream.directory, name + stream.suffix)
+        self._script = self._path.with_suffix(".scp")
+        for path in (self._path, self._script):
+            refuse_existing(path, overwrite)
+        self._lines: list[str] = []
+        self._stack = contextlib.ExitStack()
+        self._file: IO[bytes] | None = None
+
+    def add(self, id_: str, values: Array) -> None:
+        if self._file is None:
+            self._file = self._stack.enter_context(_opened_whole(self._path))
+        offset = self._file.tell() + len(id_.encode()) + 1
+        try:
+            self._kaldiio.save_ark(self._file, {id_: values})
+        except OSError as error:
+            raise LoaderError(f"{printable(self._path)} cannot be written: {error}.") from error
+        self._lines.append(f"{id_} {self._path}:{offset}\n")
+
+    def close(self, *, keep: bool) -> None:
+        if self._file is None:
+            return
+        self._file = None
+        with contextlib.suppress(_Discard), self._stack:
+            if not keep:
+                raise _Discard
+            # An old scp must never point into the new archive.
+            self._script.unlink(missing_ok=True)
+        if keep:
+            with written_whole(self._script) as partial:
+                partial.write_text("".join(sorted(self._lines)), encoding="utf-8")
+
+
+class _Discard(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def _opened_whole(path: Path) -> Iterator[IO[bytes]]:
+    with written_whole(path) as partial, partial.open("wb") as file:
+        yield file
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    if not overwrite and os.path.lexists(path):
+        raise UsageError(f"{printable(path)} exists. Pass overwrite=True to replace it.")

@@ -1,0 +1,199 @@
+"""A model's padded output, back to one file for each record and stream."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.jobs.sinks import Archive, Files
+from agnostic_loader.schema.dtypes import batch_dtype, cast
+from agnostic_loader.schema.strings import Strings
+from agnostic_loader.sources.layouts.streams import Stream
+from agnostic_loader.transforms.stats import Stats
+
+
+class Writer:
+    """Writes each record's rows, unpadded and with normalisation undone.
+
+        mgc, f0 = al.Stream("out", ".mgc", dim=60), al.Stream("out", ".f0", dim=1)
+        with al.Writer(corpus, stats=stats, mgc=mgc, f0=f0) as writer:
+            for batch in loader:
+                writer.write(batch, model(batch))  # (B, T, 61)
+
+    Streams take successive columns, by their `dim`. Pieces of one record wait in memory until all
+    have come, and are joined in order. A stream of the suffix ".ark" becomes `<name>.ark` and
+    `<name>.scp`, through the `kaldi` extra. Audio is written as 16 bits, clipped to -1..1.
+
+    Args:
+        corpus: the one that the batches come from.
+        stats: what the output was normalised by: `Stats` of all columns, or a dict by stream.
+            For a mean alone, pass `al.Stats(stats.count, stats.mean, 1)`.
+        overwrite: whether files that exist may be replaced.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        *,
+        stats: Stats | Mapping[str, Stats] | None = None,
+        overwrite: bool = False,
+        **streams: Stream,
+    ) -> None:
+        self._schema = schema = view_of(corpus).schema
+        if not streams or not all(isinstance(stream, Stream) for stream in streams.values()):
+            raise UsageError("Writer takes one or more name=al.Stream(directory, suffix, ...).")
+        if len(streams) > 1 and not all(stream.dim for stream in streams.values()):
+            raise UsageError("Several streams share the output's columns, so each needs dim=.")
+        files = [(s.directory, s.suffix) for s in streams.values() if s.format != "kaldi"]
+        if len(set(files)) < len(files):
+            raise UsageError("Two streams have the same directory and suffix.")
+        if isinstance(stats, Mapping) and not set(stats) <= set(streams):
+            raise UsageError(f"stats names {list(stats)}, but the streams are {list(streams)}.")
+        self._streams, self._stats = streams, stats
+        self._are_pieces = view_of(corpus).history.are_pieces
+        self._sources = Strings.of(schema.column("source_id" if self._are_pieces else "id"))
+        self._sinks = {}
+        for name, stream in streams.items():
+            kind = Archive if stream.format == "kaldi" else Files
+            schema.refuse(
+                np.asarray(pc.match_substring_regex(self._sources.arrow(), kind.unusable_id)),
+                lambda _, kind=kind: kind.why_unusable,  # type: ignore[misc]
+                "Give the corpus other ids with with_column('id', ...).",
+            )
+            self._sinks[name] = kind(name, stream, self._rate(name, stream), overwrite)
+        self._piece_counts = collections.Counter(self._sources if self._are_pieces else ())
+        self._waiting: dict[str, dict[int, Array]] = {}
+        self._seen = np.zeros(len(schema), bool)
+        self._closed = False
+
+    def __repr__(self) -> str:
+        given = f"{self._seen.sum():,} of {len(self._seen):,} records given"
+        return f"Writer({', '.join(self._streams)}; {given})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *rest: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._close_sinks(keep=False)
+
+    def write(self, batch: Mapping[str, Any], output: Any, lengths: Any = None) -> None:
+        """Takes `output`, (B, T, D) or (B, T), from NumPy, JAX or torch, for the valid rows.
+
+        `lengths` (B,) are the output's true ones. They may be left out if it is as long as a
+        field of the batch.
+        """
+        if self._closed:
+            raise UsageError("This Writer is closed.")
+        index, output = _as_array(batch["index"]), _as_array(output)
+        if index.ndim != 1 or output.ndim not in (2, 3) or len(output) != len(index):
+            raise UsageError(
+                f"output must be (B, T, D) or (B, T) for a batch of one record a row, but it is "
+                f"{output.shape} and the batch's index is {index.shape}."
+            )
+        lengths = _as_array(self._lengths_for(batch, output) if lengths is None else lengths)
+        if (
+            lengths.shape != index.shape
+            or lengths.dtype.kind != "i"
+            or not 0 <= lengths.min() <= lengths.max() <= output.shape[1]
+        ):
+            raise UsageError(f"lengths {lengths} do not fit an output of shape {output.shape}.")
+        for row, values, length in zip(index.tolist(), output, lengths.tolist(), strict=True):
+            if row >= 0:
+                self._add(row, values[:length].copy())
+
+    def close(self) -> None:
+        """Finishes the archives. Records of which only some pieces came are an error."""
+        self._close_sinks(keep=True)
+        waiting, self._waiting = self._waiting, {}
+        for source, pieces in waiting.items():
+            raise DataError(
+                f"{len(waiting):,} record(s) are not written: of {source!r}, only {len(pieces)} of "
+                f"{self._piece_counts[source]} pieces came. One Writer must get all of a record's."
+            )
+
+    def _close_sinks(self, *, keep: bool) -> None:
+        self._closed = True
+        for sink in self._sinks.values():
+            sink.close(keep=keep)
+
+    def _rate(self, name: str, stream: Stream) -> float | None:
+        timed = self._schema.timed
+        like = (
+            name if name in timed else "audio" if stream.format == "audio" else self._schema.primary
+        )
+        return stream.rate or (self._schema.single_rate(like) if like in timed else None)
+
+    def _lengths_for(self, batch: Mapping[str, Any], output: Array) -> Any:
+        names = [self._schema.primary, *self._schema.timed]
+        for name in [name for name in self._streams if name in names] + names:
+            if name in batch and batch[name].shape[1] == output.shape[1]:
+                return batch[f"{name}_lengths"]
+        raise UsageError(
+            f"No field of the batch has the output's {output.shape[1]} rows; give lengths=."
+        )
+
+    def _add(self, row: int, values: Array) -> None:
+        if self._seen[row]:
+            raise UsageError(f"{self._schema.where(row)} has been written already.")
+        self._seen[row], source = True, self._sources[row]
+        if self._are_pieces:
+            pieces = self._waiting.setdefault(source, {})
+            pieces[row] = values
+            if len(pieces) < self._piece_counts[source]:
+                return
+            values = self._joined(self._waiting.pop(source))
+        for name, part in self._split(values).items():
+            self._sinks[name].add(source, part)
+
+    def _joined(self, pieces: Mapping[int, Array]) -> Array:
+        """Where pieces overlap, the earlier one counts."""
+        starts, frames = self._schema.column("start_seconds"), self._schema.varying()
+        parts, covered = [], 0.0
+        for row in sorted(pieces, key=starts.__getitem__):
+            start, seconds = float(starts[row]), frames.upper[row] / frames.rate_of(row)
+            if start > covered + 0.5 / frames.rate_of(row):
+                raise DataError(
+                    f"{self._schema.where(row)}: no piece covers {covered:g} s to {start:g} s, so "
+                    "the file would have a gap. Chunk with a hop of at most one chunk, unfiltered."
+                )
+            parts.append(pieces[row][round(max(0, covered - start) / seconds * len(pieces[row])) :])
+            covered = max(covered, start + seconds)
+        return np.concatenate(parts)
+
+    def _split(self, values: Array) -> dict[str, Array]:
+        width = values.shape[1] if values.ndim > 1 else 1
+        widths = [stream.dim or width for stream in self._streams.values()]
+        if sum(widths) != width:
+            raise UsageError(f"The streams have {widths} columns, but the output has {width}.")
+        by_stream = self._stats if isinstance(self._stats, Mapping) else {}
+        if isinstance(self._stats, Stats):
+            values = _denormalised(values, self._stats)
+        parts = np.split(values, np.cumsum(widths)[:-1], axis=1) if values.ndim > 1 else [values]
+        return {
+            name: _denormalised(part, by_stream[name]) if name in by_stream else part
+            for name, part in zip(self._streams, parts, strict=True)
+        }
+
+
+def _denormalised(values: Array, stats: Stats) -> Array:
+    if len(stats.mean) != (values.shape[1] if values.ndim > 1 else 1):
+        raise UsageError(f"{stats} do not fit an output of shape {values.shape}.")
+    restored: Array = (values * stats.std + stats.mean).astype(np.float32)
+    return restored
+
+
+def _as_array(values: Any) -> Array:
+    if hasattr(values, "detach"):  # A torch tensor, which NumPy takes only from the CPU.
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() else values).numpy()
+    array = np.asarray(values)
+    # JAX's bfloat16 is no kind of number that NumPy knows.
+    return cast(array, np.dtype("float32") if array.dtype.kind == "V" else batch_dtype(array.dtype))

@@ -1,0 +1,91 @@
+"""A run's steps as a random-access source, whose elements are plain data that cannot fail."""
+
+import bisect
+import dataclasses
+import threading
+import traceback
+from typing import Any
+
+from agnostic_loader.aliases import Batch
+from agnostic_loader.errors import DataError, LoaderError, UsageError
+from agnostic_loader.loader.buffers import BufferPool
+from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.reader import Abandoned, Workshop
+
+_MOST_IDLE_BUFFERS = 8
+_STEPS_OF_A_START = 16
+"""Planning the next epoch must not hold up the first batches after a resume."""
+
+
+@dataclasses.dataclass
+class Outcome:
+    """What a worker says about one step. It pickles whatever the error was."""
+
+    epoch: int = -1
+    step: int = -1
+    epoch_steps: int = 0
+    skipped: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+    cut: list[str] = dataclasses.field(default_factory=list)
+    error: BaseException | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if (error := self.error) is None:
+            return vars(self)
+        kind = next((k for k in (DataError, UsageError) if isinstance(error, k)), LoaderError)
+        plain = kind(str(error) if isinstance(error, LoaderError) else repr(error))
+        if kind is LoaderError:
+            plain.add_note("In the worker:\n" + "".join(traceback.format_exception(error)))
+        return {**vars(self), "error": plain}
+
+
+Element = tuple[Batch, Outcome]
+
+
+class Steps:
+    """Element k is the k-th batch from a position on, through all later epochs."""
+
+    def __init__(self, maker: BatchMaker, epoch: int, step: int, stop_epoch: int | None) -> None:
+        self._arguments = (maker, epoch, step, stop_epoch)
+        self._maker, self._first_epoch, self._stop_epoch = maker, epoch, stop_epoch
+        self._starts = [-step]
+        self._lock = threading.Lock()
+        self.workshop = Workshop(BufferPool(_MOST_IDLE_BUFFERS))
+        self.threads: set[threading.Thread] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Steps, self._arguments
+
+    def __len__(self) -> int:
+        # Epochs may differ in length, so only the iterator knows where the run ends.
+        return 2**62
+
+    def __getitem__(self, index: int) -> Element:
+        self.threads.add(threading.current_thread())
+        try:
+            if (position := self._locate(index)) is None:
+                return {}, Outcome()
+            epoch, step, steps = position
+            batch, skipped, cut = self._maker.make(epoch, step, self.workshop, in_run=True)
+            if index >= _STEPS_OF_A_START and 2 * step >= steps:
+                self._maker.schedule.prepare(epoch + 1)
+            return batch, Outcome(*position, skipped, cut)
+        except Abandoned:
+            return {}, Outcome()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # Grain would take a StopIteration for the end.
+            return {}, Outcome(error=error)
+
+    def _locate(self, index: int) -> tuple[int, int, int] | None:
+        """The epoch, the step and the epoch's steps, or None past the end."""
+        starts = self._starts
+        if index >= starts[-1]:
+            with self._lock:
+                while index >= starts[-1]:
+                    epoch = self._first_epoch + len(starts) - 1
+                    if self._stop_epoch is not None and epoch >= self._stop_epoch:
+                        return None
+                    starts.append(starts[-1] + len(self._maker.schedule.epoch(epoch)))
+        number = bisect.bisect_right(starts, index) - 1
+        steps = starts[number + 1] - starts[number]
+        return self._first_epoch + number, index - starts[number], steps

@@ -1,0 +1,125 @@
+"""Batches of a fixed number of rows."""
+
+import dataclasses
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Policy
+from agnostic_loader.randomness import Draws, words
+from agnostic_loader.schema.groups import group_rows
+from agnostic_loader.schema.schema import Schema
+from agnostic_loader.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Batches(Policy, Settings):
+    """`size` rows, padded to the global batch's longest. The last batch is short.
+
+        al.Batches(32, by_length=True)
+        al.Batches(32, balance="source")
+
+    Args:
+        by_length: batch neighbouring lengths, longest row first, in other company each epoch.
+        balance: a column, each of whose values gets an equal share of every batch. The rarest
+            ends the epoch, and the others go on next epoch where they stopped.
+        drop_remainder: leave out the short batch.
+    """
+
+    size: int
+    _: dataclasses.KW_ONLY
+    by_length: bool = False
+    balance: str | None = None
+    drop_remainder: bool = False
+
+    def __post_init__(self) -> None:
+        require_int("size", self.size)
+
+    def planner(self, schema: Schema) -> Planner:
+        return _BatchPlanner(schema, self)
+
+
+class _BatchPlanner(Planner):
+    def __init__(self, schema: Schema, policy: Batches) -> None:
+        super().__init__(schema)
+        self._policy, self._count = policy, len(schema)
+        self._primary = schema.varying().upper if policy.by_length else None
+        self._groups: list[Array] = []
+        if policy.balance is not None:
+            values, self._groups = group_rows(schema.column(policy.balance))
+            if policy.size % len(values):
+                raise UsageError(
+                    f"size={policy.size} cannot be shared equally among the {len(values):,} values "
+                    f"of {policy.balance!r}. Make it a multiple of {len(values):,}."
+                )
+            self._count = min(map(len, self._groups)) * len(values)
+        if policy.drop_remainder and self._count < policy.size:
+            raise UsageError(
+                f"drop_remainder=True leaves no batch: an epoch has {self._count:,} records, "
+                f"and size is {policy.size:,}."
+            )
+
+    def plan(self, records: Array, turn: EpochSeed) -> Plan:
+        size, groups = self._policy.size, [records]
+        if self._groups:
+            share = self._count // len(self._groups)
+            if self._policy.drop_remainder:
+                share -= share % (size // len(self._groups))
+            groups = [turn.window(rows, share, "balance", n) for n, rows in enumerate(self._groups)]
+        # One row for each group; a batch takes the same columns of all.
+        table = np.stack(
+            [self._ordered(rows, turn, n, size // len(groups)) for n, rows in enumerate(groups)]
+        )
+        whole = table.shape[1] - table.shape[1] % (size // len(groups))
+        by_batch = table[:, :whole].reshape(len(groups), -1, size // len(groups)).transpose(1, 0, 2)
+        full, rest = by_batch.reshape(-1, size), table[:, whole:].reshape(1, -1)
+        if self._primary is not None:
+            full = turn.shuffled(self._longest_first(full), "steps")
+            rest = self._longest_first(rest)
+        records = np.append(full, rest[:, :0] if self._policy.drop_remainder else rest)
+
+        starts = np.arange(0, len(records), size)
+        stops = np.minimum(starts + size, len(records))
+        widths = {
+            name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
+            for name, lengths in self.lengths.items()
+        }
+        return Plan(records, starts, stops, stops - starts, widths)
+
+    def frames(self, *, mixed: bool) -> list[BatchShape]:
+        widths = {
+            name: max(int(lengths[0]), 1) if lengths.min() == lengths.max() else None
+            for name, lengths in self.lengths.items()
+        }
+        size = self._policy.size
+        short = 0 if self._policy.drop_remainder else self._count % size
+        return [BatchShape(rows, widths) for rows in (size * (self._count >= size), short) if rows]
+
+    def window_multiple(self) -> int:
+        return self._policy.size
+
+    def fingerprint(self) -> bytes:
+        return b"/".join(rows.astype("<i8").tobytes() for rows in self._groups)
+
+    def _ordered(self, records: Array, turn: EpochSeed, group: int, share: int) -> Array:
+        """`records` such that each `share` of them belong together, and the remainder is last."""
+        records = turn.shuffled(records, "records", group)
+        if self._primary is None:
+            return records
+        records = records[np.argsort(-self._primary[records], kind="stable")]
+        if (key := turn.key("neighbours", group)) is None:
+            return records
+        # Records move by up to a batch, or half a percent of all, so that they change company.
+        reach = max(share + 1, 3, len(records) // 200)
+        moves = (words(key, len(records)) % np.uint64(reach)).astype(np.int64)
+        records = records[np.argsort(np.arange(len(records)) + moves, kind="stable")]
+        # The short batch comes from anywhere, so drop_remainder does not always cost the same ones.
+        start = Draws(turn.key("remainder") or 0).below(len(records) // share + 1) * share
+        short = slice(start, start + len(records) % share)
+        return np.append(np.delete(records, short), records[short])
+
+    def _longest_first(self, batches: Array) -> Array:
+        assert self._primary is not None
+        order = np.argsort(-self._primary[batches], axis=1, kind="stable")
+        return np.take_along_axis(batches, order, axis=1)

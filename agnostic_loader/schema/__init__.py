@@ -1,0 +1,1 @@
+"""What is known of all records without reading them, and the containers of their values."""

@@ -1,0 +1,24 @@
+"""The types that values have in records and batches."""
+
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError
+
+
+def batch_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that values have in records and batches. JAX has no 64-bit types by default."""
+    return np.dtype({"f": "float32", "b": "bool", "c": "complex64"}.get(stored.kind, "int32"))
+
+
+def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values` as `dtype`, refusing to wrap an integer around."""
+    if values.dtype == dtype:
+        return values
+    result = values.astype(dtype)
+    if dtype.kind in "iub" and not np.array_equal(result, values):
+        changed = values[result != values].flat[0]
+        raise DataError(f"the {values.dtype} value {changed} does not fit the field's {dtype}.")
+    return result

@@ -1,0 +1,36 @@
+"""Grouping records by the values of a column."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import UsageError
+from agnostic_loader.schema.schema import Column
+from agnostic_loader.schema.strings import Strings
+
+
+def occurrences(values: Array) -> Array:
+    """For each value, how often it came before."""
+    order = np.argsort(values, kind="stable")
+    ordered = values[order]
+    counts = np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(ordered, ordered)
+    return counts
+
+
+def group_codes(column: Column) -> tuple[list[Any], Array]:
+    """A column's distinct values in order of first appearance, and each row's number."""
+    if isinstance(column, Strings):
+        return column.codes()
+    if column.ndim > 1:
+        raise UsageError("Records are grouped by strings or numbers, not by arrays.")
+    coded = pa.array(column).dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+
+
+def group_rows(column: Column) -> tuple[list[Any], list[Array]]:
+    """A column's distinct values in order of first appearance, and the rows of each."""
+    values, codes = group_codes(column)
+    return values, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

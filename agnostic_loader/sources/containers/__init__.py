@@ -1,0 +1,1 @@
+"""Files that hold many records each: tar, Parquet, TFDS and exported shards."""

@@ -1,0 +1,162 @@
+"""Prepared TensorFlow Datasets, without TensorFlow and without the network."""
+
+import functools
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.aliases import PathLike
+from agnostic_loader.corpus.concatenation import Concatenation
+from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.corpus.selection import Selected
+from agnostic_loader.errors import DataError, UsageError, import_extra, printable
+from agnostic_loader.execution.view import View
+from agnostic_loader.formats.audio import Channel
+from agnostic_loader.formats.examples import read_array_record, read_tfrecord
+from agnostic_loader.index.listing import OnError
+from agnostic_loader.sources.containers.members import (
+    FALLBACK_ID,
+    Options,
+    Rows,
+    Spool,
+    spooled_index,
+)
+from agnostic_loader.sources.containers.tfds_features import Feature, read_features, value_of
+from agnostic_loader.sources.manifests.columns import chosen_columns
+from agnostic_loader.sources.manifests.text_table import REFUSAL
+
+_INFO = "dataset_info.json"
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+_READERS = {"array_record": read_array_record, "tfrecord": read_tfrecord}
+
+
+def from_tfds(
+    path_or_name: PathLike,
+    split: str | None = None,
+    *,
+    data_dir: PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    on_error: OnError = "raise",
+    channel: Channel = 0,
+    sample_rate: int | None = None,
+) -> Corpus:
+    """A corpus from a prepared TFDS dataset in ArrayRecord or TFRecord files. Needs the tfds extra.
+
+        al.from_tfds("librispeech", "train_clean100[:10%]")
+
+    Each shard's audio and tensors are copied once into the cache, from where they can be read in
+    part. Text, numbers and class labels become columns. Nothing is downloaded.
+
+    Args:
+        path_or_name: the dataset's folder, or `name[/config][:version]` under `data_dir`.
+        split: in TFDS's notation; it may be left out if there is only one.
+        data_dir: by default `$TFDS_DATA_DIR`, or `~/tensorflow_datasets`.
+        sample_rate: for audio whose description states none.
+    """
+    folder = _find(os.fspath(path_or_name), data_dir)
+    options = Options(chosen_columns(columns), on_error, channel)
+    features = read_features(
+        str(folder / "features.json"), options.columns.get("audio"), sample_rate
+    )
+    format, instructions = _instructions(folder, split)
+    parts: list[View] = []
+    for instruction in instructions:
+        shard = os.fspath(instruction.filename)
+        read = functools.partial(_rows, shard, format, instruction.examples_in_shard, features)
+        index = spooled_index(shard, ("tfds", shard, features), read, options)
+        position = index.lines - 1 - instruction.skip
+        wanted = np.flatnonzero((position >= 0) & (position < instruction.take))
+        parts.append(index if len(wanted) == len(position) else Selected(index, wanted))
+    view = parts[0] if len(parts) == 1 else Concatenation(parts)
+    if unread := [feature.name for feature in features if feature.kind == "other"]:
+        view.history = view.history.adding(note=f"the features {unread} are of kinds not read")
+    return Corpus(view)
+
+
+def is_tfds(path: str) -> bool:
+    return any(
+        any(Path(path).glob(f"{below}features.json")) for below in ("", "*.*.*/", "*/*.*.*/")
+    )
+
+
+def _find(name: str, data_dir: PathLike | None) -> Path:
+    folder = Path(name).expanduser()
+    if data_dir is not None or not folder.is_dir():
+        base = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+        folder = Path(base, name.replace(":", "/")).expanduser()
+    folder = folder.absolute()
+    if (folder / _INFO).exists():
+        return folder
+    if versions := [
+        i.parent for i in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(i.parent.name)
+    ]:
+        return max(versions, key=lambda version: list(map(int, version.name.split("."))))
+    name_of_version = folder.name if _VERSION.fullmatch(folder.name) else ""
+    dataset = folder.parent if name_of_version else folder
+    configs = sorted(
+        {info.parts[-3] for info in dataset.glob(f"*/{name_of_version or '*.*.*'}/{_INFO}")}
+    )
+    if len(configs) == 1:
+        return _find(str(dataset / configs[0] / name_of_version), None)
+    if configs:
+        raise UsageError(f"{printable(name)} has the configs {configs}; name one, as name/config.")
+    raise DataError(f"{printable(folder)} holds no prepared TFDS dataset: it has no {_INFO}.")
+
+
+def _instructions(folder: Path, split: str | None) -> tuple[str, list[Any]]:
+    """The shards' format, and which records of each the split takes."""
+    core = import_extra("tensorflow_datasets.core", "tfds")
+    try:
+        info = core.dataset_info.read_from_json(folder / _INFO)
+    except Exception as error:  # Protobuf and TFDS have errors of their own.
+        raise DataError(f"{printable(folder / _INFO)} cannot be read: {printable(error)}") from None
+    formats = [info.file_format or "tfrecord", *info.alternative_file_formats]
+    if not (format := next((name for name in _READERS if name in formats), None)):
+        raise DataError(
+            f"{printable(folder)} is stored as {formats[0]}, which is not read. Convert it: "
+            "tfds convert_format --dataset_version_dir=FOLDER --out_file_format=array_record"
+        )
+    names = [each.name for each in info.splits]
+    if split is None and len(names) != 1:
+        raise UsageError(f"{printable(folder)} has the splits {names}. Say which, with split=.")
+    template = core.naming.ShardedFileTemplate(
+        data_dir=folder, dataset_name=info.name, filetype_suffix=format
+    )
+    try:
+        chosen = core.splits.SplitDict.from_proto(info.splits, template)[split or names[0]]
+        instructions = chosen.file_instructions
+    except (ValueError, KeyError, AssertionError) as error:
+        raise UsageError(
+            f"split={split!r} does not fit the splits {names}: {printable(error)}"
+        ) from None
+    if not instructions:
+        raise DataError(f"split={split!r} of {printable(folder)} has no records.")
+    return format, instructions
+
+
+def _rows(shard: str, format: str, count: int, features: list[Feature], spool: Spool) -> Rows:
+    example = import_extra("tensorflow_datasets.proto", "tfds").tf_example_pb2.Example
+    unparsable = import_extra("google.protobuf.message", "tfds").DecodeError
+    found = 0
+    for found, serialised in enumerate(_READERS[format](shard), 1):
+        # TFDS's own id for a record.
+        row: dict[str, Any] = {FALLBACK_ID: f"{os.path.basename(shard)}__{found - 1}"}
+        try:
+            stored = example.FromString(serialised).features.feature
+        except unparsable:
+            yield row | {REFUSAL: "it is not a serialised tf.train.Example."}
+            continue
+        for feature in features:
+            try:
+                if feature.kind != "other":
+                    row[feature.name] = value_of(feature, stored, spool)
+            except (ValueError, TypeError, IndexError, OverflowError, zlib.error) as error:
+                row[REFUSAL] = f"its {feature.name!r} cannot be read: {printable(error)}."
+        yield row
+    if found != count:
+        raise DataError(f"{printable(shard)} has {found:,} records, but {_INFO} states {count:,}.")

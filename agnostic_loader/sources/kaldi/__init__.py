@@ -1,0 +1,1 @@
+"""Kaldi's data directories, scp files and archives as corpora."""

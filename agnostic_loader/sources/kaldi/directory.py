@@ -1,0 +1,286 @@
+"""Kaldi data directories, scp files and archives."""
+
+import dataclasses
+import glob
+import os
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.errors import DataError, printable, require_choice, require_positive
+from agnostic_loader.execution.view import View
+from agnostic_loader.formats.audio import Channel
+from agnostic_loader.formats.kaldi import archives
+from agnostic_loader.formats.kaldi.entries import (
+    Entries,
+    local_file,
+    read_script,
+    resolve,
+    scan_archive,
+)
+from agnostic_loader.formats.kaldi.keyed_lines import KeyedLines, read_keyed_lines
+from agnostic_loader.formats.kaldi.objects import Kind, guess_kind
+from agnostic_loader.formats.kaldi.specifiers import Specifier, parse_specifier
+from agnostic_loader.index.cache import cached_index
+from agnostic_loader.index.index import Index
+from agnostic_loader.index.listing import Inputs, Listing, OnError
+from agnostic_loader.index.locate_arrays import locate_arrays
+from agnostic_loader.index.locate_audio import Stated, add_audio, locate_audio
+from agnostic_loader.index.stored_field import Layout
+from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
+from agnostic_loader.schema.strings import positions_in
+from agnostic_loader.sources.containers.exports import finished_mark, is_export
+from agnostic_loader.sources.kaldi.sidecars import DataDirectory, refuse_repeated_keys
+from agnostic_loader.sources.manifests.numbers import parse_numbers
+from agnostic_loader.sources.several import Paths, open_each
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.paths import PathRule
+
+Use = Literal["features", "audio"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    rule: PathRule
+    allow_commands: bool
+    on_error: OnError
+    use: Use | None
+    channel: Channel
+    sample_rate: float | None
+    frame_rate: float | None
+    executor: Executor | None = dataclasses.field(repr=False)  # No part of the cache's key.
+
+
+def from_kaldi(
+    path: Paths,
+    *,
+    root: PathLike | None = None,
+    rewrite: Mapping[str, PathLike] | None = None,
+    allow_commands: bool = False,
+    on_error: OnError = "raise",
+    use: Use | None = None,
+    channel: Channel = 0,
+    sample_rate: int | None = None,
+    frame_rate: float | None = None,
+    executor: Executor | None = None,
+) -> Corpus:
+    """A corpus from a data directory, an scp file, an archive or an rspecifier.
+
+        al.from_kaldi("data/train")
+        al.from_kaldi("mfcc/raw.*.scp", rewrite={"/export/a15": "/data"})
+
+    Records have `features` (T, D) or `audio` (N,), and from a directory `text` and `speaker`.
+
+    Args:
+        path: one of those, or a list or glob of them.
+        root: what relative paths start from; by default the working directory, as in Kaldi.
+        rewrite: path prefixes to replace, as `{"/old": "/new"}`.
+        allow_commands: whether commands that end with `|` may run.
+        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
+        use: "audio" reads a directory's `wav.scp` even if it has `feats.scp`.
+        channel: of audio with several: a number from 0, "mean" or "all".
+        sample_rate: the audio's rate. With it, `utt2dur` spares the scan of headers.
+        frame_rate: feature rows a second; by default from the `frame_shift` file, or 100.
+        executor: scans the headers, in place of local threads.
+    """
+    require_choice("use", use, (None, "features", "audio"))
+    for name, rate in (("sample_rate", sample_rate), ("frame_rate", frame_rate)):
+        if rate is not None:
+            require_positive(name, rate)
+    rule = PathRule.of(os.getcwd() if root is None else root, rewrite)
+    options = _Options(
+        rule, allow_commands, on_error, use, channel, sample_rate, frame_rate, executor
+    )
+    return open_each(path, lambda one: _open(one, options))
+
+
+def is_data_directory(path: str) -> bool:
+    return bool(glob.glob("*.scp", root_dir=path) or glob.glob("*.scp.gz", root_dir=path))
+
+
+def _open(path: str, options: _Options) -> View:
+    if not os.path.isdir(path):
+        specifier = parse_specifier(path)
+        file = local_file(specifier, options.rule, allow_commands=options.allow_commands)
+        if specifier.permissive:
+            options = dataclasses.replace(options, on_error="drop")
+        key: tuple[object, ...] = ("kaldi table", file, specifier, options)
+        return cached_index(key, lambda: _index_table(file, specifier, options))
+    if is_export(path):
+        finished_mark(path)
+    directory = DataDirectory(path, Inputs())
+    if any(map(directory.find, ("feats.scp", "wav.scp"))):
+        key = ("kaldi directory", os.path.abspath(path), path, options)
+        return cached_index(key, lambda: _index_directory(path, options))
+    if not glob.glob("*.scp", root_dir=path):
+        raise DataError(f"{printable(path)} has no feats.scp, wav.scp or other scp file.")
+    scripts = os.path.join(glob.escape(path), "*.scp")
+    return view_of(open_each(scripts, lambda script: _open(script, options)))
+
+
+def _index_table(file: str, specifier: Specifier, options: _Options) -> Index:
+    inputs = Inputs()
+    inputs.watch(file)
+    if specifier.is_script:
+        entries = read_script(file, specifier.source)
+    else:
+        first = archives.first_object(File(file), specifier.offset)
+        lenient = specifier._replace(permissive=options.on_error == "drop")
+        entries = scan_archive(file, lenient, _content(file, first[1]) if first else "matrix")
+    listing = _listing(entries.origin, entries.keys, entries.lines, inputs, options)
+    paths = _resolve(listing, entries, options)
+    if (kind := _first_content(listing, paths, entries.offsets)) is None:
+        _add_audio(listing, entries, paths, Stated(rate=options.sample_rate or np.nan), options)
+    else:
+        rate = options.frame_rate or (DEFAULT_FRAME_RATE if kind == "matrix" else 0)
+        _add_features(listing, entries, paths, kind, None, rate)
+    return listing.finish([f"the rest of the archive: {entries.damage}"] if entries.damage else [])
+
+
+def _index_directory(path: str, options: _Options) -> Index:
+    inputs = Inputs()
+    directory = DataDirectory(path, inputs)
+    has_features = options.use == "features" or (directory.find("feats.scp") and not options.use)
+    name = "feats.scp" if has_features else "wav.scp"
+    if not (script := directory.find(name)):
+        raise DataError(f"{printable(path)} has no {name}, which use={options.use!r} asks for.")
+    entries = read_script(script, script)
+    if not has_features and (segments := directory.find("segments")):
+        listing, entries, stated = _read_segments(segments, entries, inputs, options)
+    else:
+        listing = _listing(script, entries.keys, entries.lines, inputs, options)
+        stated = Stated(rate=options.sample_rate or np.nan, trust_rounded=True)
+        if not has_features and options.sample_rate:
+            seconds = directory.numbers(listing, "utt2dur")
+            stated.seconds = np.nan if seconds is None else seconds
+    directory.add_columns(listing)
+    paths = _resolve(listing, entries, options)
+    if has_features:
+        frames = directory.numbers(listing, "utt2num_frames", whole=True)
+        rate = options.frame_rate or directory.frame_rate()
+        _add_features(listing, entries, paths, "matrix", frames, rate)
+    else:
+        _add_audio(listing, entries, paths, stated, options)
+    return listing.finish()
+
+
+def _listing(
+    origin: str, ids: pa.Array, lines: Array, inputs: Inputs, options: _Options
+) -> Listing:
+    rule, executor = options.rule, options.executor
+    return Listing(origin, ids, lines, inputs, options.on_error, executor=executor, rule=rule)
+
+
+def _resolve(listing: Listing, entries: Entries, options: _Options) -> pa.DictionaryArray:
+    # What is spooled goes stale when its source changes: a gzip file, or one that a command names.
+    files = entries.files
+    streamed = files.filter(pc.or_(pc.ends_with(files, "|"), pc.ends_with(files, ".gz"))).unique()
+    words = pc.utf8_trim(pc.ascii_split_whitespace(streamed).flatten(), "'\"<|")
+    names = words.filter(pc.match_substring_regex(words, r"^[^-].*[./]")).unique()
+    listing.inputs.watch_sample(options.rule.resolve(names))
+    return resolve(files, options.rule, listing.fail, allow_commands=options.allow_commands)
+
+
+def _read_segments(
+    path: str, recordings: Entries, inputs: Inputs, options: _Options
+) -> tuple[Listing, Entries, Stated]:
+    ids, values, lines = read_keyed_lines(path)
+    listing = _listing(path, ids, lines, inputs, options)
+    words = pc.ascii_split_whitespace(values)
+    counts = pc.list_value_length(words).to_numpy()
+    listing.fail_where(
+        (counts < 3) | (counts > 4),
+        lambda row: (
+            "a segment is an id, a recording, a start, an end and perhaps a channel, "
+            f"but after the id stands {values[row].as_py()!r}."
+        ),
+    )
+    padded = pc.list_slice(words, 0, 4, return_fixed_size_list=True)
+    names, starts, ends, channels = (pc.list_element(padded, number) for number in range(4))
+    end = parse_numbers(listing, "the end", ends, minimum=-1)
+    stated = Stated(
+        start=parse_numbers(listing, "the start", starts),
+        end=np.where(end == -1, np.nan, end),
+        channel=parse_numbers(listing, "the channel", channels, whole=True),
+        rate=options.sample_rate or np.nan,
+    )
+    positions = positions_in(names, recordings.keys)
+    listing.fail_where(
+        positions < 0,
+        lambda row: (
+            f"its recording {names[row].as_py()!r} is not in {printable(recordings.origin)}."
+        ),
+    )
+    if not len(recordings.keys):
+        raise DataError(f"{printable(recordings.origin)} lists no recordings.")
+    table = KeyedLines(recordings.keys, recordings.files, recordings.lines)
+    refuse_repeated_keys(listing, recordings.origin, table, positions)
+    listing.columns["recording"] = names
+    return listing, recordings.take(np.maximum(positions, 0)), stated
+
+
+def _content(path: str, offset: int) -> Kind | None:
+    """The kind of array at `offset`, or None for audio."""
+    file = File(path)
+    if archives.holds_audio(file, offset):
+        return None
+    if not offset and not file.peek(0, 64).lstrip().startswith((b"\0B", b"[")):
+        return None
+    if (kind := guess_kind(file, offset)) not in ("matrix", "vector"):
+        raise DataError(
+            f"{file} holds integers or posteriors, not features. Add them to a corpus with "
+            "join(field, table, kind='ints'), or read them with al.read_kaldi."
+        )
+    return kind
+
+
+def _first_content(listing: Listing, paths: pa.Array, offsets: Array) -> Kind | None:
+    for row in np.flatnonzero(~listing.failed).tolist():
+        try:
+            return _content(paths[row].as_py(), int(offsets[row]))
+        except DataError as error:
+            listing.fail(row, error)
+    return "matrix"
+
+
+def _add_features(
+    listing: Listing,
+    entries: Entries,
+    paths: pa.Array,
+    kind: Kind,
+    frames: Array | None,
+    rate: float,
+) -> None:
+    listing.storages["features"] = locate_arrays(
+        listing,
+        Layout("kaldi", {"kind": kind}),
+        paths,
+        offset=entries.offsets,
+        selections=entries.ranges,
+        frames=frames,
+        rate=rate,
+    )
+
+
+def _add_audio(
+    listing: Listing, entries: Entries, paths: pa.Array, stated: Stated, options: _Options
+) -> None:
+    listing.fail_where(
+        pc.not_equal(entries.ranges, ""),
+        lambda _: "a range in brackets applies to matrices; audio is cut by a segments file.",
+    )
+    offsets, sizes = entries.offsets.copy(), np.full(len(listing), -1)
+    for row in np.flatnonzero((offsets > 0) & ~listing.failed).tolist():
+        try:
+            file = File(paths[row].as_py())
+            offsets[row], sizes[row] = archives.audio_extent(file, int(offsets[row]))
+        except DataError as error:
+            listing.fail(row, error)
+    storage = locate_audio(listing, paths, stated, options.channel, offset=offsets, size=sizes)
+    add_audio(listing, storage)

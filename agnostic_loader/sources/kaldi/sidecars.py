@@ -1,0 +1,88 @@
+"""The files of a Kaldi data directory that say more about each utterance."""
+
+import os
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats.kaldi.keyed_lines import KeyedLines, read_keyed_lines
+from agnostic_loader.index.listing import Inputs, Listing
+from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
+from agnostic_loader.schema.strings import positions_in, repeats
+from agnostic_loader.sources.manifests.numbers import parse_numbers
+from agnostic_loader.storage.text import lines
+
+
+class DataDirectory:
+    def __init__(self, path: str, inputs: Inputs) -> None:
+        self.path, self._inputs = path, inputs
+
+    def find(self, name: str) -> str | None:
+        """The path of the file, plain or gzipped. The index is rebuilt if either appears."""
+        candidates = [os.path.join(self.path, name + suffix) for suffix in ("", ".gz")]
+        self._inputs.watch(*candidates)
+        return next(filter(os.path.lexists, candidates), None)
+
+    def add_columns(self, listing: Listing) -> None:
+        for name, column in (("text", "text"), ("utt2spk", "speaker"), ("utt2lang", "language")):
+            if not (path := self.find(name)):
+                continue
+            values = listing.columns[column] = self._by_utterance(listing, path)
+            listing.fail_where(
+                values.is_null(),
+                lambda _, path=path: f"it has no line in {printable(path)}.",  # type: ignore[misc]
+            )
+            if name != "text":
+                one_word = pc.match_substring_regex(values, r"^[^ \t]+$").fill_null(True)
+                listing.fail_where(
+                    pc.invert(one_word),
+                    lambda _, path=path: (
+                        f"its line in {printable(path)} must be the id and one word."
+                    ),  # type: ignore[misc]
+                )
+
+    def numbers(self, listing: Listing, name: str, *, whole: bool = False) -> Array | None:
+        """Each utterance's number in the file `name`, NaN where it has no line."""
+        if not (path := self.find(name)):
+            return None
+        values = self._by_utterance(listing, path)
+        return parse_numbers(listing, f"its value in {printable(path)}", values, whole=whole)
+
+    def frame_rate(self) -> float:
+        if not (path := self.find("frame_shift")):
+            return DEFAULT_FRAME_RATE
+        text = " ".join(lines(path))
+        try:
+            if 1e-6 < float(text) < 1e3:
+                return 1 / float(text)
+        except ValueError:
+            pass
+        raise DataError(
+            f"{printable(path)} must hold the seconds between frames, not {text!r:.40}."
+        )
+
+    def _by_utterance(self, listing: Listing, path: str) -> pa.Array:
+        table = read_keyed_lines(path)
+        positions = positions_in(listing.ids, table.keys)
+        refuse_repeated_keys(listing, path, table, positions)
+        if unused := len(table.keys) - np.count_nonzero(positions >= 0):
+            listing.notes.append(
+                f"{max(unused, 0):,} line(s) of {os.path.basename(path)} belong to no utterance of "
+                f"{os.path.basename(listing.origin)}"
+            )
+        return table.values.take(pa.array(positions, mask=positions < 0))
+
+
+def refuse_repeated_keys(listing: Listing, path: str, table: KeyedLines, used: Array) -> None:
+    """Fails the records whose line, at `used` in `table`, has a key that stands twice."""
+    again = dict(zip(*(rows.tolist() for rows in reversed(repeats(table.keys))), strict=True))
+    listing.fail_where(
+        np.isin(used, list(again)),
+        lambda row: (
+            f"{printable(path)} has the key {table.keys[used[row]].as_py()!r} on lines "
+            f"{table.lines[used[row]]} and {table.lines[again[used[row]]]}. Keep one."
+        ),
+    )

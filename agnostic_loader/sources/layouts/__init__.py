@@ -1,0 +1,1 @@
+"""Folders whose file names and structure say what the records are."""

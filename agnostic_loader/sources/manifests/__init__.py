@@ -1,0 +1,1 @@
+"""Text files that list records: CSV, TSV, JSON and Lhotse's manifests."""

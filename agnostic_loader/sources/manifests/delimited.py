@@ -1,0 +1,162 @@
+"""CSV, TSV and their kin, as people really save them."""
+
+import csv
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats.audio import AUDIO_SUFFIXES, UNDECODABLE_SUFFIXES
+from agnostic_loader.sources.manifests.columns import normalised
+from agnostic_loader.sources.manifests.text_table import BLOCK_ROWS, TableBuilder, TextTable
+from agnostic_loader.storage.text import lines
+
+_SEPARATORS = "\t,;|"
+_LINES_SEARCHED_FOR_HEADER = 50
+_SUFFIXES = sorted({*AUDIO_SUFFIXES, *UNDECODABLE_SUFFIXES, ".npy"})
+_FILE_NAME = re.compile(
+    rf"\S({'|'.join(map(re.escape, _SUFFIXES))})\s*([\t,;|\"]|$)", re.IGNORECASE
+)
+_WHOLLY_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+@dataclasses.dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    names: list[str]
+    lines_before_records: int
+    quotes_are_text: bool = False
+
+
+def read_delimited(path: str, file_columns: Collection[str], *, drop: bool) -> TextTable:
+    head = list(itertools.islice(lines(path), _LINES_SEARCHED_FOR_HEADER))
+    table = TableBuilder()
+    if not any(line.strip() for line in head):
+        return table.finish()
+    dialect = _find_header(head, file_columns) or _headerless(path, head)
+    names = dialect.names
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise DataError(f"{printable(path)} has two columns named {name!r}. Rename one.")
+    # Spreadsheets add nameless, empty columns at the end, and not always to every line.
+    width = max(number for number, name in enumerate(names, 1) if name)
+
+    rows = _rows(path, dialect)
+    while True:
+        # One flat list, since millions of lists that live a while keep the collector busy.
+        values: list[str] = []
+        numbers, line = [], None
+        for line, cells in itertools.islice(rows, BLOCK_ROWS):
+            if not (cells and cells[0].strip()) and not any(map(str.strip, cells)):
+                continue
+            if len(cells) > width and not "".join(cells[width:]).strip():
+                del cells[width:]
+            if len(cells) == width:
+                values += cells
+                numbers.append(line)
+                continue
+            fault = (
+                f"{printable(path)}:{line}: the row has {len(cells)} value(s), but the columns are "
+                f"{names[:width]}. A value that holds {dialect.separator!r} must be in quotes."
+            )
+            if not drop:
+                raise DataError(fault)
+            table.faults.append(fault)
+        if line is None:
+            return table.finish()
+        columns = {
+            name: pc.ascii_trim_whitespace(pa.array(values[position::width], pa.large_string()))
+            for position, name in enumerate(names[:width])
+            if name
+        }
+        table.add(columns, numbers)
+
+
+def _rows(path: str, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
+    skipped = dialect.lines_before_records
+    remaining = itertools.islice(lines(path), skipped, None)
+    if dialect.separator in ",;":
+        return _quoted_rows(path, remaining, dialect.separator, skipped)
+    # Files with tabs or bars hold one record a line, and often a quote that never closes.
+    return (
+        (number, _split(line, dialect.separator, unquote=not dialect.quotes_are_text))
+        for number, line in enumerate(remaining, skipped + 1)
+    )
+
+
+def _split(line: str, separator: str, *, unquote: bool) -> list[str]:
+    cells = line.split(separator)
+    if not unquote or '"' not in line:
+        return cells
+    matches = (_WHOLLY_QUOTED.fullmatch(cell.strip()) for cell in cells)
+    return [m[1].replace('""', '"') if m else cell for m, cell in zip(matches, cells, strict=True)]
+
+
+def _quoted_rows(
+    path: str, text: Iterable[str], separator: str, skipped: int
+) -> Iterator[tuple[int, list[str]]]:
+    remaining, waiting = iter(text), list[str]()
+
+    def quoted_lines() -> Iterator[str]:
+        while (line := waiting.pop() if waiting else next(remaining, None)) is not None:
+            yield line + "\n"
+
+    reader = csv.reader(quoted_lines(), delimiter=separator, skipinitialspace=True, strict=True)
+    number, limit = skipped + 1, csv.field_size_limit()
+    try:
+        for line in remaining:
+            if '"' not in line and len(line) < limit:  # This is three times faster.
+                yield number, line.split(separator)
+                number += 1
+                continue
+            waiting.append(line)
+            before, cells = reader.line_num, next(reader)
+            if reader.line_num > before + 1 and any(
+                _FILE_NAME.search(cell.partition("\n")[2]) for cell in cells
+            ):
+                raise csv.Error("a quoted value runs on over the next record")
+            yield number, cells
+            number += reader.line_num - before
+    except csv.Error as error:
+        raise DataError(
+            f"{printable(path)}:{number}: {error}. A value that starts with a quote must "
+            f'end with one, double those inside it (""), and stay under '
+            f"{csv.field_size_limit():,} characters."
+        ) from None
+
+
+def _find_header(head: list[str], file_columns: Collection[str]) -> _Dialect | None:
+    """The first line that has a known file column. Above it may stand a title, but no record."""
+    for number, line in enumerate(head, 1):
+        if _FILE_NAME.search(line):
+            return None
+        splits = {separator: _split(line, separator, unquote=True) for separator in _SEPARATORS}
+        for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
+            names = [normalised(cell.lstrip("#")) for cell in cells]
+            if any(name in file_columns for name in names):
+                is_common_voice = {"client_id", "sentence"} <= set(names) and '"' not in line
+                return _Dialect(
+                    separator if len(names) > 1 else ",", names, number, is_common_voice
+                )
+    return None
+
+
+def _headerless(path: str, head: list[str]) -> _Dialect:
+    first = next(line for line in head if line.strip())
+    if (match := _FILE_NAME.search(first)) is not None:
+        separator = first[match.end(1) :].lstrip('" ')[:1] or ","
+        if separator in _SEPARATORS and separator not in first[: match.start()]:
+            return _Dialect(separator, ["path", "text"][: 1 + (separator in first)], 0)
+    elif first.count("|") in (1, 2) and os.path.basename(path).lower().startswith("metadata"):
+        names = ["ljspeech_id", "text", "normalized_text"]
+        return _Dialect("|", names[: first.count("|") + 1], 0, quotes_are_text=True)
+    raise DataError(
+        f"{printable(path)} has no header with a column that names a file, such as 'path' or "
+        f"'audio'; it starts with {first[:80]!r}. Add a header, or say which column it is, as in "
+        "columns={'audio': 'clip'}."
+    )

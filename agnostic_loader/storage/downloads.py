@@ -1,0 +1,179 @@
+"""Whole copies of remote files, in a cache of limited size that a host's processes share."""
+
+import contextlib
+import errno
+import math
+import os
+import threading
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
+from agnostic_loader.storage import urls
+from agnostic_loader.storage.cache import cache_path, locked
+from agnostic_loader.storage.writing import PARTIAL
+
+LIMIT_VARIABLE = "AGNOSTIC_LOADER_CACHE_GB"
+PARALLEL_DOWNLOADS = 16
+_DEFAULT_GIGABYTES = "20"
+_SECONDS_A_VERSION_IS_TRUSTED = 60
+_SECONDS_UNTIL_ABANDONED = 600
+_MOST_VERSIONS_KEPT = 100_000
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_versions: dict[str, tuple[float, urls.Version]] = {}
+_under_way: dict[str, threading.Thread] = {}
+_slots = threading.Semaphore(PARALLEL_DOWNLOADS)
+
+
+def cache_limit() -> int:
+    text = os.environ.get(LIMIT_VARIABLE) or _DEFAULT_GIGABYTES
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return int(float(text) * 1e9)
+    raise UsageError(f"{LIMIT_VARIABLE} must be a number of gigabytes above 0, not {text!r}.")
+
+
+def current_version(url: str) -> urls.Version:
+    if len(_versions) > _MOST_VERSIONS_KEPT:
+        _versions.clear()
+    _versions[url] = (time.monotonic(), found := urls.version(url))
+    return found
+
+
+def distrust(folder: str) -> None:
+    """Has the files in a folder that may have just been written checked before their next use."""
+    for url in [url for url in _versions.copy() if url.startswith(f"{folder}/")]:
+        _versions.pop(url, None)
+
+
+def open_copy(url: str) -> tuple[int, Path]:
+    """A descriptor, which stays readable even if the copy is evicted, and the copy's path."""
+    while True:
+        with contextlib.suppress(FileNotFoundError):  # Another process was quick to evict it.
+            return os.open(copy := _fetch(url, None), os.O_RDONLY), copy
+
+
+def prefetch(wanted: Iterable[str], keep: Collection[str]) -> None:
+    """Starts to download each of `wanted` for which there is room without evicting `keep`."""
+
+    def download(url: str) -> None:
+        # A fault is met again, and named, by whoever reads the file.
+        with _slots, contextlib.suppress(LoaderError, OSError):
+            _fetch(url, keep)
+        del _under_way[url]
+
+    for url in wanted:
+        if url in _under_way or ((known := _trusted_version(url)) and _is_copied(url, known)):
+            continue
+        # An executor's threads would hold up the program's exit until all were downloaded.
+        thread = threading.Thread(target=download, args=(url,), daemon=True)
+        if _under_way.setdefault(url, thread) is thread:
+            thread.start()
+
+
+def _trusted_version(url: str) -> urls.Version | None:
+    seen, version = _versions.get(url, (-math.inf, None))
+    return version if time.monotonic() - seen < _SECONDS_A_VERSION_IS_TRUSTED else None
+
+
+def _copy_of(url: str, version: urls.Version) -> Path:
+    return cache_path("downloads", (url, *version))
+
+
+def _is_copied(url: str, version: urls.Version) -> bool:
+    try:
+        # The kernel's own clock is too coarse to tell which was used last.
+        os.utime(copy := _copy_of(url, version), ns=(time.time_ns(),) * 2)
+        return copy.stat().st_size == version.size
+    except OSError:
+        return False
+
+
+def _fetch(url: str, keep: Collection[str] | None) -> Path:
+    version = _trusted_version(url) or current_version(url)
+    copy = _copy_of(url, version)
+    if _is_copied(url, version):
+        return copy
+    if version.size > cache_limit():
+        raise UsageError(
+            f"{printable(url)} has {version.size / 1e9:.3g} GB, but the cache for downloads holds "
+            f"{cache_limit() / 1e9:.3g} GB. Raise {LIMIT_VARIABLE}."
+        )
+    # Files share a few thousand locks, so that millions of them leave no more behind.
+    with locked(copy.parent.with_name("locks") / copy.name[:3]):
+        if _is_copied(url, version):
+            return copy
+        partial = copy.with_name(f"{copy.name}.{version.size}{PARTIAL}")
+        try:
+            if _reserve(partial, version.size, keep):
+                _download(url, version, partial)
+                partial.replace(copy)
+        except OSError as error:
+            raise LoaderError(
+                f"{printable(url)} cannot be copied to {printable(copy.parent)}: {error.strerror}. "
+                f"Lower {LIMIT_VARIABLE}, or name another folder in AGNOSTIC_LOADER_CACHE."
+            ) from error
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+    return copy
+
+
+def _download(url: str, version: urls.Version, partial: Path) -> None:
+    try:
+        with urls.store(url) as (filesystem, name):
+            filesystem.get_file(name, str(partial))
+    except DataError as error:
+        _versions.pop(url, None)
+        # A full disk is no fault of the record's, and must not be skipped as one.
+        if isinstance(cause := error.__cause__, OSError) and cause.errno in _DISK_FAULTS:
+            raise cause from None
+        raise
+    if partial.stat().st_size != version.size and current_version(url) == version:
+        raise DataError(f"{printable(url)} arrived cut short. Try again.")
+
+
+def _reserve(partial: Path, size: int, keep: Collection[str] | None) -> bool:
+    """Makes room. A file that is needed now, with no `keep`, is given it in any case."""
+    folder = partial.parent
+    # A running total spares listing the folder for each of many small files.
+    ledger = folder.with_name("downloads.total")
+    with locked(ledger):
+        folder.mkdir(parents=True, exist_ok=True)
+        room, total = cache_limit() - size, math.inf
+        with contextlib.suppress(OSError, ValueError):
+            total = int(ledger.read_text("ascii"))
+        if total > room:
+            known = ((url, _versions.get(url)) for url in keep or ())
+            total = _evict(
+                folder, room, {_copy_of(url, seen[1]).name for url, seen in known if seen}
+            )
+        if total > room and keep is not None:
+            return False
+        partial.touch()
+        ledger.write_text(str(total + size), "ascii")
+    return True
+
+
+def _evict(folder: Path, room: int, kept: set[str]) -> int:
+    """Removes the files that were used longest ago until `room` holds the rest; gives its bytes."""
+    total, candidates = 0, []
+    for name in os.listdir(folder):
+        with contextlib.suppress(FileNotFoundError):
+            status, is_partial = os.stat(folder / name), name.endswith(PARTIAL)
+            size = int(name.split(".")[1]) if is_partial else status.st_size
+            is_growing = is_partial and time.time() - status.st_mtime < _SECONDS_UNTIL_ABANDONED
+            total += size
+            if not is_growing and name not in kept:
+                candidates.append((status.st_mtime_ns, name, size))
+    if total <= room or (kept and total - sum(size for _, _, size in candidates) > room):
+        return total
+    for number, (_, name, size) in enumerate(sorted(candidates)):
+        # A twentieth of the files go at once, so that listing them is rare.
+        if total <= room and number >= len(candidates) // 20:
+            break
+        (folder / name).unlink(missing_ok=True)
+        total -= size
+    return total

@@ -1,0 +1,74 @@
+"""Paths as a user's files spell them, to paths on this machine."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import PathLike
+from agnostic_loader.errors import require_mapping
+from agnostic_loader.storage.urls import URL_START, absolute, is_url
+
+
+@dataclasses.dataclass(frozen=True)
+class PathRule:
+    root: str
+    rewrites: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, root: PathLike, rewrite: Mapping[str, PathLike] | None) -> "PathRule":
+        given = require_mapping("rewrite", rewrite, "{'/old': '/new'}")
+        pairs = [(os.fspath(old), os.fspath(new)) for old, new in given.items()]
+        longest_first = sorted(pairs, key=lambda pair: -len(pair[0]))
+        return cls(absolute(root), tuple(longest_first))
+
+    def resolve(self, written: pa.Array) -> pa.Array:
+        """Absolute paths for a column of strings."""
+        paths = written
+        # Shorter prefixes go first, so that the longest match has the last word.
+        for old, new in reversed(self.rewrites):
+            old = old.rstrip("/\\")
+            rest = pc.utf8_slice_codeunits(written, len(old))
+            # A prefix is whole folder names: /data/a does not match /data/ab.
+            at_boundary = pc.match_substring_regex(rest, r"^($|[/\\])")
+            if "\\" in old or old.endswith(":"):
+                rest = pc.replace_substring(rest, "\\", "/")
+            if not new:
+                rest = pc.utf8_ltrim(rest, "/")
+            matches = pc.and_(pc.starts_with(written, old), at_boundary)
+            paths = pc.if_else(matches, _prefixed(new.rstrip("/"), rest), paths)
+        is_absolute = pc.starts_with(paths, "/")
+        if pc.all(is_absolute).as_py():
+            return paths
+        if has_urls(paths):
+            is_absolute = pc.or_(is_absolute, pc.match_substring_regex(paths, URL_START))
+        return pc.if_else(is_absolute, paths, _prefixed(self.root.rstrip("/") + "/", paths))
+
+    def better_root(self, missing: str, listing: str) -> str:
+        """Advice, if a path that names nothing would from a folder above its listing."""
+        if is_url(listing) or not missing.startswith(start := self.root.rstrip("/") + "/"):
+            return ""
+        for folder in (Path.cwd(), *Path(absolute(listing)).parents):
+            if os.path.isfile(folder / missing.removeprefix(start)):
+                return f" It is found with root={str(folder)!r}."
+        return ""
+
+    def hint(self) -> str:
+        return (
+            f"Relative paths start from {self.root}; root= changes that, and "
+            "rewrite={'/old/prefix': '/new'} mends paths from another machine."
+        )
+
+
+def has_urls(paths: pa.Array) -> bool:
+    """A regular expression is slow, so it sees only the paths with "://" near their start."""
+    starts = pc.binary_slice(paths.cast(pa.large_binary()), 0, 16)
+    likely = paths.filter(pc.match_substring(starts, "://"))
+    return bool(pc.any(pc.match_substring_regex(likely, URL_START)).as_py())
+
+
+def _prefixed(prefix: str, strings: pa.Array) -> pa.Array:
+    return pc.utf8_replace_slice(strings, 0, 0, prefix)

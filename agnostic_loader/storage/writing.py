@@ -1,0 +1,48 @@
+"""Writes that appear whole or not at all."""
+
+import contextlib
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from agnostic_loader.aliases import PathLike
+from agnostic_loader.errors import LoaderError, printable
+from agnostic_loader.storage.urls import is_url, store
+
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def written_whole(path: PathLike) -> Iterator[Path]:
+    """Yields a temporary path, which becomes `path` if the block ends without an error."""
+    folder = Path(tempfile.gettempdir()) if is_url(path) else Path(path).parent
+    partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield partial
+        if is_url(path):
+            with store(str(path), "written") as (filesystem, name):
+                filesystem.put_file(str(partial), name)
+            return
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    except OSError as error:
+        cause = error.strerror or error
+        raise LoaderError(f"{printable(path)} cannot be written: {cause}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def remove(path: str) -> None:
+    if is_url(path):
+        with store(path, "removed") as (filesystem, name):
+            filesystem.rm_file(name)
+        return
+    try:
+        Path(path).unlink(missing_ok=True)
+    except OSError as error:
+        raise LoaderError(f"{printable(path)} cannot be removed: {error.strerror}.") from error
