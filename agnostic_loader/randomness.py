@@ -3,7 +3,9 @@
 Every value here is part of plan version 1. Changing one changes users' batches.
 """
 
+import functools
 import hashlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,13 @@ def derive(*parts: int | str) -> int:
     """A 64-bit key that depends on every part and on their order."""
     text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def derive_each(keys: list[int], names: list[str], number: int) -> NDArray[np.uint64]:
+    """`derive(key, name, number)` for each key and name."""
+    texts = [f"{key}\0{name}\0{number}" for key, name in zip(keys, names, strict=True)]
+    hashes = map(functools.partial(hashlib.blake2b, digest_size=8), map(str.encode, texts))
+    return np.frombuffer(b"".join(map(hashlib.blake2b.digest, hashes)), "<u8")
 
 
 def words(key: int, count: int, start: int = 0) -> NDArray[np.uint64]:
@@ -56,19 +65,26 @@ def normals(key: int, count: int, start: int = 0) -> NDArray[np.float32]:
 
 
 class Draws:
-    """Successive random choices from one key."""
+    """Successive random choices from one key, or for many records from a uint64 array of keys.
 
-    def __init__(self, key: int) -> None:
-        self._state = key
+    With an array, each choice is an array of what each key alone would give.
+    """
 
-    def word(self) -> int:
+    def __init__(self, key: int | NDArray[np.uint64]) -> None:
+        self._state: Any = key
+
+    def word(self) -> Any:
         value = self._state = (self._state + _STEP) & _MASK
         value = (value ^ value >> 30) * _FIRST & _MASK
         value = (value ^ value >> 27) * _SECOND & _MASK
         return value ^ value >> 31
 
-    def below(self, stop: int) -> int:
-        return self.word() * stop >> 64
+    def below(self, stop: Any) -> Any:
+        word = self.word()
+        if isinstance(word, int):
+            return word * int(stop) >> 64
+        # The product has 128 bits, which only Python's integers hold.
+        return (word.astype(object) * stop >> 64).astype(np.int64)
 
-    def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
+    def uniform(self, low: float = 0.0, high: float = 1.0) -> Any:
         return low + (high - low) * (self.word() >> 11) / 2**53

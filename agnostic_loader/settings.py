@@ -36,6 +36,9 @@ class KnowsOtherNames:
 
 
 class Settings(KnowsOtherNames):
+    stored_name = ""
+    """The name in states and exports of an internal class. Public names never change."""
+
     def identity(self) -> str:
         """Only what differs from its default, so that a new option leaves old states valid."""
         settings = [
@@ -44,7 +47,7 @@ class Settings(KnowsOtherNames):
             if option.compare
             and _format_value(getattr(self, option.name)) != _format_value(option.default)
         ]
-        return f"{type(self).__name__}({', '.join(settings)})"
+        return f"{self.stored_name or type(self).__name__}({', '.join(settings)})"
 
     def __repr__(self) -> str:
         return self.identity()

@@ -15,9 +15,10 @@ import agnostic_loader as al
 from agnostic_loader.cli.main import main
 
 # What the library's own parts call on each other.
-INTERNAL = {"apply", "identity", "planner", "moves_in_time", "streams", "take", "rate_of"}
-INTERNAL |= {"origins", "record_files", "rejections", "refuse", "single_rate", "where"}
-MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
+INTERNAL = set(
+    """blame identity input_needs moves_in_time origins planner prepare rate_of rates_of
+    record_files refuse rejections row_shape single_rate stored_name streams take where""".split()
+)
 
 
 def signature(function):

@@ -38,7 +38,7 @@ def bench(
     policy = al.Buckets(buckets, seconds=seconds)
     loader = al.Loader(corpus, policy, workers=workers, processes=processes)
     throughput = measure(loader, limit)
-    description, stages = loader.describe(), stage_seconds(stored, transforms, loader)
+    description, stages = loader.describe(), stage_seconds(loader)
     total = sum(stages.values())
     lines = [
         *description.splitlines(),

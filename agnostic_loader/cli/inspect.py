@@ -19,7 +19,7 @@ _BINS, _BAR_WIDTH = 10, 40
 def inspect(source: options.Source, as_json: bool) -> None:
     """Show the records, hours, speakers, rates and lengths of PATHS."""
     corpus = source.open()
-    schema, history = corpus.schema, view_of(corpus).history
+    schema, report = corpus.schema, view_of(corpus).report
     field = schema.varying()
     unit = "rows" if field.rate is None else "seconds"
     lengths = field.upper / (1 if field.rate is None else field.rate)
@@ -49,7 +49,7 @@ def inspect(source: options.Source, as_json: bool) -> None:
             for rate, count in sorted(rates.items())
         ),
         *(f"dropped   {entry}" for entry in corpus.dropped),
-        *(f"note      {note}" for note in history.notes),
+        *(f"note      {note}" for note in report.notes),
     ]
     if len(corpus):
         if "text" in schema.columns:

@@ -1,17 +1,11 @@
 """Timing a loader."""
 
-import collections
-import functools
-import itertools
 import time
-import timeit
-from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 import agnostic_loader as al
-from agnostic_loader.schema.strings import Strings, positions_in
+from agnostic_loader.loader.buffers import BufferPool
+from agnostic_loader.loader.loader import run_of
 
 
 class Throughput(NamedTuple):
@@ -35,19 +29,10 @@ class Throughput(NamedTuple):
         )
 
 
-def stage_seconds(
-    stored: al.Corpus, transforms: list[al.Transform], loader: al.Loader
-) -> dict[str, float]:
-    """One core's time for a batch, as the difference that each further stage makes."""
-    batch = loader.batch(0)
-    rows = positions_in(Strings.of(loader.ids(batch)).arrow(), stored.ids.arrow())
-    corpora = itertools.accumulate(transforms, al.Corpus.map, initial=stored.select(rows))
-    runs: list[Callable[[], object]] = [functools.partial(collections.deque, c, 0) for c in corpora]
-    runs.append(functools.partial(loader.batch, 0))
-    totals = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(5)], axis=0)
-    # A stage can come out below zero, since batches are filled without the copy of a lone record.
-    seconds = np.diff(np.maximum.accumulate(totals), prepend=0)
-    return dict(zip(["reading", *map(repr, transforms), "padding"], seconds.tolist(), strict=True))
+def stage_seconds(loader: al.Loader) -> dict[str, float]:
+    """One core's time for the first batch, by stage: the least of five tries."""
+    tries = [run_of(loader).maker.make(0, 0, BufferPool()).seconds for _ in range(5)]
+    return {title: min(seconds[title] for seconds in tries) for title in tries[0]}
 
 
 def measure(loader: al.Loader, limit_seconds: float) -> Throughput:

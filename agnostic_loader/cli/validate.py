@@ -4,7 +4,7 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
-from agnostic_loader.execution.view import UNINDEXED
+from agnostic_loader.execution.history import UNINDEXED
 
 
 @click.command()

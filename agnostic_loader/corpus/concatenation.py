@@ -1,6 +1,6 @@
 """The view of several corpora end to end."""
 
-import bisect
+import collections
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -8,9 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Record
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.view import History, Reading, View
+from agnostic_loader.execution.common import (
+    Combined,
+)
+from agnostic_loader.execution.history import Applied, Report, Structure
+from agnostic_loader.execution.pipeline import explain, prepare
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Request
+from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings, repeats
@@ -24,12 +31,12 @@ class Concatenation(View):
         prefixes: Sequence[str] | None = None,
     ) -> None:
         """With `names`, each record gets its part's name as `source`."""
-        if any(part.history.are_pieces for part in parts):
-            parts = [part if part.history.are_pieces else _OnePiece(part) for part in parts]
+        if any(part.structure.are_pieces for part in parts):
+            parts = [part if part.structure.are_pieces else _OnePiece(part) for part in parts]
         self._parts, self._names = parts, names
         self._prefixes = prefixes or [""] * len(parts)
-        self._starts = [0, *itertools.accumulate(len(part.schema) for part in parts)]
-        # A part with no records has no say in shapes: an empty selection keeps no rate.
+        self._starts = np.cumsum([0, *(len(part.schema) for part in parts)])
+        # Parts with no records are ignored here, since an empty selection has lost its rates.
         filled = [pair for pair in zip(parts, self._prefixes, strict=True) if len(pair[0].schema)]
         schemas = [_prefixed(part, prefix) for part, prefix in filled] or [parts[0].schema]
         columns = _columns(schemas)
@@ -49,21 +56,51 @@ class Concatenation(View):
         self._partial = sorted({n for schema in schemas for n in schema.columns} - set(columns))
         self._refuse_collisions([schema.ids for schema in schemas])
 
-        self.history = _history([part.history for part in parts], names)
+        self.report, self.applied = _report(parts), _applied(parts)
+        self.structure = Structure(
+            frozenset(name for part in parts for name in part.structure.whole_only),
+            parts[0].structure.are_pieces,
+            tuple(names or ()),
+        )
 
-    def read(self, row: int, reading: Reading) -> Record:
-        number = bisect.bisect_right(self._starts, row) - 1
+    def prepare(self, records: Records) -> None:
+        """Splits the request by part, since parts may have different views below them."""
+        request = records.request
+        of_all_parts = self._starts.searchsorted(request.rows, side="right") - 1
+        present, owners = np.unique(of_all_parts, return_inverse=True)
+        parts = [self._prepare_part(n, request[of_all_parts == n]) for n in present.tolist()]
+        numbers = occurrences(owners)  # Each record's number within its part's request.
+        for name in parts[0].arrays:
+            operations = [part.arrays[name] for part in parts]
+            records.arrays[name] = Combined(request, operations, owners, numbers)
+        order = np.argsort(owners, kind="stable").argsort()
+        for name in parts[0].numbers:
+            records.numbers[name] = np.concatenate([part.numbers[name] for part in parts])[order]
+        if columns := [record for part in parts for record in part.columns]:
+            records.columns = [columns[position] for position in order.tolist()]
+
+    def explain(self, needs: Needs) -> list[str]:
+        alike = collections.defaultdict(list)
+        for name, part in zip(self._names or itertools.count(), self._parts, strict=False):
+            alike[tuple(explain(part, dict(needs)))].append(repr(name))
+        lines = []
+        for own, names in alike.items():
+            more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+            lines += [f"from source {', '.join(names[:3])}{more}:", *(f"  {line}" for line in own)]
+        return lines
+
+    def _prepare_part(self, number: int, request: Request) -> Records:
         prefix = self._prefixes[number]
-        # Copies of one corpus differ only by prefix, and must not share their random draws.
-        record = self._parts[number].read(row - self._starts[number], reading.varied(prefix))
-        record["id"] = prefix + record["id"]
-        if self.history.are_pieces:
-            record["source_id"] = prefix + record["source_id"]
-        if self._names is not None:
-            record["source"] = self._names[number]
-        for name in self._partial:
-            record.pop(name, None)
-        return record
+        if prefix:  # Copies of one corpus differ only by prefix, and must not share random draws.
+            request = request.varied([prefix] * len(request))
+        records = prepare(self._parts[number], request.at(request.rows - self._starts[number]))
+        for record in records.columns:
+            for name in ("id", "source_id") if self.structure.are_pieces else ("id",):
+                record[name] = prefix + record[name]
+            if self._names is not None:
+                record["source"] = self._names[number]
+        records.remove(*self._partial)
+        return records
 
     def _refuse_collisions(self, ids: list[Strings]) -> None:
         # A part may repeat a record of its own by select(); only other parts collide with it.
@@ -82,15 +119,19 @@ class _OnePiece(View):
     """Whole records that are to stand among pieces."""
 
     def __init__(self, parent: View) -> None:
-        self._parent, old = parent, parent.schema
+        super().__init__(parent)
+        old = parent.schema
         zeros = np.zeros(len(old), np.int64)
         place = {"source_id": old.ids, "start": zeros, "start_seconds": zeros.astype(float)}
         self.schema = dataclasses.replace(old, columns={**old.columns, **place})  # type: ignore[dict-item]
-        self.history = dataclasses.replace(parent.history, are_pieces=True)
+        self.structure = dataclasses.replace(parent.structure, are_pieces=True)
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record = self._parent.read(row, reading)
-        return record | {"source_id": record["id"], "start": 0, "start_seconds": 0.0}
+    def prepare(self, records: Records) -> None:
+        for record in records.columns:
+            record |= {"source_id": record["id"], "start": 0, "start_seconds": 0.0}
+
+    def explain(self, needs: Needs) -> list[str]:
+        return []
 
 
 def _prefixed(part: View, prefix: str) -> Schema:
@@ -98,7 +139,7 @@ def _prefixed(part: View, prefix: str) -> Schema:
     if not prefix:
         return schema
     columns = dict(schema.columns)
-    if part.history.are_pieces:
+    if part.structure.are_pieces:
         columns["source_id"] = Strings.of(columns["source_id"]).joined(prefix)
     return dataclasses.replace(schema, ids=schema.ids.joined(prefix), columns=columns)
 
@@ -155,17 +196,21 @@ def _fields(schemas: list[Schema]) -> dict[str, Field]:
     return fields
 
 
-def _history(parts: list[History], names: Sequence[str] | Sequence[int] | None) -> History:
-    pipelines = [" ".join(part.built_ins) for part in parts]
-    return History(
-        dropped=tuple(entry for part in parts for entry in part.dropped),
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        built_ins=(f"[{' | '.join(pipelines)}]",) if any(pipelines) else (),
-        transform_count=max(part.transform_count for part in parts),
+def _report(parts: Sequence[View]) -> Report:
+    return Report(
+        tuple(entry for part in parts for entry in part.report.dropped),
+        tuple(dict.fromkeys(note for part in parts for note in part.report.notes)),
+    )
+
+
+def _applied(views: Sequence[View]) -> Applied:
+    parts = [view.applied for view in views]
+    pipelines = [" ".join(part.identities) for part in parts]
+    return Applied(
+        identities=(f"[{' | '.join(pipelines)}]",) if any(pipelines) else (),
+        count=max(part.count for part in parts),
         runs_user_code=any(part.runs_user_code for part in parts),
-        whole_only=frozenset(name for part in parts for name in part.whole_only),
-        tokenized=frozenset(name for part in parts for name in part.tokenized),
-        are_pieces=any(part.are_pieces for part in parts),
+        has_estimated_lengths=any(part.has_estimated_lengths for part in parts),
         moved_in_time=any(part.moved_in_time for part in parts),
-        sources=tuple(names or ()),
+        tokenized=frozenset(name for part in parts for name in part.tokenized),
     )

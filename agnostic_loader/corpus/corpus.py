@@ -16,9 +16,12 @@ from agnostic_loader.corpus.pieces import Chunking, Pieces
 from agnostic_loader.corpus.selection import Selected, WithColumn, split_mask, without
 from agnostic_loader.corpus.tables import Table
 from agnostic_loader.errors import UsageError, require_fraction, require_int
-from agnostic_loader.execution.view import Dropped, Reading, View
+from agnostic_loader.execution.history import Dropped
+from agnostic_loader.execution.pipeline import prepare, read_or_raise
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.kaldi.objects import Kind
-from agnostic_loader.schema.rows import with_arrays
 from agnostic_loader.schema.schema import Column, Schema
 from agnostic_loader.schema.strings import Strings, row_numbers
 
@@ -55,7 +58,7 @@ class Corpus:
             return self.select(index)
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no record {index} among {len(self):,}.")
-        return read_record(self._view, operator.index(index) % len(self))
+        return next(read_or_raise(self._view, [operator.index(index) % len(self)]))
 
     def __iter__(self) -> Iterator[Record]:
         return map(self.__getitem__, range(len(self)))
@@ -78,7 +81,7 @@ class Corpus:
     @property
     def dropped(self) -> tuple[Dropped, ...]:
         """What each step left out: its `reason`, `count`, `total` and `examples`."""
-        return self._view.history.dropped
+        return self._view.report.dropped
 
     def column(self, name: str) -> Column:
         """One value for each record: an array of numbers, or a sequence of strings."""
@@ -222,9 +225,10 @@ class Corpus:
         how = Joining(kind, via, missing, aligned, rate, repeat)
         return Corpus(join(self._view, field, table, how))
 
-    def _unread(self, row: int) -> Record:
-        """For transforms that draw from a corpus, and cannot import it."""
-        return self._view.read(row, Reading.of())
+    def _prepare(self, row: int) -> Records:
+        """One record, unread, for `AddNoise` and `Reverb`, which cannot import this module."""
+        execution = Execution(self.schema, np.array([row]), self._view.applied.runs_user_code)
+        return prepare(self._view, execution.request())
 
 
 def concat(
@@ -265,15 +269,6 @@ def view_of(corpus: Corpus) -> View:
             "al.open(path) and al.from_records(records) make one."
         )
     return corpus._view
-
-
-def read_record(view: View, row: int, field: str | None = None) -> Record:
-    """The record, or only one field of it, for which nothing else need be read."""
-    try:
-        record = view.read(row, Reading.of())
-        return with_arrays(record if field is None else {field: record[field]})
-    except Exception as error:
-        raise view.blame(row, error)  # noqa: B904  `blame` sets the cause.
 
 
 def _by_name(corpora: Sequence[Corpus] | Mapping[Any, Corpus]) -> Mapping[Any, Corpus]:

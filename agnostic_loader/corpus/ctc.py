@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.corpus.corpus import Corpus, read_record, view_of
+from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import UsageError
+from agnostic_loader.execution.pipeline import read_or_raise
 
 
 def ctc_feasible(
@@ -36,8 +37,9 @@ def ctc_feasible(
             frames = np.array([int(output_length(n)) for n in distinct], np.int64)[positions]
         feasible: Array = frames >= tokens
         # Repeats can decide only where frames are fewer than twice the tokens.
-        for row in np.flatnonzero(feasible & (frames < 2 * tokens - 1)).tolist():
-            values = read_record(view, row, field)[field]
+        unsure = np.flatnonzero(feasible & (frames < 2 * tokens - 1))
+        for row, record in zip(unsure, read_or_raise(view, unsure, field), strict=True):
+            values = record[field]
             feasible[row] = frames[row] >= len(values) + np.count_nonzero(values[1:] == values[:-1])
         return feasible
 

@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.corpus.selection import without
-from agnostic_loader.execution.view import Reading, View
-from agnostic_loader.schema.rows import Rows
-from agnostic_loader.schema.schema import FRAME_TOLERANCE, Field, rescale
+from agnostic_loader.execution.common import (
+    Cut,
+)
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.schema.schema import FRAME_TOLERANCE, rescale
 
 
 def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
@@ -37,56 +39,45 @@ def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
             each: np.where(differ, rescale(common, field.rate / coarse), field.upper)
             for each, field in view.schema.timed.items()
         }
-        view = Cut(view, limits)
+        view = _Shortened(view, limits)
         note = f"{differ.sum():,} record(s) were cut to the shorter of {primary!r} and {name!r}"
-        view.history = view.history.adding(note=note)
+        view.report = view.report.adding(note=note)
     return without(view, apart, f"{name!r} is of the wrong length")
 
 
-class Cut(View):
+class _Shortened(View):
     def __init__(self, parent: View, limits: Mapping[str, Array]) -> None:
-        self._parent, self._limits = parent, limits
-        self.schema, self.history = parent.schema, parent.history
+        super().__init__(parent)
+        self._limits = limits
         for name, limit in limits.items():
             field = self.schema.fields[name].resized(lambda n, limit=limit: np.minimum(n, limit))  # type: ignore[misc]
             self.schema = self.schema.with_field(name, field)
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record = self._parent.read(row, reading)
+    def prepare(self, records: Records) -> None:
         for name, limit in self._limits.items():
-            record[name] = record[name].cut(0, limit.item(row))
-        return record
+            records.arrays[name] = Cut(records.arrays[name], 0, limit[records.request.rows])
+
+    def explain(self, needs: Needs) -> list[str]:
+        return [f"cut {' and '.join(self._limits)} to one length"]
 
 
 class Repeated(View):
     """Makes `name` as long as the field `like`. A fixed vector counts as one row."""
 
     def __init__(self, parent: View, name: str, like: str) -> None:
-        self._parent, self._name, self._like, self.history = parent, name, like, parent.history
+        super().__init__(parent)
+        self._name, self._like = name, like
         old = parent.schema.fields[name]
         if old.lengths is not None:
             parent.schema.refuse(
                 old.lengths == 0, lambda _: f"its {name!r} has no row to repeat", "Mend its file."
             )
-        self._old: Field = old
         new = dataclasses.replace(parent.schema.fields[like], shape=old.shape, dtype=old.dtype)
         self.schema = parent.schema.with_field(name, new)
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record = self._parent.read(row, reading)
-        stored: Any = record[self._name]
-        like = record[self._like] = record[self._like].settled()
+    def prepare(self, records: Records) -> None:
+        lengths = records.exact(self._like).lengths
+        records.arrays[self._name] = records.repeated(self._name, lengths)
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            if self._old.lengths is None:
-                first, values = (
-                    0,
-                    np.asarray(stored.read() if isinstance(stored, Rows) else stored)[None],
-                )
-            else:
-                first = min(start, stored.length - 1)
-                values = stored.cut(first, max(stop, first + 1)).read()
-            return values.take(np.arange(start - first, stop - first), axis=0, mode="clip")
-
-        record[self._name] = Rows(read, like.length, self._old.shape)
-        return record
+    def explain(self, needs: Needs) -> list[str]:
+        return [f"repeat the last row of {self._name} up to the length of {self._like}"]

@@ -8,11 +8,11 @@ import numpy as np
 
 from agnostic_loader.aliases import Record
 from agnostic_loader.errors import DataError, require_choice
-from agnostic_loader.execution.view import UNINDEXED, Dropped, History, Reading, View
+from agnostic_loader.execution.history import UNINDEXED, Dropped, Report
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.schema import inference
-from agnostic_loader.schema.rows import Rows
-from agnostic_loader.schema.schema import Field
 
 
 class RandomAccess(Protocol):
@@ -52,13 +52,25 @@ class InMemory(View):
         self.schema = inference.infer_schema(outlines.values(), rates)
         self._positions = np.array(list(outlines), np.int64)
         dropped = Dropped(UNINDEXED, len(faults), len(records), tuple(faults))
-        self.history = History().adding(dropped=dropped if faults else None)
+        self.report = Report().adding(dropped=dropped if faults else None)
 
-    def read(self, row: int, reading: Reading) -> Record:
+    def prepare(self, records: Records) -> None:
+        items = records.request.for_each(self._checked_item, records.request.rows.tolist())
+        records.load(items, self.schema, inference.standard_values)
+
+    def explain(self, needs: Needs) -> list[str]:
+        return ["take each record, whole, from a sequence in memory"]
+
+    def _checked_item(self, row: int) -> Record:
         record = self._fetch(self._positions.item(row))
         for name, field in self.schema.fields.items():
-            if isinstance(values := record.get(name), np.ndarray):
-                record[name] = _rows(name, values, field, row)
+            rows = () if field.lengths is None else (field.lengths.item(row),)
+            found, indexed = getattr(record[name], "shape", ()), (*rows, *field.shape)
+            if found != indexed:
+                raise DataError(
+                    f"{name!r} has the shape {found}, but had {indexed} when it was indexed. "
+                    "The source must give the same record each time."
+                )
         return record
 
     def _fetch(self, position: int) -> Record:
@@ -69,23 +81,3 @@ class InMemory(View):
         record = inference.standard_record(item)
         record.setdefault("id", str(position))
         return record
-
-
-def _rows(name: str, values: Any, field: Field, row: int) -> Rows:
-    indexed = field.shape if field.lengths is None else (field.lengths.item(row), *field.shape)
-    if values.shape != indexed:
-        raise DataError(
-            f"{name!r} has the shape {values.shape}, but had {indexed} when it was indexed. "
-            "The source must give the same record each time."
-        )
-
-    def read(start: int, stop: int, out: Any) -> Any:
-        part = values[start:stop]
-        converted = inference.standard_values(name, part, np.dtype(field.dtype))
-        if out is None:
-            # The user's own array must never reach code that may write to it.
-            return converted.copy() if converted is part else converted
-        out[...] = converted
-        return out
-
-    return Rows(read, len(values), values.shape[1:])

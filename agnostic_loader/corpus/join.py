@@ -7,12 +7,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.corpus.fitted import Repeated, aligned
 from agnostic_loader.corpus.selection import WithColumn, without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
 from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
-from agnostic_loader.execution.view import Reading, View
+from agnostic_loader.execution.pipeline import explain, prepare
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, Field, Schema, rescale
 from agnostic_loader.schema.strings import Strings, positions_in
@@ -60,7 +62,7 @@ def join(view: View, name: str, table: Table, how: Joining) -> View:
     if is_lookup:
         field = _fixed(view.schema, name, field)
     is_lookup_matrix = how.via is not None and bool(field.shape) and not is_lookup
-    if how.via == "source_id" and view.history.are_pieces and not is_lookup:
+    if how.via == "source_id" and view.structure.are_pieces and not is_lookup:
         raise UsageError(f"The rows of {name!r} belong to whole records. Join it before chunk().")
     if how.repeat or (is_lookup_matrix and how.repeat is None and how.aligned is None):
         return Repeated(_Joined(view, name, field, source, positions), name, view.schema.primary)
@@ -68,7 +70,7 @@ def join(view: View, name: str, table: Table, how: Joining) -> View:
         return _Joined(view, name, field, source, positions)
     field = dataclasses.replace(field, rate=_rate(view.schema, how.rate))
     joined, primary = _Joined(view, name, field, source, positions), view.schema.varying()
-    if view.history.moved_in_time:
+    if view.applied.moved_in_time:
         view.schema.refuse(
             (primary.lower != primary.upper)
             | (rescale(primary.upper, field.rate / primary.rate) != field.upper),
@@ -82,16 +84,19 @@ class _Joined(View):
     def __init__(
         self, parent: View, name: str, field: Field, table: View, positions: Array
     ) -> None:
-        self._parent, self._name, self._table, self._positions = parent, name, table, positions
-        self.schema, self.history = (
-            parent.schema.without(name).with_field(name, field),
-            parent.history,
-        )
+        super().__init__(parent)
+        self._name, self._table, self._positions = name, table, positions
+        self.schema = parent.schema.without(name).with_field(name, field)
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record = self._parent.read(row, reading)
-        record[self._name] = self._table.read(self._positions.item(row), reading)[VALUE]
-        return record
+    def prepare(self, records: Records) -> None:
+        request = records.request
+        entries = prepare(self._table, request.at(self._positions[request.rows]))
+        records.remove(self._name)
+        records.arrays[self._name] = entries.arrays[VALUE]
+
+    def explain(self, needs: Needs) -> list[str]:
+        own = {VALUE: needs.pop(self._name)} if self._name in needs else {}
+        return [f"join {self._name}: {line}" for line in explain(self._table, own)]
 
 
 def _matched(
@@ -117,7 +122,7 @@ def _is_lookup_vector(view: View, field: Field, how: Joining) -> bool:
     if len(np.unique(field.upper)) > 1:
         return False
     # Vectors of one size can still be decisions for each frame, if the records are as alike.
-    if how.aligned is False or not view.schema.timed or view.history.moved_in_time:
+    if how.aligned is False or not view.schema.timed or view.applied.moved_in_time:
         return True
     return not np.array_equal(field.upper, view.schema.varying().upper)
 

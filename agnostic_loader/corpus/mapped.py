@@ -1,4 +1,4 @@
-"""The view that applies one transform, and holds a user's transform to what it declared."""
+"""The views that `Corpus.map` adds: one for a built-in transform, and one for a user's code."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,12 +9,11 @@ from agnostic_loader.aliases import Record
 from agnostic_loader.corpus.fitted import aligned
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.view import Reading, View
-from agnostic_loader.randomness import derive
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.schema.dtypes import cast
-from agnostic_loader.schema.rows import with_arrays, with_rows
 from agnostic_loader.schema.schema import Field, Schema
-from agnostic_loader.transforms.base import BuiltIn, Context, Transform
+from agnostic_loader.transforms.base import BuiltIn, Transform
 from agnostic_loader.transforms.tokenize import Tokenize
 
 Step = Transform | Callable[[Record], Record]
@@ -32,7 +31,9 @@ def mapped(parent: View, step: Step) -> View:
         )
     declared = step.declare(parent.schema) if isinstance(step, Transform) else parent.schema
     _check_declaration(step, declared, len(parent.schema))
-    view: View = _Mapped(parent, step, dataclasses.replace(declared, rejections=()))
+    # A subclass of a built-in that overrides __call__ is the user's code, and must be called.
+    kind = _BuiltInMap if type(step).__call__ is BuiltIn.__call__ else _UserMap
+    view: View = kind(parent, step, dataclasses.replace(declared, rejections=()))
     kept = np.ones(len(declared), bool)
     for rejected, reason in declared.rejections:
         view = without(view, rejected[kept], reason)
@@ -48,49 +49,69 @@ def mapped(parent: View, step: Step) -> View:
     return view
 
 
-class _Mapped(View):
+class _Map(View):
     def __init__(self, parent: View, step: Step, schema: Schema) -> None:
-        self._parent, self._step, self.schema = parent, step, schema
-        # A subclass that overrides __call__ is the user's code, and must be called as such.
-        self._built_in = step if type(step).__call__ is BuiltIn.__call__ else None
-        before = parent.history
-        self._position = before.transform_count
-        self.history = dataclasses.replace(
+        super().__init__(parent)
+        self._step, self._input, self.schema = step, parent.schema, schema
+        before, identity = parent.applied, (step.identity(),) if isinstance(step, BuiltIn) else ()
+        self.title = identity[0] if identity else _name(step)
+        self.applied = dataclasses.replace(
             before,
-            built_ins=(
-                *before.built_ins,
-                *([step.identity()] if isinstance(step, BuiltIn) else []),
-            ),
+            identities=before.identities + identity,
+            count=before.count + 1,
+            runs_user_code=before.runs_user_code or isinstance(self, _UserMap),
             moved_in_time=before.moved_in_time or getattr(step, "moves_in_time", False),
             tokenized=before.tokenized | ({step.field} if isinstance(step, Tokenize) else set()),
-            transform_count=before.transform_count + 1,
-            runs_user_code=before.runs_user_code or self._built_in is None,
         )
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record = self._parent.read(row, reading)
-        key_parts = (reading.key, record["id"], self._position)
-        if isinstance(self._built_in, BuiltIn):
-            context = Context(self._parent.schema, row, key_parts, reading.shared)
-            return self._built_in.apply(record, context)
 
-        given = with_arrays(record)
-        lengths = {name: len(v) for name, v in given.items() if isinstance(v, np.ndarray)}
+class _BuiltInMap(_Map):
+    _step: BuiltIn
+
+    def prepare(self, records: Records) -> None:
+        self._step.prepare(records)
+
+    def explain(self, needs: Needs) -> list[str]:
+        self._step.input_needs(needs, self._input)
+        return [self.title]
+
+
+class _UserMap(_Map):
+    """Reads the records, calls the user's code on each, and holds it to what it declared."""
+
+    def prepare(self, records: Records) -> None:
+        request = records.request
+        given = records.read(), request.rows.tolist(), records.random_keys().tolist()
+        records.load(request.for_each(self._call, *given), self.schema)
+
+    def explain(self, needs: Needs) -> list[str]:
+        needs.clear()
+        needs |= dict.fromkeys(self._input.fields, f"whole, since {self.title} gets whole records")
+        return [f"{self.title}: your own code, called for one record at a time"]
+
+    def _call(self, record: Record, row: int, key: int) -> Record:
         if isinstance(self._step, Transform):
-            result = self._step(given, np.random.Generator(np.random.PCG64(derive(*key_parts))))
+            result = self._step(dict(record), np.random.Generator(np.random.PCG64(key)))
         else:
-            result = self._step(given)
+            result = self._step(dict(record))
         if not isinstance(result, dict):
             raise UsageError(f"{_name(self._step)} must return the record, not {result!r:.60}.")
         columns = {name: record[name] for name in self.schema.columns if name in record}
         result = {**columns, **result, "id": record["id"]}
         for name, field in self.schema.fields.items():
-            result[name] = self._checked(result, name, field, row, lengths.get(name))
-        return with_rows(result)
+            is_unchanged = field.lengths is not None and field is self._input.fields.get(name)
+            length = len(record[name]) if is_unchanged else None
+            result[name] = self._checked(result, name, field, row, length)
+        # The user's code may keep an array that it adds, and must not share it with the caller.
+        for name in result.keys() - self.schema.fields.keys():
+            if isinstance(result[name], np.ndarray):
+                result[name] = result[name].copy()
+        return result
 
     def _checked(
         self, record: Record, name: str, field: Field, row: int, old_length: int | None
     ) -> object:
+        """The values in the field's type. With `old_length`, the length must not have changed."""
         who = _name(self._step)
         if name not in record:
             raise UsageError(
@@ -102,7 +123,7 @@ class _Mapped(View):
             fits, wanted = values.shape == field.shape, str(field.shape)
         else:
             lower, upper = int(field.lower[row]), int(field.upper[row])
-            if field is self._parent.schema.fields.get(name) and old_length is not None:
+            if old_length is not None:
                 lower = upper = old_length
             fits = values.shape[1:] == field.shape and lower <= (values.shape or (-1,))[0] <= upper
             length = f"{upper}" if lower == upper else f"{lower} to {upper}"

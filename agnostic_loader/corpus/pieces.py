@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
-from agnostic_loader.execution.view import Dropped, Located, Reading, View
+from agnostic_loader.execution.common import (
+    Cut,
+)
+from agnostic_loader.execution.history import Dropped
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Request
+from agnostic_loader.execution.view import Needs, View, needed_in_part
 from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.settings import Settings
@@ -18,6 +24,8 @@ MAX_PIECES = 2**31 - 1
 @dataclasses.dataclass(frozen=True, repr=False)
 class Chunking(Settings):
     """`hop` and `min_length` are in the unit of whichever of `frames` and `seconds` is given."""
+
+    stored_name = "Chunking"
 
     frames: int | None = None
     seconds: float | None = None
@@ -35,8 +43,9 @@ class Chunking(Settings):
 
 class Pieces(View):
     def __init__(self, parent: View, chunking: Chunking, by: str | None) -> None:
+        super().__init__(parent)
         old = parent.schema
-        self._parent, self._by = parent, by or old.primary
+        self._by, self._identity = by or old.primary, chunking.identity()
         if old.varying(self._by).rate is None:
             raise UsageError(
                 f"The field {self._by!r} is not aligned in time, so it is not chunked."
@@ -44,51 +53,49 @@ class Pieces(View):
         totals, self._rows, self._numbers, self._starts, self._stops = _lay_out(
             old, self._by, chunking
         )
-        self._also_cut = [name for name in old.timed if name != self._by]
-        # What describes a whole utterance, and is not aligned with it, is untrue of a piece.
+        self._cuts_pieces = parent.structure.are_pieces
+        # A transcript, or tokens that are not aligned in time, would be wrong for a piece.
         untimed = [n for n, f in old.fields.items() if f.lengths is not None and f.rate is None]
-        self._whole_only = [*parent.history.whole_only, *untimed]
+        self._whole_only = [*parent.structure.whole_only, *untimed]
         self.schema = self._declare(old.without(*self._whole_only).take(self._rows))
 
-        self.history = dataclasses.replace(
-            parent.history, are_pieces=True, built_ins=(*parent.history.built_ins, repr(chunking))
-        )
+        self.structure = dataclasses.replace(self.structure, are_pieces=True)
+        identities = (*self.applied.identities, self._identity)
+        self.applied = dataclasses.replace(self.applied, identities=identities)
         if not (chunking.hop or chunking.count) and len(old):
             lost = 1 - (self._stops - self._starts).sum() / max(old.fields[self._by].upper.sum(), 1)
             note = f"chunks leave out {lost:.1%} of the frames, at the ends of records"
-            self.history = self.history.adding(note=note if lost > 0 else None)
+            self.report = self.report.adding(note=note if lost > 0 else None)
         if chunking.count and (spare := np.maximum(0, totals - chunking.count).sum()):
-            self.history = self.history.adding(note=f"chunk(count=) leaves out {spare:,} chunk(s)")
+            self.report = self.report.adding(note=f"chunk(count=) leaves out {spare:,} chunk(s)")
         if not totals.all():
             dropped = Dropped.of(old, totals == 0, "too short for one chunk")
-            self.history = self.history.adding(dropped=dropped)
+            self.report = self.report.adding(dropped=dropped)
         if chunking.count and (copies := np.maximum(0, chunking.count - totals[totals > 0]).sum()):
-            self.history = self.history.adding(note=f"chunk(count=) repeats {copies:,} chunk(s)")
+            self.report = self.report.adding(note=f"chunk(count=) repeats {copies:,} chunk(s)")
 
-    def read(self, row: int, reading: Reading) -> Record:
-        source = self._rows.item(row)
-        record = self._parent.read(source, reading)
-        start, stop = self._starts.item(row), self._stops.item(row)
-        fields = self._parent.schema.fields
-        record[self._by] = record[self._by].cut(start, stop)
-        for name in self._also_cut:
-            ratio = fields[name].rate_of(source) / fields[self._by].rate_of(source)
-            record[name] = record[name].cut(rescale(start, ratio), rescale(stop, ratio))
-        for name in self._whole_only:
-            record.pop(name, None)
-        if not self._parent.history.are_pieces:
-            record["source_id"] = record["id"]
-        record["start"] = self._positions.item(row)
-        record["start_seconds"] = self._seconds.item(row)
-        record["id"] = f"{record['id']}-{self._numbers.item(row)}"
-        return record
+    def parent_request(self, request: Request) -> Request:
+        return request.at(self._rows[request.rows])
 
-    def locate(self, rows: Array) -> Located | None:
-        if self._also_cut or (located := self._parent.locate(self._rows[rows])) is None:
-            return None
-        shifts = zip(located[self._by], self._starts[rows].tolist(), strict=True)
-        located[self._by] = [(format, place, first + by) for (format, place, first), by in shifts]
-        return located
+    def prepare(self, records: Records) -> None:
+        rows = records.request.rows
+        starts, stops = self._starts[rows], self._stops[rows]
+        records.remove(*self._whole_only, "start")
+        for name, field in self.schema.timed.items():
+            ratio = field.rates_of(rows) / self.schema.fields[self._by].rates_of(rows)
+            first, last = rescale(starts, ratio), rescale(stops, ratio)
+            records.arrays[name] = Cut(records.arrays[name], first, last)
+        for record, row in zip(records.columns, rows.tolist(), strict=False):
+            if not self._cuts_pieces:
+                record["source_id"] = record["id"]
+            record["start"] = self._positions.item(row)
+            record["start_seconds"] = self._seconds.item(row)
+            record["id"] = f"{record['id']}-{self._numbers.item(row)}"
+
+    def explain(self, needs: Needs) -> list[str]:
+        call = self._identity.replace(Chunking.stored_name, "chunk", 1)
+        needed_in_part(needs, self.schema.timed, call)
+        return [call]
 
     def _declare(self, whole: Schema) -> Schema:
         rate = whole.fields[self._by].rate
@@ -101,7 +108,7 @@ class Pieces(View):
             )
         self._seconds, self._positions = self._starts / rate, self._starts
         sources = whole.ids
-        if self._parent.history.are_pieces:
+        if self._cuts_pieces:
             sources = Strings.of(whole.columns["source_id"])
             self._seconds = self._seconds + whole.columns["start_seconds"]
             self._positions = rescale(self._seconds, rate)

@@ -6,46 +6,53 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.view import Dropped, History, Located, Reading, View
+from agnostic_loader.execution.common import (
+    Loaded,
+)
+from agnostic_loader.execution.history import Dropped
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Request
+from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.groups import group_codes, occurrences
-from agnostic_loader.schema.rows import Rows
 from agnostic_loader.schema.schema import Column, Field
 from agnostic_loader.schema.strings import Strings, repeats
 
 
 class Selected(View):
-    def __init__(self, parent: View, rows: Array, history: History | None = None) -> None:
-        self._parent, self._rows = parent, rows
-        self.schema = parent.schema.take(rows)
-        self.history = history or parent.history
+    def __init__(self, parent: View, rows: Array, dropped: Dropped | None = None) -> None:
+        super().__init__(parent)
+        self._rows, self.schema = rows, parent.schema.take(rows)
+        self.report = self.report.adding(dropped=dropped)
         self._occurrences = None if (np.diff(rows) > 0).all() else occurrences(rows)
         if self._occurrences is not None and (copies := np.count_nonzero(self._occurrences)):
-            self.history = self.history.adding(note=f"select() repeats {copies:,} record(s)")
+            self.report = self.report.adding(note=f"select() repeats {copies:,} record(s)")
 
-    def read(self, row: int, reading: Reading) -> Record:
-        if self._occurrences is not None:
-            reading = reading.varied(self._occurrences.item(row))
-        return self._parent.read(self._rows.item(row), reading)
+    def parent_request(self, request: Request) -> Request:
+        if self._occurrences is not None:  # Each copy of a record gets random draws of its own.
+            request = request.varied(self._occurrences[request.rows].tolist())
+        return request.at(self._rows[request.rows])
 
-    def locate(self, rows: Array) -> Located | None:
-        return self._parent.locate(self._rows[rows])
+    def prepare(self, records: Records) -> None:
+        """The records themselves do not change."""
+
+    def explain(self, needs: Needs) -> list[str]:
+        return [f"select {len(self.schema):,} records"]
 
 
 def without(view: View, mask: Array, reason: str, *, always_count: bool = False) -> View:
     """`view` less the records that `mask` marks, which are counted under `reason`."""
     if not mask.any() and not always_count:
         return view
-    history = view.history.adding(dropped=Dropped.of(view.schema, mask, reason))
-    return Selected(view, np.flatnonzero(~mask), history)
+    return Selected(view, np.flatnonzero(~mask), Dropped.of(view.schema, mask, reason))
 
 
 def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
     """Marks whole groups, drawn at random, until they come nearest to `fraction` of the rows."""
-    schema, are_pieces = view.schema, view.history.are_pieces
+    schema, are_pieces = view.schema, view.structure.are_pieces
     names, groups = group_codes(schema.column(by or ("source_id" if are_pieces else "id")))
     if by and are_pieces:
         _, utterances = group_codes(schema.columns["source_id"])
@@ -67,11 +74,11 @@ def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
 
 class WithColumn(View):
     def __init__(self, parent: View, name: str, values: Any) -> None:
-        self._parent, self._name, self.history = parent, name, parent.history
-        old = parent.schema
+        super().__init__(parent)
+        self._name, old = name, parent.schema
         if name == "sample_rate" or (name in old.fields and old.fields[name].lengths is not None):
             raise UsageError(f"with_column cannot replace {name!r}; a transform can change it.")
-        if name in parent.history.tokenized and name in old.columns:
+        if name in parent.applied.tokenized and name in old.columns:
             raise UsageError(
                 f"Tokenize has already used {name!r}, so the tokens would be those of the old "
                 "text. Call with_column() before it."
@@ -90,19 +97,23 @@ class WithColumn(View):
         else:
             self.schema = dataclasses.replace(schema, ids=column)
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record, values = self._parent.read(row, reading), self._values
-        if not isinstance(values, np.ndarray):
-            record[self._name] = values[row].as_py()
+    def prepare(self, records: Records) -> None:
+        name, rows = self._name, records.request.rows
+        records.remove(name)
+        if not isinstance(self._values, np.ndarray):
+            if records.columns:
+                records.set_column(name, self._values.take(rows).to_pylist())
+        elif (values := self._values[rows]).ndim > 1:
+            records.arrays[name] = Loaded(
+                records.request, list(values), values.shape[2:], values.dtype
+            )
         else:
-            record[self._name] = Rows.of(values[row]) if values.ndim > 1 else values.item(row)
-        return record
+            records.numbers[name] = values
+            records.set_column(name, values.tolist())
 
-    def locate(self, rows: Array) -> Located | None:
-        located = self._parent.locate(rows)
-        if located is not None and isinstance(self._values, np.ndarray):
-            located[self._name] = self._values[rows]
-        return located
+    def explain(self, needs: Needs) -> list[str]:
+        needs.pop(self._name, None)
+        return [f"add the column {self._name}"]
 
 
 def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:

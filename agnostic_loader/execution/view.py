@@ -1,112 +1,60 @@
-"""What lies behind a `Corpus`: a tree of views, each reading through those below it."""
+"""What lies behind a `Corpus`: a chain of views, each made from its parent."""
 
 import abc
-import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
-import numpy as np
-
-from agnostic_loader.aliases import Array, Record
-from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
-from agnostic_loader.formats.base import Stored
-from agnostic_loader.randomness import derive
+from agnostic_loader.execution.history import Applied, Report, Structure
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.schema import Schema
 
-UNINDEXED = "cannot be indexed"
-_NAMED_RECORDS = 5
-Located = dict[str, list[Stored] | Array]
-"""Where each record's rows start, for a field that varies in length; else its values."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Dropped:
-    """Records that one step left out: `count` of the `total` that it was given."""
-
-    reason: str
-    count: int
-    total: int
-    examples: tuple[str, ...]
-
-    @classmethod
-    def of(cls, schema: Schema, mask: Array, reason: str) -> "Dropped":
-        rows = np.flatnonzero(mask)
-        examples = tuple(map(repr, schema.ids[rows[:_NAMED_RECORDS]]))
-        return cls(reason, len(rows), len(schema), examples)
-
-    def __str__(self) -> str:
-        share = self.count / max(self.total, 1)
-        shown = self.examples[:_NAMED_RECORDS]
-        named = ", ".join(shown) + (", ..." if self.count > len(shown) else "")
-        summary = f"{self.count:,} of {self.total:,} ({share:.1%}), {self.reason}"
-        return printable(f"{summary}: {named}" if self.count else summary)
-
-
-@dataclasses.dataclass(frozen=True)
-class History:
-    """What was done on the way to a view."""
-
-    dropped: tuple[Dropped, ...] = ()
-    notes: tuple[str, ...] = ()
-    built_ins: tuple[str, ...] = ()
-    transform_count: int = 0
-    runs_user_code: bool = False
-    whole_only: frozenset[str] = frozenset({"text"})
-    """The columns that are true only of a whole record."""
-    tokenized: frozenset[str] = frozenset()
-    """The columns that tokens have been made from."""
-    are_pieces: bool = False
-    moved_in_time: bool = False
-    """Whether a record's frames are no longer those that tables by its id describe."""
-    sources: tuple[str | int, ...] = ()
-    """The names that `concat` was given, in their order."""
-
-    def adding(self, *, dropped: Dropped | None = None, note: str | None = None) -> "History":
-        return dataclasses.replace(
-            self,
-            dropped=(*self.dropped, dropped) if dropped else self.dropped,
-            notes=(*self.notes, note) if note else self.notes,
-        )
-
-
-class Reading(NamedTuple):
-    """One read of one record."""
-
-    key: int
-    cut: list[str]
-    """Gathers the files whose audio ran past its planned length."""
-    shared: dict[object, Any]
-    """Where transforms gather work that the records of one batch can do together."""
-
-    @classmethod
-    def of(cls, seed: int = 0, epoch: int = 0) -> "Reading":
-        return cls(derive("draws", seed, epoch), [], {})
-
-    def varied(self, by: int | str) -> "Reading":
-        """This read with other random draws, for a further copy of a record."""
-        return self._replace(key=derive(self.key, by)) if by else self
+Needs = dict[str, str]
+"""For `explain()`: how much of each field is needed and why, as in "whole, since ...". A field
+that is absent is not needed."""
 
 
 class View(abc.ABC):
+    """A view declares its schema when it is made, and adds operations when records are wanted.
+
+    A source, such as an `Index` or a `Concatenation`, has no parent and sets these attributes.
+    """
+
+    parent: "View | None" = None
     schema: Schema
-    history: History
+    report, applied, structure = Report(), Applied(), Structure()
+    title = "reading"
+    """What `agnostic-loader bench` lists this view's time under."""
+
+    def __init__(self, parent: "View") -> None:
+        self.parent, self.schema = parent, parent.schema
+        self.report, self.applied, self.structure = parent.report, parent.applied, parent.structure
+
+    def parent_request(self, request: Request) -> Request:
+        """The parent's records from which those of `request` are made, one for each."""
+        return request
 
     @abc.abstractmethod
-    def read(self, row: int, reading: Reading) -> Record:
-        """A fresh dict, whose arrays are `Rows` that have mostly not been read yet."""
+    def prepare(self, records: Records) -> None:
+        """Turns the parent's records into this view's. A source gets empty ones to fill."""
 
-    def locate(self, rows: Array) -> Located | None:
-        """Every field of many records at once, if nothing but reading them is left to do."""
-        return None
+    @abc.abstractmethod
+    def explain(self, needs: Needs) -> list[str]:
+        """Lines that say what this view does. It changes `needs` to what it needs of its parent."""
 
-    def blame(self, row: int, error: Exception) -> LoaderError:
-        """`error`, which arose in reading `row`, as one that names the record."""
-        where = self.schema.where(row)
-        for kind in (DataError, UsageError):
-            if isinstance(error, kind):
-                blamed: LoaderError = kind(f"{where}: {error}")
-                break
-        else:
-            blamed = LoaderError(f"{where}: {type(error).__name__}: {error}")
-            blamed.__cause__ = error
-        blamed.__suppress_context__ = True
-        return blamed
+    def chain(self) -> list["View"]:
+        """This view, its parent, and so on down to the source."""
+        views = [self]
+        while views[-1].parent:
+            views.append(views[-1].parent)
+        return views
+
+
+def needed_whole(needs: Needs, name: str, reason: str) -> None:
+    if name in needs:
+        needs[name] = f"whole, since {reason}"
+
+
+def needed_in_part(needs: Needs, names: Iterable[str], cutter: str) -> None:
+    """Notes that `cutter` keeps only some rows of the fields `names`."""
+    for name in needs.keys() & names:
+        needs[name] = f"in part, since {cutter} keeps only some rows"

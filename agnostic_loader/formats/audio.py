@@ -57,8 +57,9 @@ class Audio(Format):
                 sound.frames, row_shape, "float32", sound.samplerate, sound.channels, shortfall
             )
 
-    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
-        """As `Format.read`, except that the file may end a little before `stop`."""
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
+        """The file may end a little early, since some lengths are estimates."""
+        stop = start + len(out)
         is_first_channel = self.channel == 0 and place.part <= 0
         if is_first_channel and (plain := _read_plain_wav(place, start, stop)) is not None:
             return _scaled(plain, plain.dtype, out)
@@ -112,9 +113,9 @@ def _read_plain_wav(place: Place, start: int, stop: int) -> Array | None:
     return samples if complete and _PLAIN_WAV.unpack(header) == fields else None
 
 
-def _scaled(samples: Array, stored_type: np.dtype[Any], out: Array | None) -> Array:
+def _scaled(samples: Array, stored_type: np.dtype[Any], out: Array) -> Array:
     scale = np.float32(2**-15 if stored_type.kind == "i" else 1)
-    fits = out is not None and out.shape == samples.shape
+    fits = out.shape == samples.shape
     scaled: Array = np.multiply(samples, scale, out=out if fits else None)
     return scaled
 

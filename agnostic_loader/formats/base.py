@@ -1,10 +1,17 @@
-"""What every array format offers: a look at a header, and a read of some rows."""
+"""What every array format offers: a look at one header, and a read of many records' rows."""
 
 import abc
-from collections.abc import Sequence
+import dataclasses
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError
+from agnostic_loader.schema.dtypes import cast
+from agnostic_loader.schema.ragged import Ragged
 
 
 class Header(NamedTuple):
@@ -16,10 +23,12 @@ class Header(NamedTuple):
     channels: int = 1
     shortfall: int = 0
     """How many rows fewer than `rows` a decoder may find."""
+    encoding: int = 0
+    """The format's own number for how the values are stored. The index keeps it for reads."""
 
 
 class Place(NamedTuple):
-    """Where one stored array lies, and what the index believes of it."""
+    """Where one stored array lies, and what the index says of it."""
 
     path: str
     offset: int = 0
@@ -32,19 +41,61 @@ class Place(NamedTuple):
     rate: float = 0
 
 
+@dataclasses.dataclass(slots=True)
+class Places:
+    """A `Place` for each of many arrays, as columns, and each one's `Header.encoding`."""
+
+    paths: list[str]
+    offset: Array
+    size: Array
+    rows: Array
+    row_shape: tuple[int, ...]
+    part: Array
+    rate: Array
+    encoding: Array
+
+    def __iter__(self) -> Iterator[Place]:
+        offset, size, rows = self.offset.tolist(), self.size.tolist(), self.rows.tolist()
+        shapes, part, rate = (
+            itertools.repeat(self.row_shape),
+            self.part.tolist(),
+            self.rate.tolist(),
+        )
+        return map(Place, self.paths, offset, size, rows, shapes, part, rate)
+
+
+class ReadResult(NamedTuple):
+    lengths: Array
+    """The rows found of each span. They are fewer than asked for if the array ends early."""
+    faults: dict[int, DataError]
+    """Why some spans could not be read, by their position."""
+
+
 class Format(abc.ABC):
+    partial_reads = ""
+    """For `explain()`: what else must be read when only some rows are wanted."""
+
     @abc.abstractmethod
     def probe(self, place: Place) -> Header:
         """The header at `place`, after checking it against the size of the file."""
 
+    def read_many(self, places: Places, out: Ragged) -> ReadResult:
+        """Fills each span of `out` from its place. A bad file does not stop the others."""
+        return self._read_singly(places, out, range(len(places.paths)))
+
     @abc.abstractmethod
-    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
-        """Rows `start` to `stop`: in `out` where that saves a copy, else in a fresh array."""
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
+        """`len(out)` rows from `start` on: in `out` if that saves a copy, else in a new array."""
 
-    def read_together(self, sources: Sequence["Stored"], lengths: list[int], out: Array) -> bool:
-        """Starts each row of `out` with a source's rows, if that is faster than one by one."""
-        return False
-
-
-Stored = tuple[Format, Place, int]
-"""Rows from some row on, which need nothing but reading."""
+    def _read_singly(self, places: Places, out: Ragged, numbers: range | list[int]) -> ReadResult:
+        lengths, faults = np.array(out.spans.lengths), {}
+        reads = list(zip(places, out.spans.starts.tolist(), out.arrays(), strict=True))
+        for number in numbers:
+            place, start, target = reads[number]
+            try:
+                if (values := self._read_rows(place, start, target)) is not target:
+                    lengths[number] = len(values)
+                    target[: len(values)] = cast(values, target.dtype)
+            except DataError as error:
+                faults[number] = error
+        return ReadResult(lengths, faults)

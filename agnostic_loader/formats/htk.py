@@ -23,9 +23,9 @@ class Htk(Format):
         dense, period = _layout(File(place.path))
         return dense.header()._replace(rate=_PERIODS_A_SECOND / period)
 
-    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file = File(place.path)
-        return _layout(file)[0].shaped_as(place, file).read(file, start, stop, out)
+        return _layout(file)[0].shaped_as(place, file).read(file, start, start + len(out), out)
 
 
 def _layout(file: File) -> tuple[Dense, int]:

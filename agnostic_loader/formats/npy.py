@@ -22,10 +22,10 @@ class Npy(Format):
     def probe(self, place: Place) -> Header:
         return _layout(File(place.path), place.offset)[0].header()
 
-    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
-        if out is not None and not start and _read_as_expected(place, out):
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
+        if not start and _read_as_expected(place, out):
             return out
-        file = File(place.path)
+        file, stop = File(place.path), start + len(out)
         dense, column_major = _layout(file, place.offset)
         if not column_major:
             return dense.shaped_as(place, file).read(file, start, stop, out)

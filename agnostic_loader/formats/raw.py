@@ -19,9 +19,9 @@ class Raw(Format):
     def probe(self, place: Place) -> Header:
         return self._layout(File(place.path)).header()
 
-    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file = File(place.path)
-        return self._layout(file).shaped_as(place, file).read(file, start, stop, out)
+        return self._layout(file).shaped_as(place, file).read(file, start, start + len(out), out)
 
     def _layout(self, file: File) -> Dense:
         dtype = np.dtype(self.dtype)

@@ -30,15 +30,17 @@ class Shard(Format):
     export: str
     is_audio: bool = False
 
+    partial_reads = "a shard's entry is always fetched whole, to check its hash"
+
     def probe(self, place: Place) -> Header:
         raise NotImplementedError("An export's index holds all lengths.")
 
-    def read(self, place: Place, start: int, stop: int, out: Array | None) -> Array:
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         shard = kept_open(_OpenShard, place.path, self)
         if shard.label != _label(self.export, place.path):
             raise DataError(f"{shard} belongs to another export, or was renamed. {_WAY_OUT}")
         content, expected = shard.entry(place.offset), (place.rows, *place.row_shape)
-        start, stop = min(start, place.rows), min(stop, place.rows)
+        start, stop = min(start, place.rows), min(start + len(out), place.rows)
         if content.startswith(b"fLaC"):
             shape, values = _decode_flac(shard, content, start, stop)
             shape, values = shape[: len(expected)], values if place.row_shape else values[:, 0]
@@ -47,9 +49,8 @@ class Shard(Format):
             shape, values = whole.shape, whole[start:stop]
         if shape != expected:
             raise shape_mismatch(shard, shape, expected)
-        if out is None or out.shape != values.shape:
-            is_float = self.is_audio or values.dtype.kind == "f"
-            out = np.empty(values.shape, np.float32 if is_float else values.dtype)
+        if out.shape != values.shape:
+            out = out[: len(values)]
         if self.is_audio and values.dtype.kind == "i":
             np.multiply(values, np.float32(2.0 ** (1 - 8 * values.itemsize)), out=out)
         else:

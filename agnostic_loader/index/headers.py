@@ -27,6 +27,7 @@ class Headers:
     rate: Array
     channels: Array
     shortfall: Array
+    encoding: Array
     kind: Array
     """Each record's position in `kinds`."""
     kinds: list[tuple[tuple[int, ...], str]]
@@ -52,7 +53,7 @@ def scan_headers(
         names = paths.dictionary.take(codes[rows]).to_pylist()
         return list(map(Place, names, offsets[rows].tolist(), sizes[rows].tolist()))
 
-    found = np.zeros((len(bounds) - 1, 5))
+    found = np.zeros((len(bounds) - 1, 6))
     kinds: dict[tuple[tuple[int, ...], str], int] = {}
     # Many small downloads overlap well, but those of archives would push each other out.
     are_downloads = has_urls(paths.dictionary[:100]) and len(paths.dictionary) >= len(found)
@@ -68,16 +69,18 @@ def scan_headers(
     for number, header in enumerate(result for block in blocks for result in block):
         if isinstance(header, Header):
             kind = kinds.setdefault((header.row_shape, header.dtype), len(kinds))
-            found[number] = header.rows, header.rate, header.channels, header.shortfall, kind
+            numbers = header.rows, header.rate, header.channels, header.shortfall, header.encoding
+            found[number] = *numbers, kind
             continue
         for row in order[bounds[number] : bounds[number + 1]].tolist():
             listing.fail(row, header)
             listing.inputs.watch(paths[row].as_py())
 
-    by_record = np.zeros((5, len(codes)))
+    by_record = np.zeros((6, len(codes)))
     by_record[:, order] = found[np.cumsum(is_first) - 1].T
-    rows, _, channels, shortfall, kind_codes = by_record.astype(np.int64)
-    return Headers(rows, by_record[1].copy(), channels, shortfall, kind_codes, list(kinds))
+    rows, _, channels, shortfall, encoding, kind_codes = by_record.astype(np.int64)
+    rate = by_record[1].copy()
+    return Headers(rows, rate, channels, shortfall, encoding, kind_codes, list(kinds))
 
 
 def _probe(format: Format, places: list[Place]) -> list[Header | DataError]:

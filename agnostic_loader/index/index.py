@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import LoaderError, printable
-from agnostic_loader.execution.view import Dropped, History, Located, Reading, View
-from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.execution.history import Applied, Dropped, Report, Structure
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.index.stored_field import Layout, StoredField, StoredReader
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings, string_reader
@@ -50,13 +52,18 @@ class Index(View):
             Dropped(reason, count, total, tuple(faults))
             for reason, count, total, faults in self.metadata["dropped"]
         ]
-        carried = dict(self.metadata.get("history", {}))  # Of the corpus that was exported.
-        self.history = History(
-            tuple(dropped),
-            tuple(self.metadata["notes"]),
-            whole_only=frozenset(self.metadata["whole_only"]),
-            sources=tuple(carried.pop("sources", ())),
-            **carried,
+        self.report = Report(tuple(dropped), tuple(self.metadata["notes"]))
+        # An export keeps these of the corpus that it was made from, under these keys.
+        exported = self.metadata.get("history", {})
+        self.applied = Applied(
+            count=exported.get("transform_count", 0),
+            has_estimated_lengths=any(each.is_estimated for each in self.storages.values()),
+            moved_in_time=exported.get("moved_in_time", False),
+        )
+        self.structure = Structure(
+            frozenset(self.metadata["whole_only"]),
+            exported.get("are_pieces", False),
+            tuple(exported.get("sources", ())),
         )
 
     @classmethod
@@ -96,21 +103,20 @@ class Index(View):
         with open(path, "wb") as file, pa.ipc.new_file(file, self.batch.schema) as writer:
             writer.write_batch(self.batch)
 
-    def read(self, row: int, reading: Reading) -> Record:
-        record: Record = {"id": self._id(row)}
-        for name, strings in self._strings.items():
-            record[name] = strings(row)
-        for name, numbers in self._numbers.items():
-            record[name] = numbers.item(row)
-        for name, storage in self.storages.items():
-            record[name] = storage.rows(row, reading.cut)
-        return record
+    def prepare(self, records: Records) -> None:
+        request = records.request
+        for name, stored in self.storages.items():
+            records.arrays[name] = StoredReader(stored, request)
+        for name in self.metadata["scalars"]:
+            records.numbers[name] = self._numbers[name][request.rows]
+        if request.execution.with_columns:
+            records.columns = list(map(self._columns_of, request.rows.tolist()))
 
-    def locate(self, rows: Array) -> Located | None:
-        if not all(storage.is_certain for storage in self.storages.values()):
-            return None
-        located: Located = {name: self._numbers[name][rows] for name in self.metadata["scalars"]}
-        return located | {name: storage.locate(rows) for name, storage in self.storages.items()}
+    def explain(self, needs: Needs) -> list[str]:
+        return [
+            f"read {name} {stored.explain(needs[name])}" if name in needs else f"{name} is not read"
+            for name, stored in self.storages.items()
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the cached file, unless that has been replaced since."""
@@ -127,6 +133,14 @@ class Index(View):
     def lines(self) -> Array:
         """Where each record stands in its file, from 1; or 0."""
         return np.broadcast_to(self._values("line"), len(self.batch))
+
+    def _columns_of(self, row: int) -> Record:
+        record: Record = {"id": self._id(row)}
+        for name, strings in self._strings.items():
+            record[name] = strings(row)
+        for name, numbers in self._numbers.items():
+            record[name] = numbers.item(row)
+        return record
 
     def _column(self, key: str) -> Strings:
         return Strings(

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
-from agnostic_loader.execution.view import UNINDEXED
+from agnostic_loader.execution.history import UNINDEXED
 from agnostic_loader.index.index import Index, format_origin
 from agnostic_loader.index.stored_field import StoredField
 from agnostic_loader.schema.strings import repeats

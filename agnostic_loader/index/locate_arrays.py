@@ -50,7 +50,9 @@ def locate_arrays(
             listing.fail(row, error)
         layout.row_shape, layout.dtype = header.row_shape, header.dtype
         rate = header.rate or DEFAULT_FRAME_RATE if rate is None else rate
-        return StoredField(layout, paths, offset=offset, rows=frames.astype(np.int64), rate=rate)
+        # The others are expected to be encoded as this one is. Each read checks that too.
+        rows, encoding = frames.astype(np.int64), header.encoding
+        return StoredField(layout, paths, offset=offset, rows=rows, rate=rate, encoding=encoding)
 
     headers = scan_headers(listing, layout.open(), paths, offset)
     start, length = np.zeros_like(headers.rows), headers.rows.copy()
@@ -74,7 +76,9 @@ def locate_arrays(
     if rate is None:
         rate = np.where(headers.rate > 0, headers.rate, DEFAULT_FRAME_RATE)
     numbers = {"rows": headers.rows, "start": start, "length": length, "part": first_column}
-    return StoredField(layout, paths, offset=offset, rate=rate, **numbers)
+    return StoredField(
+        layout, paths, offset=offset, rate=rate, encoding=headers.encoding, **numbers
+    )
 
 
 def _select(headers: Headers, row: int, selection: pa.Scalar) -> tuple[int, int, int]:

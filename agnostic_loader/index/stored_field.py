@@ -1,8 +1,7 @@
-"""Where one field of every record lies on disk."""
+"""Where one field of every record lies on disk, and the operation that reads it."""
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,15 +10,16 @@ import pyarrow as pa
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, MissingFileError
+from agnostic_loader.execution.operation import Reader
+from agnostic_loader.execution.request import Request
 from agnostic_loader.formats.audio import LENGTH_TOLERANCE_SECONDS, Audio
-from agnostic_loader.formats.base import Format, Place, Stored
+from agnostic_loader.formats.base import Format, Places
 from agnostic_loader.formats.htk import Htk
 from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.npy import Npy
 from agnostic_loader.formats.raw import Raw
 from agnostic_loader.formats.shards import Shard
-from agnostic_loader.schema.dtypes import cast
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field
 
 FORMATS: dict[str, Callable[..., Format]] = {
@@ -31,8 +31,9 @@ FORMATS: dict[str, Callable[..., Format]] = {
     "shard": Shard,
 }
 
-NUMBERS = ("offset", "size", "rows", "part", "rate", "start", "length", "least")
-"""A `Place`'s numbers, then the record's first row there, and its length's two bounds."""
+NUMBERS = ("offset", "size", "rows", "part", "rate", "encoding", "start", "length", "least")
+"""The numbers of `Places`; the stored row at which a record starts, which is not 0 for a segment;
+and the upper and lower bound of the record's length."""
 
 
 @dataclasses.dataclass
@@ -58,18 +59,13 @@ class StoredField:
     def __init__(self, layout: Layout, paths: pa.DictionaryArray, **numbers: Any) -> None:
         """Each of `numbers` is an array, or one value for all records."""
         self.layout, self.paths = layout, paths
-        defaults = {"offset": 0, "size": -1, "part": -1, "rate": 0, "start": 0}
+        defaults = {"offset": 0, "size": -1, "part": -1, "rate": 0, "encoding": 0, "start": 0}
         numbers.setdefault("length", numbers["rows"])
         numbers.setdefault("least", numbers["length"])
         given = {**defaults, **numbers}
         self.numbers = {name: np.broadcast_to(given[name], len(paths)) for name in NUMBERS}
-        # Most numbers are the same for all records, and only the others are looked up.
-        self._shared = [given[name] if np.ndim(given[name]) == 0 else None for name in NUMBERS]
-        self._own = [
-            (n, v.item) for n, v in enumerate(self.numbers.values()) if self._shared[n] is None
-        ]
         self._exact = numbers["least"] is numbers["length"]
-        self._format, self._dtype = layout.open(), np.dtype(layout.dtype)
+        self.format, self._dtype = layout.open(), np.dtype(layout.dtype)
         self._row_shape = tuple(layout.row_shape)
         self._codes, files = paths.indices.to_numpy(), paths.dictionary
         # Records share archives, and asking Arrow for a string costs microseconds.
@@ -90,47 +86,70 @@ class StoredField:
         return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
 
     @property
-    def is_certain(self) -> bool:
-        """Whether every record has lengths, and just those that the index states."""
-        return self._exact and not (self.layout.unverified or self.layout.fixed)
+    def is_estimated(self) -> bool:
+        """Whether some record's length is known only once it is read."""
+        return self.layout.unverified or not self._exact
 
-    def locate(self, rows: Array) -> list[Stored]:
-        offset, size, count, part, rate, first = (
-            self.numbers[name][rows].tolist() if shared is None else itertools.repeat(shared)
-            for name, shared in zip(NUMBERS[:6], self._shared, strict=False)
-        )
-        paths, shape = (
-            map(self._path, self._codes[rows].tolist()),
-            itertools.repeat(self._row_shape),
-        )
-        places = map(Place, paths, offset, size, count, shape, part, rate)
-        return list(zip(itertools.repeat(self._format), places, first))
+    def places(self, rows: Array) -> Places:
+        paths = list(map(self._path, self._codes[rows].tolist()))
+        offset, size, count, part, rate, encoding = [self.numbers[n][rows] for n in NUMBERS[:6]]
+        return Places(paths, offset, size, count, self._row_shape, part, rate, encoding)
 
-    def rows(self, row: int, cut: list[str]) -> Rows:
-        numbers: list[Any] = self._shared.copy()
-        for position, item in self._own:
-            numbers[position] = item(row)
-        offset, size, rows, part, rate, first, length, sure = numbers
-        path = self._path(self._codes.item(row))
-        place = Place._make((path, offset, size, rows, self._row_shape, part, rate))
-        runs_on = False
-        if self.layout.unverified:
-            sure = max(0, min(sure, rows - int(LENGTH_TOLERANCE_SECONDS * rate) - first))
-            runs_on = first + length >= rows
+    def explain(self, need: str) -> str:
+        """`need`, which is an entry of `Needs`, and what else a partial read costs here."""
+        notes = [f"from {self.layout.format} files: {need}"]
+        if need.startswith("in part"):
+            notes.append(self.format.partial_reads)
+            if self.is_estimated:
+                notes.append(
+                    "a record whose length is an estimate is decoded whole if a transform comes "
+                    "before the cut"
+                )
+        return "; ".join(filter(None, notes))
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            # One sample more shows whether the audio runs past its planned end.
-            extra = runs_on and stop == length
-            try:
-                values = self._format.read(place, first + start, first + stop + extra, out)
-            except MissingFileError as error:
-                raise DataError(f"{error} {self.layout.hint}") from None
-            if values is out and not extra:
-                return values
-            if len(values) < min(stop, sure) - start:
-                raise DataError(f"{path!r} is shorter than it was. Open the corpus again.")
-            if len(values) > stop - start:
-                cut.append(path)
-            return cast(values[: stop - start], self._dtype)
 
-        return Rows(read, length, self._row_shape, sure, 0, (self._format, place, first))
+class StoredReader(Reader):
+    """The start of a chain of operations: it reads the requested records from their files."""
+
+    def __init__(self, stored: StoredField, request: Request) -> None:
+        layout, numbers, rows = stored.layout, stored.numbers, request.rows
+        super().__init__(request, numbers["length"][rows], tuple(layout.row_shape), layout.dtype)
+        self._stored, self._starts = stored, numbers["start"][rows]
+        self.min_lengths = numbers["least"][rows]
+        if layout.unverified:  # The file may be a little shorter or longer than is stated.
+            to_end = numbers["rows"][rows] - self._starts
+            tolerance = (LENGTH_TOLERANCE_SECONDS * numbers["rate"][rows]).astype(np.int64)
+            self.min_lengths = np.maximum(0, np.minimum(self.min_lengths, to_end - tolerance))
+            self._ends_with_file = self.lengths >= to_end
+
+    def read(self, out: Ragged) -> Array:
+        stored, spans, records = self._stored, out.spans, out.spans.records
+        places = stored.places(self.request.rows[records])
+        buffer = self._with_extra_sample(out) if stored.layout.unverified else out
+        in_file = buffer.holding(buffer.spans.shifted(self._starts[records]))
+        found, faults = stored.format.read_many(places, in_file)
+        if buffer is not out:
+            out.copy_from(buffer)
+            is_longer = (found > spans.lengths).tolist()
+            self.request.execution.cut_files += [
+                path for n, path in enumerate(places.paths) if is_longer[n] and n not in faults
+            ]
+
+        certain = np.minimum(spans.stops, self.min_lengths[records]) - spans.starts
+        for number in (found < certain).nonzero()[0].tolist():
+            path = places.paths[number]
+            faults[number] = DataError(f"{path!r} is shorter than it was. Open the corpus again.")
+        for number, error in sorted(faults.items()):
+            hint = f" {stored.layout.hint}" if isinstance(error, MissingFileError) else ""
+            self.request.fail(records[number], DataError(f"{error}{hint}"))
+        shortfalls: Array = np.maximum(0, spans.lengths - found)
+        return shortfalls
+
+    def _with_extra_sample(self, out: Ragged) -> Ragged:
+        """Room for one sample past a file's stated end, which shows whether the file is longer."""
+        spans, records = out.spans, out.spans.records
+        extra = self._ends_with_file[records] & (spans.stops == self.lengths[records])
+        if not extra.any():
+            return out
+        longer = Spans(records, spans.starts, spans.stops + extra)
+        return Ragged.empty(longer, self.row_shape, self.dtype, padded=False)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.corpus.corpus import Corpus, read_record, view_of
+from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError
+from agnostic_loader.execution.pipeline import read_or_raise
 from agnostic_loader.execution.view import View
 from agnostic_loader.parallel.tasks import in_blocks
 from agnostic_loader.transforms.stats import Stats
@@ -74,8 +75,8 @@ def compute_stats(
 def _measure(view: View, field: str, positive_only: bool, rows: range) -> _Moments:
     width = math.prod(view.schema.field(field).shape)
     moments, step = _Moments(*np.zeros((3, width))), max(1, _VALUES_A_SLICE // width)
-    for row in rows:
-        values = np.reshape(read_record(view, row, field)[field], (-1, width))
+    for row, record in zip(rows, read_or_raise(view, rows, field), strict=True):
+        values = np.reshape(record[field], (-1, width))
         if not np.isfinite(values).all():
             raise DataError(
                 f"{view.schema.where(row)}: {field!r} holds NaN or infinity. "

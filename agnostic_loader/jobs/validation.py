@@ -5,8 +5,10 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from agnostic_loader.corpus.corpus import Corpus, read_record, view_of
+from agnostic_loader.aliases import Record
+from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError
+from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.execution.view import View
 from agnostic_loader.parallel.tasks import in_blocks
 
@@ -36,14 +38,13 @@ def validate(
 
 
 def _faults(view: View, rows: range) -> dict[int, str]:
-    return {row: fault for row in rows if (fault := _fault(view, row))}
+    records = zip(rows, read_records(view, rows), strict=True)
+    return {row: fault for row, record in records if (fault := _fault(view, row, record))}
 
 
-def _fault(view: View, row: int) -> str | None:
-    try:
-        record = read_record(view, row)
-    except DataError as error:
-        return str(error)
+def _fault(view: View, row: int, record: Record | DataError) -> str | None:
+    if isinstance(record, DataError):
+        return str(record)
     for name in view.schema.fields:
         if not np.isfinite(record[name]).all():
             return f"{view.schema.where(row)}: {name!r} holds NaN or infinity."

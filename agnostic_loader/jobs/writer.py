@@ -55,7 +55,7 @@ class Writer:
         if isinstance(stats, Mapping) and not set(stats) <= set(streams):
             raise UsageError(f"stats names {list(stats)}, but the streams are {list(streams)}.")
         self._streams, self._stats = streams, stats
-        self._are_pieces = view_of(corpus).history.are_pieces
+        self._are_pieces = view_of(corpus).structure.are_pieces
         self._sources = Strings.of(schema.column("source_id" if self._are_pieces else "id"))
         self._sinks = {}
         for name, stream in streams.items():

@@ -6,9 +6,11 @@ import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.view import View
-from agnostic_loader.loader.contents import refuse_reserved_names
 from agnostic_loader.planning.plan import Policy
+from agnostic_loader.schema.schema import Field
 
+BOOKKEEPING = {"index": np.dtype("int32"), "valid": np.dtype("bool"), "weight": np.dtype("float32")}
+"""The arrays that a batch has besides its records' fields."""
 MAX_RECORDS = 2**31 - 1
 """A batch's `index` is int32."""
 
@@ -16,7 +18,7 @@ MAX_RECORDS = 2**31 - 1
 def check_corpus(view: View, batching: Policy, *, skip: bool) -> None:
     schema = view.schema
     if not len(schema):
-        causes = "".join(f" Dropped: {entry}." for entry in view.history.dropped if entry.count)
+        causes = "".join(f" Dropped: {entry}." for entry in view.report.dropped if entry.count)
         raise DataError(f"The corpus has no records.{causes}")
     if len(schema) > MAX_RECORDS:
         raise UsageError(f"The corpus has {len(schema):,} records; the limit is {MAX_RECORDS:,}.")
@@ -34,12 +36,19 @@ def check_corpus(view: View, batching: Policy, *, skip: bool) -> None:
         )
 
 
+def refuse_reserved_names(names: Mapping[str, Field], fields: Mapping[str, Field]) -> None:
+    varying = [name for name, field in fields.items() if field.lengths is not None]
+    derived = {f"{n}_{suffix}" for n in varying for suffix in ("lengths", "segments", "positions")}
+    if taken := [name for name in names if name in BOOKKEEPING or name in derived]:
+        raise UsageError(f"The batch has its own {taken[0]!r}. Give that field another name.")
+
+
 def check_pad(view: View, batching: Policy, pad: Mapping[str, float]) -> dict[str, float]:
     fields = view.schema.fields
     dtypes = {name: np.dtype(field.dtype) for name, field in fields.items()}
     dtypes |= dict.fromkeys(batching.streams, np.dtype("int32"))
     for name, value in pad.items():
-        if name not in dtypes and not view.history.runs_user_code:
+        if name not in dtypes and not view.applied.runs_user_code:
             raise UsageError(f"pad names {name!r}, but the fields are {list(dtypes)}.")
         dtype = dtypes.get(name, np.dtype("float32"))
         with np.errstate(all="ignore"):

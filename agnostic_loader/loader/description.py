@@ -5,11 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from agnostic_loader.errors import printable
-from agnostic_loader.execution.view import History
+from agnostic_loader.execution.view import View
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.planning.plan import round_up
-from agnostic_loader.planning.share import lines_of
 from agnostic_loader.schema.groups import group_codes
 from agnostic_loader.schema.schema import Schema
 
@@ -32,7 +31,7 @@ class Description(str):
 
 
 def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Description:
-    planner, history = maker.schedule.planner, maker.contents.view.history
+    planner, view = maker.schedule.planner, maker.collator.view
     schema, plans = planner.schema, maker.schedule.epoch(epoch).plans
     used = np.concatenate([plan.used() for plan in plans])
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
@@ -43,10 +42,7 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
     if name := planner.measured_field:
         room = int(rows @ np.concatenate([plan.widths[name] for plan in plans]))
         padding = max(0.0, 1 - int(planner.lengths[name][used].sum()) / room)
-    shapes = [
-        {"rows": len(lines_of(frame.rows, maker.shares)), **frame.widths}
-        for frame in maker.frames()
-    ]
+    shapes = [{"rows": shape.rows, **shape.widths} for shape in maker.batch_shapes()]
     figures: dict[str, Any] = {
         "records": len(schema),
         "hours": hours(schema),
@@ -59,14 +55,14 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
         "records_left_out": len(schema) - distinct,
         "records_repeated": len(used) - distinct,
         "sources": _sources(schema, used),
-        "unbatched": _unbatched(schema, history),
+        "unbatched": _unbatched(view),
         "dropped": [
             {"reason": entry.reason, "count": entry.count, "total": entry.total, "text": str(entry)}
-            for entry in history.dropped
+            for entry in view.report.dropped
         ],
         "skipped": list(tally.skipped.values()),
         "cut": sorted(tally.cut),
-        "notes": [*history.notes, *planner.notes(plans[0])],
+        "notes": [*view.report.notes, *planner.notes(plans[0])],
     }
     schedule = maker.schedule
     if schedule.locality:
@@ -89,10 +85,10 @@ def hours(schema: Schema) -> float | None:
     return float((field.upper / field.rate).sum() / 3600)
 
 
-def _unbatched(schema: Schema, history: History) -> list[str]:
+def _unbatched(view: View) -> list[str]:
     """What a newcomer looks for in a batch, which holds only numbers."""
-    found = []
-    if "text" in schema.columns and not history.tokenized and "tokens" not in schema.fields:
+    schema, found = view.schema, []
+    if "text" in schema.columns and not view.applied.tokenized and "tokens" not in schema.fields:
         found.append("text; map al.Tokenize to get tokens")
     if "label" in schema.columns and "label" not in schema.fields:
         found.append("label, which is text; al.Vocabulary.from_values numbers it")

@@ -14,31 +14,27 @@ from agnostic_loader.storage.urls import is_url
 _STEPS_OTHERS_MAY_LAG = 8
 
 
-def fetch_records(record_files: RecordFiles, rows: Array) -> None:
-    wanted = _urls(record_files, np.unique(record_files.codes[rows]))
+def fetch_records(files: RecordFiles, rows: Array) -> None:
+    wanted = _urls(files, np.unique(files.codes[rows]))
     downloads.prefetch(wanted, wanted)
 
 
-def fetch_windows(record_files: RecordFiles, plan: Plan, step: int) -> None:
+def fetch_windows(files: RecordFiles, plan: Plan, step: int) -> None:
     at = bisect.bisect_right(plan.windows, step, key=lambda window: window.first_step) - 1
     current, following = plan.windows[at], plan.windows[at + 1 : at + 2]
     steps = (following[0].first_step if following else len(plan)) - current.first_step
     # Other workers and ranks may still be in the window before.
     is_early = step - current.first_step < min(_STEPS_OTHERS_MAY_LAG, steps / 2)
     before = plan.windows[max(0, at - 1) : at] if is_early else []
-    wanted = [
-        url for window in (current, *following) for url in _urls(record_files, window.record_files)
-    ]
-    downloads.prefetch(
-        wanted, [*wanted, *(url for w in before for url in _urls(record_files, w.record_files))]
-    )
+    wanted = [url for window in (current, *following) for url in _urls(files, window.files)]
+    downloads.prefetch(wanted, [*wanted, *(url for w in before for url in _urls(files, w.files))])
 
 
-def warn_of_a_small_cache(record_files: RecordFiles | None, shard_window: int | None) -> None:
-    if record_files is None or not record_files.any_remote:
+def warn_of_a_small_cache(files: RecordFiles | None, shard_window: int | None) -> None:
+    if files is None or not files.any_remote:
         return
     sizes, limit = (
-        record_files.sizes[np.flatnonzero(np.bincount(record_files.codes))],
+        files.sizes[np.flatnonzero(np.bincount(files.codes))],
         downloads.cache_limit(),
     )
     fitting = int(limit // max(sizes.max(), 1) // 2)
@@ -52,5 +48,5 @@ def warn_of_a_small_cache(record_files: RecordFiles | None, shard_window: int | 
         )
 
 
-def _urls(record_files: RecordFiles, codes: Array) -> list[str]:
-    return list(filter(is_url, record_files.paths.take(codes)))
+def _urls(files: RecordFiles, codes: Array) -> list[str]:
+    return list(filter(is_url, files.paths.take(codes)))

@@ -148,7 +148,7 @@ class BatchIterator:
         elements = engine.run(steps, run.workers, in_processes=run.processes)
         if self._place is not None:
             depth = self._prefetch if run.workers else 0
-            elements = placed(elements, self._place, depth, steps.workshop.abandoned.set)
+            elements = placed(elements, self._place, depth, steps.cancelled.set)
         self._elements = elements
         # This also runs when the iterator is dropped after a `break`, and at exit.
         self._stop_workers = weakref.finalize(self, elements.close)
@@ -169,7 +169,7 @@ class BatchIterator:
             raise LoaderError(f"A worker lost step {step} of epoch {epoch}.")
         if epoch != self.epoch:
             self._skipped_this_epoch.clear()
-        self._run.tally.add(outcome.skipped, outcome.cut)
+        self._run.tally.add(outcome.skipped, outcome.cut_files)
         self._skipped_this_epoch.update(row for row, _ in outcome.skipped)
         if len(self._skipped_this_epoch) > self._run.max_skipped:
             raise DataError(

@@ -10,14 +10,21 @@ import numpy as np
 
 from agnostic_loader.aliases import Batch, Shapes
 from agnostic_loader.corpus.corpus import Corpus, view_of
-from agnostic_loader.errors import UsageError, require_choice, require_int, require_mapping
+from agnostic_loader.errors import (
+    UsageError,
+    printable,
+    require_choice,
+    require_int,
+    require_mapping,
+)
+from agnostic_loader.execution.pipeline import explain
+from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.checks import check_corpus, check_pad
-from agnostic_loader.loader.contents import Contents
+from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.description import Description, describe
 from agnostic_loader.loader.fetching import warn_of_a_small_cache
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.reader import Workshop
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.parallel.tasks import usable_cores
@@ -26,6 +33,7 @@ from agnostic_loader.planning.mixing import Mixture, Weights
 from agnostic_loader.planning.plan import Policy, round_up
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.planning.share import Share
+from agnostic_loader.planning.token_stream import TokenStream
 from agnostic_loader.settings import KnowsOtherNames
 
 _MOST_DEFAULT_WORKERS = 8
@@ -106,14 +114,11 @@ class Loader(KnowsOtherNames):
         schedule = Schedule(
             planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch, locality
         )
-        contents = Contents(
-            view,
-            check_pad(view, batching, require_mapping("pad", pad, "{'tokens': -1}")),
-            skip=on_error == "skip",
-        )
+        pad = check_pad(view, batching, require_mapping("pad", pad, "{'tokens': -1}"))
+        collator = Collator(view, pad, batching if isinstance(batching, TokenStream) else None)
         self._corpus, self._batching = corpus, batching
         self._run = Run(
-            BatchMaker(schedule, contents),
+            BatchMaker(schedule, collator, skip=on_error == "skip"),
             Fingerprints(view, schedule, repr(batching)),
             Tally(),
             require_int("workers", workers, 0),
@@ -173,9 +178,9 @@ class Loader(KnowsOtherNames):
             raise _NoSuchStepError(
                 f"Epoch {epoch} has {steps:,} steps, so there is no step {step}."
             )
-        batch, skipped, cut = self._run.maker.make(int(epoch), int(step), Workshop())
-        self._run.tally.add(skipped, cut)
-        return batch
+        result = self._run.maker.make(int(epoch), int(step), BufferPool())
+        self._run.tally.add(result.skipped, result.cut_files)
+        return result.batch
 
     def ids(self, batch: Mapping[str, Any]) -> list[str]:
         """The ids of a batch's valid rows, from NumPy, JAX or torch arrays."""
@@ -188,6 +193,21 @@ class Loader(KnowsOtherNames):
         """Records, hours, steps, shapes, padding, and what was dropped or repeated, and why."""
         epoch = require_int("epoch", epoch, 0)
         return describe(self._run.maker, self._run.tally, repr(self._batching), epoch)
+
+    def explain(self) -> str:
+        """The operations that a batch goes through, and how much of each record is read, and why.
+
+            print(al.Loader(corpus.map(al.Crop(200), al.Cmvn()), al.Batches(32)).explain())
+
+        It reads no data. The text is for people, and its wording may change.
+        """
+        view, stream = self._run.maker.collator.view, self._run.maker.collator.stream
+        if stream:
+            needs = {stream.field: "in part, since a row takes only some of a record's tokens"}
+        else:
+            needs = dict.fromkeys(view.schema.fields, "whole, since nothing cuts it")
+        lines = [*explain(view, needs), f"write into the batch and pad, for {self._batching!r}"]
+        return "\n".join(map(printable, lines))
 
     def shard(self, rank: int, world_size: int) -> "Loader":
         """The loader of rows `rank::world_size` of every batch, with filler where they run out."""

@@ -1,62 +1,70 @@
 """One batch from its epoch and step: the function that every worker evaluates."""
 
 import dataclasses
+import threading
 from typing import NamedTuple
 
-import numpy as np
-
 from agnostic_loader.aliases import Batch, Shapes
-from agnostic_loader.execution.view import Reading
-from agnostic_loader.loader.contents import Contents
+from agnostic_loader.execution.request import Execution
+from agnostic_loader.loader.buffers import BufferPool
+from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.fetching import fetch_records, fetch_windows
-from agnostic_loader.loader.reader import BatchReader, Workshop
 from agnostic_loader.planning.plan import BatchShape
 from agnostic_loader.planning.schedule import Schedule
-from agnostic_loader.planning.share import Share, lines_of
+from agnostic_loader.planning.share import Share, rank_rows
 
 
 class StepResult(NamedTuple):
     batch: Batch
     skipped: list[tuple[int, str]]
     """The rows of unreadable records, with their errors."""
-    cut: list[str]
+    cut_files: list[str]
+    """Audio files that were longer than planned."""
+    seconds: dict[str, float]
+    """The time taken by reading, by each transform and by padding."""
 
 
 @dataclasses.dataclass(frozen=True)
 class BatchMaker:
     schedule: Schedule
-    contents: Contents
+    collator: Collator
+    skip: bool
     shares: tuple[Share, ...] = ()
 
     def make(
-        self, epoch: int, number: int, workshop: Workshop, *, in_run: bool = False
+        self, epoch: int, number: int, pool: BufferPool, cancelled: threading.Event | None = None
     ) -> StepResult:
-        """`in_run` says that the following steps will be made too."""
+        """Only an iterator passes `cancelled`. It will ask for the following steps too."""
         plan, step = self.schedule.epoch(epoch)[number]
-        reading = Reading.of(self.schedule.seed, epoch)
-        reader = BatchReader(self.contents, plan.records, plan.occurrences, reading, workshop)
-        lines = lines_of(step.frame.rows, self.shares)
-        if (record_files := self.contents.view.schema.record_files) and record_files.any_remote:
-            if in_run and plan.windows:
-                fetch_windows(record_files, plan, step.number)
-            else:
-                fetch_records(record_files, self.schedule.planner.records_read(plan, step, lines))
-        batch = self.schedule.planner.assemble(plan, step, lines, reader)
-        return StepResult(batch, reader.skipped, reading.cut)
+        own_rows = rank_rows(step.shape.rows, self.shares)
+        placement = self.schedule.planner.place(plan, step, own_rows)
+        view, rows = self.collator.view, plan.records[placement.members]
 
-    def frames(self) -> list[BatchShape]:
+        files = view.schema.record_files
+        if files and files.any_remote and not self.collator.stream:
+            if cancelled and plan.windows:
+                fetch_windows(files, plan, step.number)
+            else:
+                fetch_records(files, rows)
+
+        execution = Execution(view.schema, rows, view.applied.runs_user_code, self.skip, cancelled)
+        request = execution.request(self.schedule.seed, epoch)
+        if plan.occurrences is not None:  # A record that an epoch repeats gets new random draws.
+            request = request.varied(plan.occurrences[placement.members].tolist())
+        arguments = request, placement, step.shape._replace(rows=len(own_rows)), pool
+        batch = execution.stopwatch.time("padding", self.collator.collate, *arguments)
+        skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
+        return StepResult(batch, skipped, execution.cut_files, execution.stopwatch.seconds)
+
+    def batch_shapes(self) -> list[BatchShape]:
+        """Every shape that this rank's part of a batch can have."""
         schedule = self.schedule
-        return schedule.planner.frames(mixed=bool(schedule.mixture or schedule.locality))
+        shapes = schedule.planner.shapes(mixed=bool(schedule.mixture or schedule.locality))
+        return [shape._replace(rows=len(rank_rows(shape.rows, self.shares))) for shape in shapes]
 
     def shapes(self) -> tuple[Shapes, ...]:
-        reader = BatchReader(self.contents, np.empty(0, int), None, Reading.of())
         distinct = []
-        for frame in self.frames():
-            local = BatchShape(len(lines_of(frame.rows, self.shares)), frame.widths)
-            shapes = self.schedule.planner.shapes(local, reader)
-            if "index" in shapes:
-                for name, field in self.contents.added_fields().items():
-                    shapes[name] = ((*shapes["index"][0], *field.shape), np.dtype(field.dtype))
+        for shapes in map(self.collator.shapes, self.batch_shapes()):
             if shapes not in distinct:
                 distinct.append(shapes)
         return tuple(distinct)

@@ -100,7 +100,7 @@ class Fingerprints:
             "ids": schema.ids.digest().hex()[:16],
             "lengths": lengths.hexdigest()[:16],
             "groups": groups.hexdigest()[:16],
-            "transforms": _shortened(" ".join(view.history.built_ins)),
+            "transforms": _shortened(" ".join(view.applied.identities)),
             "batching": batching,
             "seed": schedule.seed,
             "shuffle": schedule.shuffle,

@@ -60,22 +60,24 @@ class _BatchPlanner(Planner):
                 f"and size is {policy.size:,}."
             )
 
-    def plan(self, records: Array, turn: EpochSeed) -> Plan:
+    def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         size, groups = self._policy.size, [records]
         if self._groups:
             share = self._count // len(self._groups)
             if self._policy.drop_remainder:
                 share -= share % (size // len(self._groups))
-            groups = [turn.window(rows, share, "balance", n) for n, rows in enumerate(self._groups)]
+            groups = [
+                epoch.window(rows, share, "balance", n) for n, rows in enumerate(self._groups)
+            ]
         # One row for each group; a batch takes the same columns of all.
         table = np.stack(
-            [self._ordered(rows, turn, n, size // len(groups)) for n, rows in enumerate(groups)]
+            [self._ordered(rows, epoch, n, size // len(groups)) for n, rows in enumerate(groups)]
         )
         whole = table.shape[1] - table.shape[1] % (size // len(groups))
         by_batch = table[:, :whole].reshape(len(groups), -1, size // len(groups)).transpose(1, 0, 2)
         full, rest = by_batch.reshape(-1, size), table[:, whole:].reshape(1, -1)
         if self._primary is not None:
-            full = turn.shuffled(self._longest_first(full), "steps")
+            full = epoch.shuffled(self._longest_first(full), "steps")
             rest = self._longest_first(rest)
         records = np.append(full, rest[:, :0] if self._policy.drop_remainder else rest)
 
@@ -87,7 +89,7 @@ class _BatchPlanner(Planner):
         }
         return Plan(records, starts, stops, stops - starts, widths)
 
-    def frames(self, *, mixed: bool) -> list[BatchShape]:
+    def shapes(self, *, mixed: bool) -> list[BatchShape]:
         widths = {
             name: max(int(lengths[0]), 1) if lengths.min() == lengths.max() else None
             for name, lengths in self.lengths.items()
@@ -102,20 +104,20 @@ class _BatchPlanner(Planner):
     def fingerprint(self) -> bytes:
         return b"/".join(rows.astype("<i8").tobytes() for rows in self._groups)
 
-    def _ordered(self, records: Array, turn: EpochSeed, group: int, share: int) -> Array:
+    def _ordered(self, records: Array, epoch: EpochSeed, group: int, share: int) -> Array:
         """`records` such that each `share` of them belong together, and the remainder is last."""
-        records = turn.shuffled(records, "records", group)
+        records = epoch.shuffled(records, "records", group)
         if self._primary is None:
             return records
         records = records[np.argsort(-self._primary[records], kind="stable")]
-        if (key := turn.key("neighbours", group)) is None:
+        if (key := epoch.key("neighbours", group)) is None:
             return records
         # Records move by up to a batch, or half a percent of all, so that they change company.
         reach = max(share + 1, 3, len(records) // 200)
         moves = (words(key, len(records)) % np.uint64(reach)).astype(np.int64)
         records = records[np.argsort(np.arange(len(records)) + moves, kind="stable")]
         # The short batch comes from anywhere, so drop_remainder does not always cost the same ones.
-        start = Draws(turn.key("remainder") or 0).below(len(records) // share + 1) * share
+        start = Draws(epoch.key("remainder") or 0).below(len(records) // share + 1) * share
         short = slice(start, start + len(records) % share)
         return np.append(np.delete(records, short), records[short])
 

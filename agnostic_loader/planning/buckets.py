@@ -88,8 +88,8 @@ class _BucketPlanner(Planner):
     def measured_field(self) -> str:
         return self._by
 
-    def plan(self, records: Array, turn: EpochSeed) -> Plan:
-        records = turn.shuffled(records, "records")
+    def plan(self, records: Array, epoch: EpochSeed) -> Plan:
+        records = epoch.shuffled(records, "records")
         buckets = self._bucket[records]
         records = records[np.argsort(buckets, kind="stable")]
         bucket = self._bucket_of_each_step(buckets)
@@ -97,11 +97,11 @@ class _BucketPlanner(Planner):
         stops = np.cumsum(rows)
         widths = {name: values[bucket] for name, values in self._widths.items()}
         plan = Plan(records, stops - rows, np.minimum(stops, len(records)), rows, widths)
-        if turn.seed is None:
+        if epoch.seed is None:
             return plan.taking(np.argsort(records[plan.starts], kind="stable"))
-        return plan.taking(turn.shuffled(np.arange(len(plan)), "steps"))
+        return plan.taking(epoch.shuffled(np.arange(len(plan)), "steps"))
 
-    def frames(self, *, mixed: bool) -> list[BatchShape]:
+    def shapes(self, *, mixed: bool) -> list[BatchShape]:
         used = (
             range(len(self._rows)) if mixed else np.unique(self._bucket_of_each_step(self._bucket))
         )

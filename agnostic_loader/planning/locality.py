@@ -27,8 +27,8 @@ class Locality:
                 f"{len(self._shards):,} files. Leave it out, or export to larger shards."
             )
 
-    def plan(self, planner: Planner, records: Array, turn: EpochSeed) -> Plan:
-        order = turn.shuffled(self._shards, "shards")
+    def plan(self, planner: Planner, records: Array, epoch: EpochSeed) -> Plan:
+        order = epoch.shuffled(self._shards, "shards")
         ranks = np.zeros(self._shards[-1] + 1, np.min_scalar_type(len(order)))
         ranks[order] = np.arange(len(order))
         places = ranks[self._codes[records]]
@@ -41,8 +41,8 @@ class Locality:
         for number, (start, stop) in enumerate(
             itertools.pairwise(np.unique([0, *ends, len(records)]))
         ):
-            seed = None if turn.seed is None else derive("window", turn.seed, number)
-            plans.append(planner.plan(records[start:stop], EpochSeed(seed, turn.number)))
+            seed = None if epoch.seed is None else derive("window", epoch.seed, number)
+            plans.append(planner.plan(records[start:stop], EpochSeed(seed, epoch.number)))
         firsts = itertools.accumulate(map(len, plans), initial=0)
         windows = [
             Window(first, np.unique(self._codes[plan.records]))

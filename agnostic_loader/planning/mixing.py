@@ -19,7 +19,7 @@ class Mixture:
     """An epoch has as many records as the corpus, shared among the sources by weight."""
 
     def __init__(self, view: View, weights: Weights | None, temperature: float | None) -> None:
-        schema, self._given_order = view.schema, view.history.sources
+        schema, self._given_order = view.schema, view.structure.sources
         require_one(weights=weights, temperature=temperature)
         if "source" not in schema.columns:
             raise UsageError("weights= and temperature= mix the sources of al.concat([...]).")
@@ -39,9 +39,9 @@ class Mixture:
                     "Raise its weight, or set it to 0."
                 )
 
-    def draw(self, turn: EpochSeed) -> Array:
+    def draw(self, epoch: EpochSeed) -> Array:
         parts = [
-            turn.window(rows, count, "source", number)
+            epoch.window(rows, count, "source", number)
             for number, (rows, count) in enumerate(zip(self.rows, self.counts, strict=True))
         ]
         # Evenly interleaved, so that the sources are mixed even when nothing is shuffled.
@@ -49,7 +49,7 @@ class Mixture:
             [(np.arange(count) + 0.5) / max(count, 1) for count in self.counts]
         )
         records = np.concatenate(parts)
-        return records if turn.seed is not None else records[np.argsort(progress, kind="stable")]
+        return records if epoch.seed is not None else records[np.argsort(progress, kind="stable")]
 
     def _in_order(self, weights: Weights) -> list[float]:
         if not isinstance(weights, Mapping):

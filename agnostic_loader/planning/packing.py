@@ -19,7 +19,7 @@ def pack(sizes: list[Array], limits: list[int], most_items: int) -> tuple[Array,
     `sizes[0]` is what is filled; the other sizes only have to stay within their limits.
     """
     count = len(sizes[0])
-    order, marks = array.array("q"), array.array("q", [0])
+    order, row_starts = array.array("q"), array.array("q", [0])
     waiting, loaded = np.empty(0, np.int64), 0
     while len(order) < count:
         waiting = np.append(waiting, np.arange(loaded, min(loaded + _POOL, count)))
@@ -28,9 +28,9 @@ def pack(sizes: list[Array], limits: list[int], most_items: int) -> tuple[Array,
         items, reserve = waiting.tolist(), _POOL // 2 if loaded < count else 0
         while len(pool.by_size) > reserve:
             order.extend([items[position] for position in pool.take_row()])
-            marks.append(len(order))
+            row_starts.append(len(order))
         waiting = waiting[np.logical_not(pool.taken)]
-    return np.array(order), np.array(marks)
+    return np.array(order), np.array(row_starts)
 
 
 class _Pool:

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Batch, Shapes
-from agnostic_loader.loader.reader import BatchReader
+from agnostic_loader.aliases import Array
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.schema.schema import Schema
 
@@ -15,11 +14,12 @@ PLAN_VERSION = 1
 
 
 class EpochSeed(NamedTuple):
-    """One pass over the records: usually an epoch."""
+    """The source of every shuffle in one pass over the records, which is usually an epoch."""
 
     seed: int | None
     """None where nothing is shuffled."""
     number: int
+    """Counts the passes from the start of the run."""
 
     def key(self, *purpose: int | str) -> int | None:
         return None if self.seed is None else derive("plan", self.seed, self.number, *purpose)
@@ -28,7 +28,7 @@ class EpochSeed(NamedTuple):
         return values[permutation(self.key(*purpose), len(values))]
 
     def window(self, values: Array, size: int, *purpose: int | str) -> Array:
-        """`size` of `values`, going on where the last turn stopped and cycling at the end."""
+        """`size` of `values`, going on where the last pass stopped and cycling at the end."""
         cycle = EpochSeed(self.seed, -1).shuffled(values, *purpose)
         return cycle[(self.number * size % len(cycle) + np.arange(size)) % len(cycle)]
 
@@ -39,47 +39,68 @@ class BatchShape(NamedTuple):
     rows: int
     widths: dict[str, Any]
     """The padded length of each field that varies; None where it is not known in advance."""
+    segments: int | None = None
+    """For packed batches: the most records in a row."""
 
 
 class Step(NamedTuple):
-    frame: BatchShape
+    shape: BatchShape
     members: slice
     """Which of the plan's `records` the step holds."""
     number: int
+
+
+class Placement(NamedTuple):
+    """Which records go where in one rank's part of a batch, row after row."""
+
+    members: Array
+    """Each record's position in the plan's `records`."""
+    rows: Array
+    """Each record's row in the rank's batch. The records of a row follow each other."""
+    global_count: int
+    """The records of the step, on all ranks together."""
+    offsets: Array | None = None
+    """For a token stream: where each record starts in its row; below 0 if it began earlier."""
+    row_lengths: Array | None = None
+    """For a token stream: the tokens of each row, which are 0 for filler."""
 
 
 class Window(NamedTuple):
     """Successive steps that read from only a few files."""
 
     first_step: int
-    record_files: Array
+    files: Array
+    """Their positions in the schema's `record_files.paths`."""
 
 
 @dataclasses.dataclass
 class Plan:
-    """The steps of one turn. Step i holds `records[starts[i] : stops[i]]`."""
+    """The steps of one pass over the records. Step i holds `records[starts[i] : stops[i]]`."""
 
     records: Array
     starts: Array
     stops: Array
     rows: Array
     widths: dict[str, Array]
-    marks: Array | None = None
-    """Where rows hold more than one record: whatever the planner needs to find them."""
+    segments: int | None = None
+    row_starts: Array | None = None
+    """For packed batches: the index in `records` at which each row starts, and then the end."""
+    token_starts: Array | None = None
+    """For a token stream: where the blank before each of `records` stands, and then the end."""
     occurrences: Array | None = None
     """For each of `records`, how often it came before; None where none repeats."""
     windows: list[Window] = dataclasses.field(default_factory=list)
 
     @classmethod
     def joined(cls, plans: list["Plan"]) -> "Plan":
-        """End to end. Marks must be where rows start among the records, and then their end."""
+        """The plans one after another. Those of token streams are never joined."""
         offsets = np.cumsum([0, *(len(plan.records) for plan in plans)])
         placed = list(zip(plans, offsets.tolist(), strict=False))
-        # The rows that a plan's last step leaves empty need marks too, since other steps follow.
-        marks = [
-            np.pad(plan.marks, (0, plan.rows.sum() + 1 - len(plan.marks)), "edge")[:-1] + offset
+        # A packed plan's last step may leave rows empty. They need starts too, as steps follow.
+        row_starts = [
+            np.pad(starts, (0, plan.rows.sum() + 1 - len(starts)), "edge")[:-1] + offset
             for plan, offset in placed
-            if plan.marks is not None
+            if (starts := plan.row_starts) is not None
         ]
         return cls(
             np.concatenate([plan.records for plan in plans]),
@@ -87,7 +108,8 @@ class Plan:
             np.concatenate([plan.stops + offset for plan, offset in placed]),
             np.concatenate([plan.rows for plan in plans]),
             {name: np.concatenate([p.widths[name] for p in plans]) for name in plans[0].widths},
-            np.concatenate([*marks, offsets[-1:]]) if marks else None,
+            plans[0].segments,
+            np.concatenate([*row_starts, offsets[-1:]]) if row_starts else None,
         )
 
     def __len__(self) -> int:
@@ -96,7 +118,7 @@ class Plan:
     def __getitem__(self, number: int) -> Step:
         widths = {name: values.item(number) for name, values in self.widths.items()}
         members = slice(self.starts.item(number), self.stops.item(number))
-        return Step(BatchShape(self.rows.item(number), widths), members, number)
+        return Step(BatchShape(self.rows.item(number), widths, self.segments), members, number)
 
     def taking(self, steps: Array) -> "Plan":
         return dataclasses.replace(
@@ -123,44 +145,26 @@ class Planner(abc.ABC):
         self.lengths = {n: f.lengths for n, f in schema.fields.items() if f.lengths is not None}
 
     @abc.abstractmethod
-    def plan(self, records: Array, turn: EpochSeed) -> Plan:
+    def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         """Steps for `records`, which are rows of the corpus and may repeat."""
 
     @abc.abstractmethod
-    def frames(self, *, mixed: bool) -> list[BatchShape]:
-        """Every frame that a step can have; if `mixed`, for any choice of records."""
+    def shapes(self, *, mixed: bool) -> list[BatchShape]:
+        """Every shape that a step can have; if `mixed`, for any choice of records."""
 
     def usual_rows(self) -> Array:
         """The rows of a typical run of steps."""
-        return np.array([self.frames(mixed=False)[0].rows])
-
-    def shapes(self, frame: BatchShape, reader: BatchReader) -> Shapes:
-        return reader.shapes(frame.rows, frame.widths)
+        return np.array([self.shapes(mixed=False)[0].rows])
 
     def window_multiple(self) -> int:
         """What the records of a window of shards must be a multiple of, except for the last."""
         return 1
 
-    def records_read(self, plan: Plan, step: Step, lines: Array) -> Array:
-        """The records that `assemble` reads from their files."""
-        records = plan.records[step.members]
-        return records[lines[lines < len(records)]]
-
-    def assemble(self, plan: Plan, step: Step, lines: Array, reader: BatchReader) -> Batch:
-        """The batch of the step's rows `lines`. Those past its records are filler."""
-        batch = reader.allocate(self.shapes(BatchShape(len(lines), step.frame.widths), reader))
+    def place(self, plan: Plan, step: Step, rank_rows: Array) -> Placement:
+        """For a rank that holds rows `rank_rows` of the step. Rows without a record are filler."""
         first, count = step.members.start, step.members.stop - step.members.start
-
-        def room(name: str, position: int, length: int) -> Array:
-            target: Array = batch[name][position]
-            return target
-
-        if reader.read_located(batch, first + lines[lines < count]):
-            return reader.finish(batch, count)
-        for position, line in enumerate(lines.tolist()):
-            if not (line < count and reader.stage(batch, position, first + line, room)):
-                reader.clear(batch, position, batch)
-        return reader.finish(batch, count)
+        (rows,) = (rank_rows < count).nonzero()
+        return Placement(first + rank_rows[rows], rows, count)
 
     @property
     def measured_field(self) -> str | None:
@@ -181,6 +185,13 @@ class Policy(abc.ABC):
 
     @abc.abstractmethod
     def planner(self, schema: Schema) -> Planner: ...
+
+
+def ranges_joined(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Every `range(start, stop)` end to end, and for each value the number of its range."""
+    sizes = stops - starts
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return np.arange(len(owners)) + (stops - sizes.cumsum())[owners], owners
 
 
 def round_up(value: Any, multiple: int) -> Any:

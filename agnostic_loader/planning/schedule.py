@@ -74,11 +74,11 @@ class Schedule:
             self.epoch(number)
 
     def _plan_epoch(self, number: int) -> Epoch:
-        plans = [self._plan_turn(number and number * self._turns_an_epoch)]
+        plans = [self._plan_pass(number and number * self._passes_an_epoch)]
         if self.steps_per_epoch is not None:
             missing = self.steps_per_epoch - len(plans[0])
             while missing > 0:
-                plans.append(self._plan_turn(number * self._turns_an_epoch + len(plans)))
+                plans.append(self._plan_pass(number * self._passes_an_epoch + len(plans)))
                 missing -= len(plans[-1])
             plans[-1] = plans[-1].taking(np.arange(len(plans[-1]) + missing))
         if self.mixture or len(plans) > 1:
@@ -88,15 +88,15 @@ class Schedule:
                 plan.occurrences = part
         return Epoch(plans)
 
-    def _plan_turn(self, number: int) -> Plan:
-        turn = EpochSeed(self.seed if self.shuffle else None, number)
-        records = self.mixture.draw(turn) if self.mixture else np.arange(len(self.planner.schema))
+    def _plan_pass(self, number: int) -> Plan:
+        seed = EpochSeed(self.seed if self.shuffle else None, number)
+        records = self.mixture.draw(seed) if self.mixture else np.arange(len(self.planner.schema))
         if self.locality:
-            return self.locality.plan(self.planner, records, turn)
-        return self.planner.plan(records, turn)
+            return self.locality.plan(self.planner, records, seed)
+        return self.planner.plan(records, seed)
 
     @functools.cached_property
-    def _turns_an_epoch(self) -> int:
+    def _passes_an_epoch(self) -> int:
         if self.steps_per_epoch is None:
             return 1
-        return -(-self.steps_per_epoch // len(self._plan_turn(0)))
+        return -(-self.steps_per_epoch // len(self._plan_pass(0)))

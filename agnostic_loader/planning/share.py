@@ -18,11 +18,11 @@ class Share(NamedTuple):
     """Whether a part is every `parts`-th row, as for a rank, or a block, as for a device."""
 
 
-def lines_of(rows: int, shares: tuple[Share, ...]) -> Array:
-    """The row numbers left after each share in turn. Rows that do not divide get filler."""
-    lines = np.arange(rows)
+def rank_rows(rows: int, shares: tuple[Share, ...]) -> Array:
+    """The row numbers left after taking each share in turn. Rows that do not divide get filler."""
+    kept = np.arange(rows)
     for parts, owned, interleaved in shares:
-        lines = np.append(lines, np.full(round_up(len(lines), parts) - len(lines), FILLER))
-        by_part = lines.reshape(-1, parts).T if interleaved else lines.reshape(parts, -1)
-        lines = by_part[list(owned)].reshape(-1)
-    return lines
+        kept = np.append(kept, np.full(round_up(len(kept), parts) - len(kept), FILLER))
+        by_part = kept.reshape(-1, parts).T if interleaved else kept.reshape(parts, -1)
+        kept = by_part[list(owned)].reshape(-1)
+    return kept

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors import DataError, LoaderError, UsageError
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
 
@@ -75,8 +75,18 @@ class Field:
             self, lengths=new_length(self.upper), min_lengths=lower, **changes
         )
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """What follows the first axis of a record's array."""
+        return self.shape[1:] if self.lengths is None else self.shape
+
     def rate_of(self, row: int) -> float:
         return self.rate if isinstance(self.rate, float) else float(self.rate[row])
+
+    def rates_of(self, rows: Array) -> Array:
+        is_shared = isinstance(self.rate, float)
+        rates: Array = np.full(len(rows), self.rate) if is_shared else self.rate[rows]
+        return rates
 
     def take(self, rows: Array) -> "Field":
         if self.lengths is None:
@@ -208,6 +218,18 @@ class Schema:
         """A record's id and file, for a message."""
         origin = self.origins[row]
         return f"record {self.ids[row]!r}" + (f" ({origin})" if origin else "")
+
+    def blame(self, row: int, error: Exception) -> LoaderError:
+        """`error`, which arose in reading `row`, as one that names the record."""
+        for kind in (DataError, UsageError):
+            if isinstance(error, kind):
+                blamed: LoaderError = kind(f"{self.where(row)}: {error}")
+                break
+        else:
+            blamed = LoaderError(f"{self.where(row)}: {type(error).__name__}: {error}")
+            blamed.__cause__ = error
+        blamed.__suppress_context__ = True
+        return blamed
 
     def refuse(self, mask: Array, fault: Callable[[int], str], way_out: str) -> None:
         """Raises a `DataError` for the first record that `mask` marks, if any."""

@@ -37,8 +37,6 @@ class File:
 
     descriptor = -1
     copy: Path | None = None
-    last_start = b""
-    """How the object that was last found in this archive begins."""
 
     def __init__(self, path: str) -> None:
         self.path = self.local = path
@@ -115,12 +113,19 @@ class File:
         return DataError(f"{self} was cut short after it was opened.")
 
 
-def fill_each(files: list[File], buffers: list[list[Any]], offsets: list[int], size: int) -> bool:
-    """As `File.fill_all` for each file, `size` bytes in all, with no Python between the calls."""
-    try:
-        return sum(map(os.preadv, [file.descriptor for file in files], buffers, offsets)) == size
-    except OSError:
-        return False
+def read_each(files: list[File | None], buffers: list[list[Any]], offsets: list[int]) -> Array:
+    """One positioned read for each file. Gives the bytes read, or -1 for a failure or for None.
+
+    No Python runs between the reads: it would hold up the other threads as their reads return.
+    """
+    descriptors = [file.descriptor if file else -1 for file in files]
+    reads, counts = map(os.preadv, descriptors, buffers, offsets), list[int]()
+    while len(counts) < len(files):
+        try:
+            counts.extend(reads)
+        except OSError:
+            counts.append(-1)
+    return np.array(counts)
 
 
 def read_once(path: str, buffers: list[Any], offset: int, size: int) -> bool:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.execution.operation import Operation, Reader, run
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs
+from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.base import BuiltIn
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -55,24 +58,33 @@ class Append(BuiltIn):
         joined = dataclasses.replace(first, shape=(width,), dtype="float32")
         return schema.without(*self.fields).with_field(self.into or self.fields[0], joined)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        declared = [context.schema.fields[name] for name in self.fields]
-        parts = [
-            record[name] if field.lengths is None else settled(record, name)
-            for name, field in zip(self.fields, declared, strict=True)
-        ]
-        ends = np.cumsum([0, *(math.prod(field.shape) for field in declared)]).tolist()
+    def prepare(self, records: Records) -> None:
+        fields = records.schema.fields
+        varying = {n: records.exact(n) for n in self.fields if fields[n].lengths is not None}
+        lengths = np.min([part.lengths for part in varying.values()], axis=0)
+        parts = [varying.get(name) or records.repeated(name, lengths) for name in self.fields]
+        records.remove(*self.fields, self.into or self.fields[0])
+        records.arrays[self.into or self.fields[0]] = _SideBySide(parts, lengths)
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            out = np.empty((stop - start, ends[-1]), np.float32) if out is None else out
-            for part, field, left, right in zip(parts, declared, ends, ends[1:], strict=False):
-                values = part if field.lengths is None else part.cut(start, stop)
-                values = values.read() if isinstance(values, Rows) else values
-                out[:, left:right] = np.reshape(values, (-1, right - left))
-            return out
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        if need := needs.pop(self.into or self.fields[0], None):
+            for name in self.fields:
+                is_fixed = schema.fields[name].lengths is None
+                needs[name] = f"whole, since {self!r} repeats it" if is_fixed else need
 
-        lengths = [p.length for p, f in zip(parts, declared, strict=True) if f.lengths is not None]
-        for name in self.fields:
-            record.pop(name, None)
-        record[self.into or self.fields[0]] = Rows(read, min(lengths), (ends[-1],))
-        return record
+
+class _SideBySide(Reader):
+    computes = True
+
+    def __init__(self, parts: list[Operation], lengths: Array) -> None:
+        self._parts, self._widths = parts, [math.prod(part.row_shape) for part in parts]
+        super().__init__(parts[0].request, lengths, (sum(self._widths),), np.float32)
+
+    def read(self, out: Ragged) -> int:
+        result, left = out.padded(), 0
+        for part, width in zip(self._parts, self._widths, strict=True):
+            values = Ragged.empty(out.spans, part.row_shape, part.dtype)
+            run(part, values)
+            result[:, :, left : left + width] = values.padded().reshape(*result.shape[:2], width)
+            left += width
+        return 0

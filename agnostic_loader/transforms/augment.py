@@ -7,12 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, require_fraction, require_int
+from agnostic_loader.execution.common import (
+    EachRecord,
+    WholeRecords,
+    either,
+)
+from agnostic_loader.execution.operation import Mapper, Operation
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, needed_whole
 from agnostic_loader.randomness import Draws
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.schema.schema import Field, Schema
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.base import BuiltIn
 from agnostic_loader.transforms.sounds import Sounds
 
 Range = float | tuple[float, float]
@@ -34,19 +42,19 @@ class _Augmentation(BuiltIn):
             )
         return schema
 
-    def apply(self, record: Record, context: Context) -> Record:
-        draws = context.draws()
-        if draws.uniform() < self.probability:
-            rows, key = settled(record, self.field), draws.word()
-            record[self.field] = self._changed(rows, key, context)
-        return record
+    def prepare(self, records: Records) -> None:
+        draws = records.draws()
+        is_chosen = draws.uniform() < self.probability
+        source = records.exact(self.field, is_chosen)
+        changed = self._changed(source, draws.word(), records)
+        records.arrays[self.field] = either(is_chosen, changed, source)
 
     def _fits(self, field: Field) -> bool:
         return not field.shape and field.rate is not None
 
     @abc.abstractmethod
-    def _changed(self, rows: Rows, key: int, context: Context) -> Rows:
-        """Rows may be read more than once, so each read starts its draws from `key`."""
+    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
+        """The change, for all records. `keys` has the key of each one's random choices."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -65,15 +73,21 @@ class Gain(_Augmentation):
     def _fits(self, field: Field) -> bool:
         return True
 
-    def _changed(self, rows: Rows, key: int, context: Context) -> Rows:
-        factor = np.float32(10 ** (Draws(key).uniform(*_bounds("db", self.db)) / 20))
+    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
+        decibels = Draws(keys).uniform(*_bounds("db", self.db)).tolist()
+        # NumPy's power may round a value by its position in the array.
+        return _Scale(source, np.array([10 ** (db / 20) for db in decibels], np.float32))
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            values = rows.cut(start, stop).read(out)
-            values *= factor
-            return values
 
-        return Rows(read, rows.length, rows.row_shape)
+class _Scale(Mapper):
+    in_place = True
+
+    def __init__(self, source: Operation, factors: Array) -> None:
+        super().__init__(source)
+        self._factors = factors.reshape(-1, 1, *[1] * len(source.row_shape))
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        np.multiply(values.padded(), self._factors[out.spans.records], out=out.padded())
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -94,16 +108,20 @@ class AddNoise(_Augmentation):
         _bounds("snr", self.snr)
         object.__setattr__(self, "corpus", _sounds(self.corpus))
 
-    def _changed(self, rows: Rows, key: int, context: Context) -> Rows:
-        def compute() -> Array:
-            draws, speech = Draws(key), rows.read()
+    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
+        rates = records.rates(self.field)
+
+        def noisy(record: int, speech: Array) -> Array:
+            draws = Draws(keys.item(record))
             snr = draws.uniform(*_bounds("snr", self.snr))
-            if len(speech):
-                noise = self.corpus.draw(draws, context.rate(self.field), len(speech))
-                speech += _with_energy(noise, _energy(speech) / 10 ** (snr / 10))
+            noise = self.corpus.draw(draws, rates.item(record), len(speech))
+            speech += _with_energy(noise, _energy(speech) / 10 ** (snr / 10))
             return speech
 
-        return Rows.computed(compute, rows.length, ())
+        return EachRecord(source, noisy)
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        needed_whole(needs, self.field, f"{self!r} measures the whole record's power")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -122,9 +140,11 @@ class Reverb(_Augmentation):
         super().__post_init__()
         object.__setattr__(self, "corpus", _sounds(self.corpus))
 
-    def _changed(self, rows: Rows, key: int, context: Context) -> Rows:
-        def compute() -> Array:
-            dry, response = rows.read(), self.corpus.draw(Draws(key), context.rate(self.field))
+    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
+        rates = records.rates(self.field)
+
+        def reverberant(record: int, dry: Array) -> Array:
+            response = self.corpus.draw(Draws(keys.item(record)), rates.item(record))
             if not response.any():
                 raise DataError("the impulse response that it drew is silent.")
             size = 2 ** (len(dry) + len(response)).bit_length()
@@ -132,7 +152,10 @@ class Reverb(_Augmentation):
             wet = np.fft.irfft(np.fft.rfft(dry, size) * np.fft.rfft(response, size), size)
             return _with_energy(wet[np.argmax(np.abs(response)) :][: len(dry)], _energy(dry))
 
-        return Rows.computed(compute, rows.length, ())
+        return EachRecord(source, reverberant)
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        needed_whole(needs, self.field, f"{self!r} keeps the whole record's power")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -166,35 +189,50 @@ class SpecAugment(_Augmentation):
     def _fits(self, field: Field) -> bool:
         return len(field.shape) == 1
 
-    def _changed(self, rows: Rows, key: int, context: Context) -> Rows:
-        draws, (width,) = Draws(key), rows.row_shape
-        longest = min(self.max_frames, int(rows.length * self.max_share))
+    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
+        draws, frames, (width,) = Draws(keys), source.lengths, source.row_shape
+        longest = np.minimum(self.max_frames, (frames * float(self.max_share)).astype(np.int64))
         widest = min(width, width // 3 if self.max_bins is None else self.max_bins)
-        stretches = [_span(draws, longest, rows.length) for _ in range(self.time_masks)]
-        bands = [_span(draws, widest, width) for _ in range(self.frequency_masks)]
+        stretches = _draw_masks(draws, self.time_masks, longest, frames, len(keys))
+        bands = _draw_masks(draws, self.frequency_masks, widest, width, len(keys))
+        masked = _Mask(source, stretches, bands, self.fill)
+        return WholeRecords(masked) if self.fill == "mean" else masked
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            values = rows.cut(start, stop).read(out)
-            fill: Any = self.fill
-            if fill == "mean":
-                fill = (
-                    (values if len(values) == rows.length else rows.read()).mean()
-                    if len(values)
-                    else 0
-                )
-            for first, last in stretches:
-                values[max(0, first - start) : max(0, last - start)] = fill
-            for first, last in bands:
-                values[:, first:last] = fill
-            return values
-
-        return Rows(read, rows.length, rows.row_shape)
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        if self.fill == "mean":
+            needed_whole(needs, self.field, f"{self!r} fills with the whole record's mean")
 
 
-def _span(draws: Draws, longest: int, size: int) -> tuple[int, int]:
-    length = draws.below(longest + 1)
-    start = draws.below(size - length + 1)
-    return start, start + length
+class _Mask(Mapper):
+    in_place = True
+
+    def __init__(
+        self, source: Operation, stretches: Array, bands: Array, fill: float | str
+    ) -> None:
+        super().__init__(source)
+        self._stretches, self._bands, self._fill = stretches, bands, fill
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        records, starts = out.spans.records, out.spans.starts
+        stretches = np.maximum(0, self._stretches[records] - starts[:, None, None]).tolist()
+        bands = self._bands[records].tolist()
+        # Slices touch only the masked values, and are faster than one mask for the whole group.
+        for features, own_stretches, own_bands in zip(out.arrays(), stretches, bands, strict=True):
+            fill = features.mean() if self._fill == "mean" else self._fill
+            for first, last in own_stretches:
+                features[first:last] = fill
+            for first, last in own_bands:
+                features[:, first:last] = fill
+
+
+def _draw_masks(draws: Draws, count: int, longest: Any, size: Any, records: int) -> Array:
+    """(records, count, 2): the start and stop of each mask, on an axis of `size`."""
+    masks = np.empty((records, count, 2), np.int64)
+    for number in range(count):
+        length = draws.below(longest + 1)
+        masks[:, number, 0] = start = draws.below(size - length + 1)
+        masks[:, number, 1] = start + length
+    return masks
 
 
 def _bounds(name: str, value: Any) -> tuple[float, float]:

@@ -1,15 +1,17 @@
 """The contract between a transform and the rest of the library."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError
-from agnostic_loader.randomness import Draws, derive
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.view import Needs
+from agnostic_loader.randomness import derive
 from agnostic_loader.schema import inference
-from agnostic_loader.schema.rows import Rows, with_arrays, with_rows
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.settings import Settings
 
@@ -38,30 +40,20 @@ class Transform(abc.ABC):
         """The transformed record. `rng` is keyed by seed, epoch, record and transform."""
 
 
-class Context(NamedTuple):
-    """What a built-in transform knows besides the record."""
-
-    schema: Schema
-    row: int
-    key_parts: tuple[int | str, ...]
-    shared: dict[object, Any]
-    """The same for all records of one batch."""
-
-    def draws(self) -> Draws:
-        return Draws(derive(*self.key_parts))
-
-    def rate(self, name: str) -> float:
-        return self.schema.fields[name].rate_of(self.row)
-
-
 class BuiltIn(Transform, Settings):
-    """A frozen dataclass that works on unread `Rows`, and is named in the loader's state."""
+    """A frozen dataclass that adds operations for many records at once, and is named in states."""
 
     moves_in_time: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def apply(self, record: Record, context: Context) -> Record:
-        """Changes `record`, which no one else holds, and returns it."""
+    def prepare(self, records: Records) -> None:
+        """Puts this transform's operations on top of those in `records.arrays`."""
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        """Changes `needs` to what this transform needs of its input, which has `schema`.
+
+        By default, part of a field is made from about the same part of it.
+        """
 
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
         given = inference.standard_record({"id": "", **record})
@@ -69,20 +61,23 @@ class BuiltIn(Transform, Settings):
         if fault := inference.disagreement(outline, outline):
             raise DataError(f"The record cannot be transformed: {fault}")
         schema = inference.infer_schema([outline], {})
-        for name, field in schema.fields.items():
-            if isinstance(given[name], np.ndarray):
-                given[name] = inference.standard_values(name, given[name], np.dtype(field.dtype))
         for rejected, reason in self.declare(schema).rejections:
             if rejected[0]:
                 raise DataError(f"The record cannot be transformed: {reason}.")
         # A bit generator's raw stream, unlike a Generator's methods, is stable across releases.
-        key = 0 if rng is None else int(rng.bit_generator.random_raw())
-        result = with_arrays(self.apply(with_rows(given), Context(schema, 0, (key,), {})))
+        records = _OneRecord(schema, 0 if rng is None else int(rng.bit_generator.random_raw()))
+        records.load([given], schema, inference.standard_values)
+        self.prepare(records)
+        (result,) = records.read()
         return {name: value for name, value in result.items() if name != "id" or "id" in record}
 
 
-def settled(record: Record, name: str) -> Rows:
-    """The field's rows, with a length that can be relied on."""
-    rows: Rows = record[name].settled()
-    record[name] = rows
-    return rows
+class _OneRecord(Records):
+    """A record that a built-in transform is called on directly, outside any corpus."""
+
+    def __init__(self, schema: Schema, key: int) -> None:
+        super().__init__(Execution(schema, np.zeros(1, int), with_columns=True).request(), schema)
+        self._key = key
+
+    def random_keys(self) -> Array:
+        return np.array([derive(self._key)], np.uint64)

@@ -1,6 +1,7 @@
 """Mean and variance normalisation."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Mapping
@@ -8,17 +9,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, PathLike, Record
+from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.dsp.normalisation import SlidingWindow, normalise
 from agnostic_loader.errors import DataError, UsageError, require_int
+from agnostic_loader.execution.common import (
+    WholeRecords,
+)
+from agnostic_loader.execution.operation import Mapper, Operation
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, needed_whole
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.formats.kaldi.table import as_table
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
-from agnostic_loader.transforms.stats import Stats, from_kaldi_sums, safe_std
-
-_SLIDING_BLOCK = 1024
-_SLIDING_VARIANCE_FLOOR = 1e-10
+from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.stats import Stats, from_kaldi_sums
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -88,98 +93,86 @@ class Cmvn(BuiltIn):
             )
         return schema.with_field(self.field, dataclasses.replace(old, dtype="float32"))
 
-    def apply(self, record: Record, context: Context) -> Record:
-        if not isinstance(record[self.field], Rows):
+    def prepare(self, records: Records) -> None:
+        if self.field not in records.arrays:
             raise UsageError(f"Cmvn takes an array, but {self.field!r} is a single number.")
-        rows = settled(record, self.field)
+        source = records.exact(self.field)
+        result: Operation
         if self.window is not None:
-            record[self.field] = self._sliding(rows, self.window)
+            window = SlidingWindow(self.window, self.center, self.min_window, self.variance)
+            result = _BySlidingWindow(source, window)
         elif self.stats is None:
-            record[self.field] = Rows.computed(lambda: self._own(rows), rows.length, rows.row_shape)
+            result = WholeRecords(_ByUtterance(source, self.variance))
         else:
-            shape = context.schema.fields[self.field].shape
-            stats = self._stats_for(record, math.prod(shape))
-            mean, std = (v.reshape(shape).astype(np.float32) for v in (stats.mean, stats.std))
+            result = _ByStats(source, self._means_and_stds(records), self.variance)
+        records.arrays[self.field] = result
 
-            def read(start: int, stop: int, out: Array | None) -> Array:
-                return self._scaled(rows.cut(start, stop).read(), mean, std, out)
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        if self.window is None and self.stats is None:
+            needed_whole(needs, self.field, f"{self!r} takes the mean of all frames")
 
-            record[self.field] = Rows(read, rows.length, rows.row_shape)
-        return record
-
-    def _scaled(self, values: Array, mean: Array, std: Array, out: Array | None = None) -> Array:
-        result: Array = np.subtract(values, mean, out=out, dtype=np.float32)
-        if self.variance:
-            result /= std
-        return result
-
-    def _own(self, rows: Rows) -> Array:
-        values = rows.read().astype(np.float64)
-        if len(values):
-            values -= values.mean(axis=0)
-            if self.variance:
-                values /= safe_std(np.einsum("t...,t...->...", values, values) / len(values))
-        return values.astype(np.float32)
-
-    def _stats_for(self, record: Record, width: int) -> Stats:
+    def _means_and_stds(self, records: Records) -> Array:
+        """(records, 2, *the field's shape)"""
+        shape, count = records.schema.fields[self.field].shape, len(records.request)
+        table = np.ones((count, 2, math.prod(shape)), np.float32)
         if isinstance(self.stats, Stats):
-            return self.stats
+            table[:] = self.stats.mean, self.stats.std
+        else:
+            look_up = functools.cache(functools.partial(self._look_up, math.prod(shape)))
+            keys = map(str, records.column(str(self.by)))
+            for record, found in enumerate(records.request.for_each(look_up, keys)):
+                table[record] = found or 1
+        return table.reshape(count, 2, *shape)
+
+    def _look_up(self, width: int, key: str) -> tuple[Array, Array]:
         assert isinstance(self.stats, Mapping)
-        key = str(record[str(self.by)])
         entry = self.stats[key]
         stats = entry if isinstance(entry, Stats) else from_kaldi_sums(entry, f"the entry {key!r}")
         if len(stats.mean) != width:
             raise DataError(
                 f"the statistics of {key!r} have {len(stats.mean)} columns, not {width}."
             )
-        return stats
+        return stats.mean, stats.std
 
-    def _sliding(self, rows: Rows, window: int) -> Rows:
-        total = rows.length
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            out = np.empty((stop - start, *rows.row_shape), np.float32) if out is None else out
-            # Sums restart at fixed blocks, so a chunk reads little and equals its slice exactly.
-            first = start - start % _SLIDING_BLOCK
-            frames = np.arange(first, min(stop + -stop % _SLIDING_BLOCK, total))
-            if stop == start:
-                return out
-            begins, ends = self._windows(frames, window, total)
-            values = rows.cut(int(begins[0]), int(ends[-1])).read()
-            frames, begins, ends = frames - begins[0], begins - begins[0], ends - begins[0]
-            for at in range(first, stop, _SLIDING_BLOCK):
-                block = slice(at - first, at - first + _SLIDING_BLOCK)
-                done = self._slide(values, frames[block], begins[block], ends[block])
-                target = out[max(at - start, 0) : at + _SLIDING_BLOCK - start]
-                target[...] = done[max(start - at, 0) : stop - at]
-            return out
+class _ByUtterance(Mapper):
+    in_place = True
 
-        return Rows(read, total, rows.row_shape)
+    def __init__(self, source: Operation, variance: bool) -> None:
+        super().__init__(source, dtype=np.float32)
+        self._variance = variance
 
-    def _windows(self, frames: Array, window: int, total: int) -> tuple[Array, Array]:
-        if self.center:
-            begins = np.maximum(0, frames - window // 2)
-            ends = begins + window
-        else:
-            begins = np.maximum(0, frames - window)
-            ends = np.maximum(frames + 1, min(self.min_window, window))
-        # A window that passes the end slides back; it does not shrink.
-        return np.maximum(0, begins - np.maximum(0, ends - total)), np.minimum(ends, total)
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        normalise(values.padded(), out.spans.lengths, out.padded(), variance=self._variance)
 
-    def _slide(self, values: Array, frames: Array, begins: Array, ends: Array) -> Array:
-        origin = begins[0]
-        local = values[origin : ends[-1]].astype(np.float64)
-        counts = (ends - begins).reshape(-1, *[1] * (values.ndim - 1))
 
-        def window_means(terms: Array) -> Array:
-            sums = np.zeros((len(terms) + 1, *terms.shape[1:]))
-            np.cumsum(terms, axis=0, out=sums[1:])
-            means: Array = (sums[ends - origin] - sums[begins - origin]) / counts
-            return means
+class _ByStats(Mapper):
+    in_place = True
 
-        mean = window_means(local)
-        result: Array = local[frames - origin] - mean
-        if self.variance:
-            variance = np.maximum(window_means(local**2) - mean**2, _SLIDING_VARIANCE_FLOOR)
-            result *= (counts > 1) / np.sqrt(variance)
-        return result
+    def __init__(self, source: Operation, means_and_stds: Array, variance: bool) -> None:
+        super().__init__(source, dtype=np.float32)
+        # All rows of a record share its statistics, unless the field has a fixed shape.
+        self._table = means_and_stds.reshape(len(means_and_stds), 2, -1, *source.row_shape)
+        self._variance = variance
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        result, table = out.padded(), self._table[out.spans.records]
+        np.subtract(values.padded(), table[:, 0], out=result, dtype=np.float32)
+        if self._variance:
+            result /= table[:, 1]
+
+
+class _BySlidingWindow(Mapper):
+    def __init__(self, source: Operation, window: SlidingWindow) -> None:
+        super().__init__(source, dtype=np.float32)
+        self._window = window
+
+    def needs(self, spans: Spans) -> Spans:
+        totals = self.lengths[spans.records]
+        return Spans(spans.records, *self._window.frames_needed(spans.starts, spans.stops, totals))
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        origins, starts = values.spans.starts.tolist(), out.spans.starts.tolist()
+        totals = self.lengths[out.spans.records].tolist()
+        for arguments in zip(values.arrays(), origins, totals, starts, out.arrays(), strict=True):
+            self._window.normalise(*arguments)

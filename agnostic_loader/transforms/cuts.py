@@ -6,22 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, PathLike, Record
+from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, UsageError, require_choice, require_int
+from agnostic_loader.execution.common import (
+    Cut,
+)
+from agnostic_loader.execution.operation import Mapper, Operation
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, needed_in_part
 from agnostic_loader.formats.kaldi.table import as_table
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema, rescale
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.base import BuiltIn
 
 
 def _ratios(
-    schema: Schema, field: str | None, row: int | None = None
+    schema: Schema, field: str | None, records: Records | None = None
 ) -> tuple[str, dict[str, Any]]:
-    """The measured field, and each aligned field's rows for one of its rows."""
+    """The measured field, and how many rows each aligned field has for one of its rows."""
     name = field or schema.primary
     if schema.varying(name).rate is None:
         return name, {name: 1.0}
-    rates = {n: f.rate if row is None else f.rate_of(row) for n, f in schema.timed.items()}
+    rates = {n: records.rates(n) if records else f.rate for n, f in schema.timed.items()}
     return name, {other: rate / rates[name] for other, rate in rates.items()}
 
 
@@ -31,16 +37,22 @@ def _with_bounds(schema: Schema, name: str, lower: Array, upper: Array) -> Schem
     return schema.with_field(name, field)
 
 
+class _Cutting(BuiltIn):
+    moves_in_time = True
+    field: str | None
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        needed_in_part(needs, _ratios(schema, self.field)[1], repr(self))
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
-class Trim(BuiltIn):
+class Trim(_Cutting):
     """Keeps frames [n, T - n), and the same stretch of every other field that varies in time.
 
         corpus.map(al.Splice(5), al.Trim(5))  # no frame with repeated context remains
 
     A record of 2 * n frames or fewer is left with none, which a `Loader` refuses by name.
     """
-
-    moves_in_time = True
 
     n: int
     _: dataclasses.KW_ONLY
@@ -61,24 +73,22 @@ class Trim(BuiltIn):
             schema = _with_bounds(schema, name, lower, upper)
         return schema
 
-    def apply(self, record: Record, context: Context) -> Record:
-        by, ratios = _ratios(context.schema, self.field, context.row)
-        stop = settled(record, by).length - self.n
+    def prepare(self, records: Records) -> None:
+        by, ratios = _ratios(records.schema, self.field, records)
+        stops = records.exact(by).lengths - self.n
         for name, ratio in ratios.items():
-            record[name] = record[name].cut(rescale(self.n, ratio), rescale(stop, ratio))
-        return record
+            first, last = rescale(self.n, ratio), rescale(stops, ratio)
+            records.arrays[name] = Cut(records.arrays[name], first, last)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Crop(BuiltIn):
+class Crop(_Cutting):
     """Keeps `frames` frames from a random start, drawn anew each epoch, in all aligned fields.
 
         corpus.filter(min_frames=200).map(al.Crop(200))  # always (200, D)
 
     Only those rows are read, where the earlier transforms allow. A shorter record stays whole.
     """
-
-    moves_in_time = True
 
     frames: int
     _: dataclasses.KW_ONLY
@@ -96,18 +106,18 @@ class Crop(BuiltIn):
             schema = _with_bounds(schema, name, np.clip(left, 0, size), np.minimum(old.upper, size))
         return schema
 
-    def apply(self, record: Record, context: Context) -> Record:
-        by, ratios = _ratios(context.schema, self.field, context.row)
-        # Starting within the rows that are sure to exist spares decoding all of an MP3.
-        start = context.draws().below(max(0, record[by].sure - self.frames) + 1)
+    def prepare(self, records: Records) -> None:
+        by, ratios = _ratios(records.schema, self.field, records)
+        # Starting within the rows that are certain to exist spares decoding all of an MP3.
+        last_starts = np.maximum(0, records.arrays[by].min_lengths - self.frames)
+        starts = records.draws().below(last_starts + 1)
         for name, ratio in ratios.items():
-            first = rescale(start, ratio)
-            record[name] = record[name].cut(first, first + rescale(self.frames, ratio))
-        return record
+            first, size = rescale(starts, ratio), rescale(self.frames, ratio)
+            records.arrays[name] = Cut(records.arrays[name], first, first + size)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class KeepVoiced(BuiltIn):
+class KeepVoiced(_Cutting):
     """Keeps the frames that a table of 0s and 1s marks as voiced: (T, D) to (voiced, D).
 
         corpus.map(al.Cmvn(window=300, center=True), al.KeepVoiced("data/train/vad.scp"))
@@ -116,8 +126,6 @@ class KeepVoiced(BuiltIn):
     It is read through once here, for the lengths. With `on_error="drop"`, records with no
     decisions, with the wrong number, or with no voiced frame are left out and counted.
     """
-
-    moves_in_time = True
 
     vad: PathLike | Mapping[str, Any] = dataclasses.field(compare=False)
     _: dataclasses.KW_ONLY
@@ -152,12 +160,13 @@ class KeepVoiced(BuiltIn):
             schema = _with_bounds(schema, name, lengths, lengths)
         return schema.rejecting(lengths == 0, "no usable voice activity decisions")
 
-    def apply(self, record: Record, context: Context) -> Record:
-        by, ratios = _ratios(context.schema, self.field, context.row)
-        voiced = self._voiced(record["id"], record[by].length)
+    def prepare(self, records: Records) -> None:
+        by, ratios = _ratios(records.schema, self.field, records)
+        frames = records.arrays[by].lengths.tolist()
+        found = records.request.for_each(self._voiced, records.column("id"), frames)
+        voiced = [np.empty(0, np.int64) if rows is None else rows for rows in found]
         for name in ratios:
-            record[name] = _chosen(record[name], voiced)
-        return record
+            records.arrays[name] = _ChosenRows(records.exact(name), voiced)
 
     def _voiced(self, id_: str, frames: int) -> Array:
         assert isinstance(self.vad, Mapping)
@@ -172,11 +181,21 @@ class KeepVoiced(BuiltIn):
         return voiced
 
 
-def _chosen(rows: Rows, positions: Array) -> Rows:
-    def read(start: int, stop: int, out: Array | None) -> Array:
-        wanted = positions[start:stop]
-        first, last = (int(wanted[0]), int(wanted[-1])) if len(wanted) else (0, -1)
-        values: Array = rows.cut(first, last + 1).read()[wanted - first]
-        return values
+class _ChosenRows(Mapper):
+    def __init__(self, source: Operation, chosen: list[Array]) -> None:
+        super().__init__(source, np.array(list(map(len, chosen))))
+        self._rows, self._offsets = np.concatenate(chosen), self.lengths.cumsum() - self.lengths
 
-    return Rows(read, len(positions), rows.row_shape)
+    def needs(self, spans: Spans) -> Spans:
+        offsets = self._offsets[spans.records]
+        first, last = self._rows[offsets + spans.starts], self._rows[offsets + spans.stops - 1]
+        return Spans(spans.records, first, last + 1)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        result, spans = out.padded(), out.spans
+        numbers = (self._offsets[spans.records] + spans.starts)[:, None] + np.arange(
+            result.shape[1]
+        )
+        rows = self._rows.take(numbers, mode="clip") - values.spans.starts[:, None]
+        # For a record's padding these are any rows, which is why they are clipped.
+        result[...] = values.values.take(rows + values.offsets[:, None], axis=0, mode="clip")

@@ -3,7 +3,9 @@
 import dataclasses
 from typing import Any, ClassVar, Self
 
-from agnostic_loader.aliases import PathLike, Record
+import numpy as np
+
+from agnostic_loader.aliases import PathLike
 from agnostic_loader.dsp.extractor import Options, extractor
 from agnostic_loader.dsp.mel import WINDOWS
 from agnostic_loader.errors import (
@@ -15,10 +17,12 @@ from agnostic_loader.errors import (
     require_int,
     require_positive,
 )
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms import blocks
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.blocks import MelFrames
 
 _KALDI_NAMES = {
     "bins": "num-mel-bins",
@@ -119,17 +123,21 @@ class _MelFeatures(BuiltIn):
                 f"is at {rate:g} Hz. Put al.Resample({self.sample_rate:g}) before it."
             )
         made = extractor(self._options, rate)
-        features = audio.resized(made.frame_count, shape=(made.width,), rate=rate / made.shift)
+        features = audio.resized(
+            made.frame_count, shape=(made.width,), dtype="float32", rate=rate / made.shift
+        )
         return schema.without(self.field).with_field(self.into, features)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        audio = settled(record, self.field)
-        del record[self.field]
-        dither_key = context.draws().word() if self.dither else 0
-        made = extractor(self._options, context.rate(self.field))
-        waiting = context.shared.setdefault(made, [])
-        record[self.into] = blocks.features(made, audio, dither_key, waiting)
-        return record
+    def prepare(self, records: Records) -> None:
+        audio = records.exact(self.field)
+        keys = records.draws().word() if self.dither else np.zeros_like(audio.lengths)
+        made = extractor(self._options, records.schema.fields[self.field].rate)
+        records.remove(self.field, self.into)
+        records.arrays[self.into] = MelFrames(audio, made, keys)
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        if need := needs.pop(self.into, None):
+            needs[self.field] = need
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

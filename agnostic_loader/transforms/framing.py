@@ -6,12 +6,19 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import require_int
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.execution.common import (
+    clamped_rows,
+)
+from agnostic_loader.execution.operation import Mapper, Operation
+from agnostic_loader.execution.records import Records
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.base import BuiltIn
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -41,20 +48,24 @@ class Frame(BuiltIn):
         )
         return schema.with_field(self.field or schema.primary, new)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        name = self.field or context.schema.primary
-        rows = settled(record, name)
+    def prepare(self, records: Records) -> None:
+        name = self.field or records.schema.primary
+        records.arrays[name] = _Windows(records.exact(name), self.size, self.hop)
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            values = rows.cut(start * self.hop, (stop - 1) * self.hop + self.size).read()
-            framed: Array = values[
-                np.arange(stop - start)[:, None] * self.hop + np.arange(self.size)
-            ]
-            return framed
 
-        count = max(0, (rows.length - self.size) // self.hop + 1)
-        record[name] = Rows(read, count, (self.size, *rows.row_shape))
-        return record
+class _Windows(Mapper):
+    def __init__(self, source: Operation, size: int, hop: int) -> None:
+        counts = np.maximum(0, (source.lengths - size) // hop + 1)
+        super().__init__(source, counts, (size, *source.row_shape))
+        self._size, self._hop = size, hop
+
+    def needs(self, spans: Spans) -> Spans:
+        stops = (spans.stops - 1) * self._hop + self._size
+        return Spans(spans.records, spans.starts * self._hop, stops)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        windows = sliding_window_view(values.padded(), self._size, axis=1)[:, :: self._hop]
+        out.padded()[...] = np.moveaxis(windows, -1, 2)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -77,19 +88,25 @@ class Stack(BuiltIn):
         new = old.resized(lambda rows: rows // self.n, shape=(width,), rate=_slower(old, self.n))
         return schema.with_field(self.field, new)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        rows, n = settled(record, self.field), self.n
-        width = n * math.prod(rows.row_shape)
+    def prepare(self, records: Records) -> None:
+        records.arrays[self.field] = _Stacked(records.exact(self.field), self.n)
 
-        def read(start: int, stop: int, out: Array | None) -> Array:
-            wanted = rows.cut(start * n, stop * n)
-            if out is None:
-                return wanted.read().reshape(stop - start, width)
-            wanted.read(out.reshape(wanted.length, *rows.row_shape))
-            return out
 
-        record[self.field] = Rows(read, rows.length // n, (width,))
-        return record
+class _Stacked(Mapper):
+    """Stacked frames have the same bytes as unstacked ones, so the source writes them in place."""
+
+    computes = False
+
+    def __init__(self, source: Operation, n: int) -> None:
+        super().__init__(source, source.lengths // n, (n * math.prod(source.row_shape),))
+        self._n = n
+
+    def needs(self, spans: Spans) -> Spans:
+        return Spans(spans.records, spans.starts * self._n, spans.stops * self._n)
+
+    def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
+        unstacked = out.values.reshape(len(out.values) * self._n, *self.source.row_shape)
+        return Ragged(unstacked, out.offsets * self._n, needed, out.step * self._n)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -115,13 +132,16 @@ class Splice(BuiltIn):
         width = (2 * self.context + 1) * math.prod(old.shape)
         return schema.with_field(self.field, dataclasses.replace(old, shape=(width,)))
 
-    def apply(self, record: Record, context: Context) -> Record:
-        def join(shifted: list[Array]) -> Array:
-            return np.stack(shifted, axis=2 if self.by_coefficient else 1)
+    def prepare(self, records: Records) -> None:
+        source, copies = records.exact(self.field), 2 * self.context + 1
+        records.arrays[self.field] = _FromNeighbours(source, self.context, copies, self._splice)
 
-        rows = settled(record, self.field)
-        record[self.field] = _from_neighbours(rows, self.context, 2 * self.context + 1, join)
-        return record
+    def _splice(self, shifted: list[Array], out: Array) -> None:
+        frames = out.shape[:2]
+        if self.by_coefficient:
+            np.stack(shifted, axis=3, out=out.reshape(*frames, -1, len(shifted)))
+        else:
+            np.concatenate(shifted, axis=2, out=out)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -146,19 +166,20 @@ class Deltas(BuiltIn):
         new = dataclasses.replace(old, shape=(width,), dtype="float32")
         return schema.with_field(self.field, new)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        def join(shifted: list[Array]) -> Array:
-            count, width = shifted[0].shape
-            result = np.zeros((count, self.order + 1, width), np.float32)
-            for order, kernel in enumerate(self._kernels):
-                for weight, values in zip(kernel, shifted, strict=True):
-                    if weight:
-                        result[:, order] += weight * values
-            return result
+    def prepare(self, records: Records) -> None:
+        source, reach = records.exact(self.field), self.order * self.window
+        records.arrays[self.field] = _FromNeighbours(
+            source, reach, self.order + 1, self._differentiate, np.float32
+        )
 
-        rows = settled(record, self.field)
-        record[self.field] = _from_neighbours(rows, self.order * self.window, self.order + 1, join)
-        return record
+    def _differentiate(self, shifted: list[Array], out: Array) -> None:
+        out[...] = 0
+        for kernel, result in zip(
+            self._kernels, np.split(out, self.order + 1, axis=2), strict=True
+        ):
+            for weight, values in zip(kernel, shifted, strict=True):
+                if weight:
+                    result += weight * values
 
     @functools.cached_property
     def _kernels(self) -> list[Array]:
@@ -171,21 +192,34 @@ class Deltas(BuiltIn):
         return [np.pad(k, (longest - len(k)) // 2).astype(np.float32) for k in kernels]
 
 
-def _from_neighbours(
-    rows: Rows, reach: int, copies: int, join: Callable[[list[Array]], Array]
-) -> Rows:
-    """Rows that `join` makes from copies of `rows` shifted by -reach to reach."""
-    width = math.prod(rows.row_shape)
+class _FromNeighbours(Mapper):
+    """Frames `copies` times as wide, which `join` makes from the `reach` frames on each side.
 
-    def read(start: int, stop: int, out: Array | None) -> Array:
-        first, count = max(0, start - reach), stop - start
-        values = rows.cut(first, stop + reach).read().reshape(-1, width)
-        if count:
-            values = values.take(np.arange(start - reach, stop + reach) - first, 0, mode="clip")
-        shifted = [values[shift : shift + count] for shift in range(2 * reach + 1)]
-        return join(shifted).reshape(count, copies * width)
+    `join` gets the frames shifted by -reach to reach, each (records, frames, width), and fills its
+    second argument.
+    """
 
-    return Rows(read, rows.length, (copies * width,))
+    def __init__(
+        self,
+        source: Operation,
+        reach: int,
+        copies: int,
+        join: Callable[[list[Array], Array], None],
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(source, row_shape=(copies * math.prod(source.row_shape),), dtype=dtype)
+        self._reach, self._join = reach, join
+
+    def needs(self, spans: Spans) -> Spans:
+        stops = np.minimum(spans.stops + self._reach, self.lengths[spans.records])
+        return Spans(spans.records, np.maximum(0, spans.starts - self._reach), stops)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        result, reach = out.padded(), self._reach
+        count = result.shape[1]
+        wide = clamped_rows(values, out.spans.starts - reach, count + 2 * reach)
+        wide = wide.reshape(*wide.shape[:2], -1)
+        self._join([wide[:, shift : shift + count] for shift in range(2 * reach + 1)], result)
 
 
 def _slower(field: Field, factor: int) -> object:

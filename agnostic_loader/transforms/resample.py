@@ -1,17 +1,21 @@
-"""Changes of sample rate and speed, through soxr."""
+"""Changes of sample rate and speed."""
 
 import dataclasses
-from fractions import Fraction
-from typing import Any
+import itertools
 
 import numpy as np
-import soxr
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
+from agnostic_loader.dsp.resampling import resample, resampled_length
 from agnostic_loader.errors import UsageError, require_int, require_positive
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.execution.common import (
+    EachRecord,
+    either,
+)
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs, needed_whole
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn, Context, settled
+from agnostic_loader.transforms.base import BuiltIn
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -32,18 +36,20 @@ class Resample(BuiltIn):
         old = schema.varying(self.field)
         if old.rate is None:
             raise UsageError(f"The field {self.field!r} has no rate to resample from.")
-        new = old.resized(lambda n: _new_length(n, old.rate, self.rate), rate=self.rate)
+        new = old.resized(lambda n: resampled_length(n, old.rate, self.rate), rate=self.rate)
         if self._sets_sample_rate(schema):
             rates = np.broadcast_to(self.rate, len(schema))
             schema = dataclasses.replace(schema, columns={**schema.columns, "sample_rate": rates})
         return schema.with_field(self.field, new)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        if (old_rate := context.rate(self.field)) != self.rate:
-            record[self.field] = _resampled(settled(record, self.field), old_rate, self.rate)
-        if self._sets_sample_rate(context.schema):
-            record["sample_rate"] = self.rate
-        return record
+    def prepare(self, records: Records) -> None:
+        _resample(records, self.field, records.rates(self.field), self.rate)
+        if self._sets_sample_rate(records.schema):
+            records.set_column("sample_rate", itertools.repeat(self.rate))
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        if np.any(schema.fields[self.field].rate != self.rate):
+            needed_whole(needs, self.field, f"{self!r} resamples whole records")
 
     def _sets_sample_rate(self, schema: Schema) -> bool:
         is_main_audio = self.field == "audio" or "audio" not in schema.fields
@@ -80,35 +86,26 @@ class Speed(BuiltIn):
                 f"Speed would put {self.field!r} out of step with {others}, "
                 "which are aligned with it in time."
             )
-        upper = _new_length(old.upper, min(self.factors), 1)
+        upper = resampled_length(old.upper, min(self.factors), 1)
         exact = old.min_lengths is None and len(set(self.factors)) == 1
-        lower = None if exact else _new_length(old.lower, max(self.factors), 1)
+        lower = None if exact else resampled_length(old.lower, max(self.factors), 1)
         new = dataclasses.replace(old, lengths=upper, min_lengths=lower)
         return schema.with_field(self.field, new)
 
-    def apply(self, record: Record, context: Context) -> Record:
-        factor = self.factors[context.draws().below(len(self.factors))]
-        if factor != 1:
-            record[self.field] = _resampled(settled(record, self.field), factor, 1)
-        return record
+    def prepare(self, records: Records) -> None:
+        factors = np.array(self.factors)[records.draws().below(len(self.factors))]
+        _resample(records, self.field, factors, 1)
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        if set(self.factors) != {1}:
+            needed_whole(needs, self.field, f"{self!r} resamples whole records")
 
 
-def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
-    length = int(_new_length(len(samples), old_rate, new_rate))
-    # soxr has a faster, exact path for a ratio of small integers.
-    ratio = Fraction(old_rate / new_rate).limit_denominator(10**6)
-    result: Array = soxr.resample(samples, ratio.numerator, ratio.denominator)
-    if len(result) < length:  # soxr may round a half the other way.
-        result = np.concatenate([result, np.zeros((length - len(result), *result.shape[1:]), "f4")])
-    return np.ascontiguousarray(result[:length])
+def _resample(records: Records, name: str, old_rates: Array, new_rate: int) -> None:
+    def resampled(record: int, samples: Array) -> Array:
+        return resample(samples, old_rates.item(record), new_rate)
 
-
-def _resampled(audio: Rows, old_rate: float, new_rate: float) -> Rows:
-    length = int(_new_length(audio.length, old_rate, new_rate))
-    return Rows.computed(
-        lambda: resample(audio.read(), old_rate, new_rate), length, audio.row_shape
-    )
-
-
-def _new_length(length: Any, old_rate: Any, new_rate: float) -> Any:
-    return np.floor(length * new_rate / old_rate + 0.5).astype(np.int64)
+    differs = old_rates != new_rate
+    source = records.exact(name, differs)
+    changed = EachRecord(source, resampled, resampled_length(source.lengths, old_rates, new_rate))
+    records.arrays[name] = either(differs, changed, source)

@@ -2,20 +2,24 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from agnostic_loader.aliases import Array
+from agnostic_loader.dsp.resampling import resample
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.common import (
+    Cut,
+)
+from agnostic_loader.execution.operation import read_arrays
 from agnostic_loader.randomness import Draws
 from agnostic_loader.schema import inference
-from agnostic_loader.schema.rows import Rows
-from agnostic_loader.transforms.resample import resample
 
 
 class Sounds:
-    """A corpus offers its records unread, so only the wanted part of a long noise is decoded."""
+    """From a corpus, only the wanted part of a long noise is decoded."""
 
     def __init__(self, records: Any) -> None:
         if (
@@ -41,13 +45,14 @@ class Sounds:
         """One sound at `rate`: all of it, or `length` samples from anywhere, looped if need be."""
         number = draws.below(len(self._records))
         try:
-            audio, own_rate = self._open(number)
+            certain, own_rate, read = self._open(number)
+            start, stop = 0, None
             if length is not None:
                 needed = math.ceil(length * own_rate / rate) + (own_rate != rate)
-                if needed <= audio.sure:
-                    start = draws.below(audio.sure - needed + 1)
-                    audio = audio.cut(start, start + needed)
-            samples = audio.read()
+                if needed <= certain:
+                    start = draws.below(certain - needed + 1)
+                    stop = start + needed
+            samples = read(start, stop)
             if own_rate != rate:
                 samples = resample(samples, own_rate, rate)
             if not len(samples):
@@ -58,12 +63,18 @@ class Sounds:
             samples = np.resize(np.roll(samples, -draws.below(len(samples))), length)
         return samples[:length]
 
-    def _open(self, number: int) -> tuple[Rows, float]:
+    def _open(self, number: int) -> tuple[int, float, Callable[[int, int | None], Array]]:
+        """The samples that a sound certainly has, its rate, and a function that reads a slice."""
         if hasattr(self._records, "schema"):
-            record = self._records._unread(number)
-            return record["audio"], self._records.schema.fields["audio"].rate_of(number)
+            audio = self._records._prepare(number).arrays["audio"]
+
+            def read(start: int, stop: int | None) -> Array:
+                return read_arrays(audio if stop is None else Cut(audio, start, stop))[0]
+
+            rate = self._records.schema.fields["audio"].rate_of(number)
+            return audio.min_lengths.item(), rate, read
         record = inference.standard_record(self._records[number])
         if np.ndim(record.get("audio", 0)) != 1 or "sample_rate" not in record:
             raise DataError("it needs mono 'audio' and a 'sample_rate'.")
         samples = inference.standard_values("audio", record["audio"], np.dtype("float32"))
-        return Rows.of(samples), record["sample_rate"]
+        return len(samples), record["sample_rate"], lambda start, stop: samples[start:stop]

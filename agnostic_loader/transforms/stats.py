@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.dsp.normalisation import safe_std
 from agnostic_loader.errors import DataError, UsageError, printable, require_choice
 from agnostic_loader.formats.kaldi.table import read_kaldi
 from agnostic_loader.randomness import derive
@@ -15,7 +16,6 @@ from agnostic_loader.storage.files import File
 from agnostic_loader.storage.writing import written_whole
 
 _FORMAT_VERSION = 1
-_SMALLEST_STD = 1e-8
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -86,8 +86,3 @@ def from_kaldi_sums(sums: Any, where: str) -> Stats:
         raise DataError(f"{where} holds CMVN statistics of {count:g} frames.")
     mean = sums[0, :-1] / count
     return Stats(count, mean, np.maximum(sums[1, :-1] / count - mean**2, 0))
-
-
-def safe_std(variance: Array) -> Array:
-    std = np.sqrt(variance)
-    return np.where(std < _SMALLEST_STD, 1, std)

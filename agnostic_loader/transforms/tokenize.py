@@ -8,13 +8,17 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, require_choice
-from agnostic_loader.schema.rows import Rows
+from agnostic_loader.execution.common import (
+    Loaded,
+)
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.storage.cache import cached_array
-from agnostic_loader.transforms.base import BuiltIn, Context
+from agnostic_loader.transforms.base import BuiltIn
 from agnostic_loader.transforms.vocabulary import Vocabulary, count_characters
 
 _TEXTS_CHECKED = 250
@@ -73,9 +77,16 @@ class Tokenize(BuiltIn):
         tokenized = schema.with_field(self.into, Field((), "int32", lengths))
         return tokenized.rejecting(failed, f"{self.field} cannot be tokenized")
 
-    def apply(self, record: Record, context: Context) -> Record:
-        record[self.into] = Rows.of(np.asarray(self._encode(record.get(self.field)), np.int32))
-        return record
+    def prepare(self, records: Records) -> None:
+        def encode(text: object) -> Array:
+            return np.asarray(self._encode(text), np.int32)
+
+        tokens = records.request.for_each(encode, records.column(self.field))
+        records.remove(self.into)
+        records.arrays[self.into] = Loaded(records.request, tokens, (), np.int32)
+
+    def input_needs(self, needs: Needs, schema: Schema) -> None:
+        needs.pop(self.into, None)
 
     def _all_lengths(self, texts: Strings) -> Array:
         lengths, done = np.zeros(len(texts), np.int64), 0

@@ -1,4 +1,4 @@
-"""One Kaldi object at an offset: what it is, where it ends, and its values."""
+"""One Kaldi object at an offset: its header, where it ends, and its values."""
 
 import math
 import struct
@@ -16,6 +16,8 @@ from agnostic_loader.storage.files import File
 
 Kind = Literal["matrix", "vector", "ints", "posterior"]
 KINDS: tuple[Kind, ...] = ("matrix", "vector", "ints", "posterior")
+
+SCALE_BYTES = slice(5, 13)
 
 _HEAD_BYTES = 22
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
@@ -39,6 +41,8 @@ class KaldiObject(NamedTuple):
     end: int
     content: Dense | Compressed | Array | Posterior
     """The values, where finding the end meant parsing them; else where they lie."""
+    token: bytes = b""
+    """Kaldi's name for a binary matrix's or vector's encoding, such as FM or CM."""
 
     def read(self, file: File, start: int, stop: int, out: Array | None = None) -> Array:
         """Rows `start` to `stop`. Of a posterior, that is each frame's best id."""
@@ -76,6 +80,19 @@ def locate(file: File, offset: int, kind: Kind) -> KaldiObject:
         raise DataError(f"{file}, offset {offset:,}: {error}.") from None
     shape = (len(content),) if isinstance(content, list) else content.shape
     return KaldiObject(shape, end, content)
+
+
+def expected_headers(token: bytes, rows: Array, columns: int) -> Array:
+    """(matrices, bytes): the headers that Kaldi writes for FM or CM matrices of these sizes.
+
+    A CM header also holds the minimum and span of the values, at `SCALE_BYTES`. Here they are 0.
+    """
+    mark = b"\0B" + token + b" "
+    before, between = (mark + bytes(8), b"") if token == b"CM" else (mark + b"\4", b"\4")
+    one = np.frombuffer(before + bytes(4) + between + struct.pack("<i", columns), np.uint8)
+    headers = one[None].repeat(len(rows), axis=0)
+    headers[:, len(before) : len(before) + 4] = rows.astype("<i4")[:, None].view(np.uint8)
+    return headers
 
 
 def guess_kind(file: File, offset: int) -> Kind | None:
@@ -131,4 +148,4 @@ def _locate_binary(file: File, offset: int, head: bytes, kind: Kind) -> KaldiObj
     # Kaldi writes an empty compressed matrix with four more header bytes than it reads.
     if token in _COMPRESSED and not size and file.peek(end, 4) == bytes(4):
         end += 4
-    return KaldiObject(shape, end, content)
+    return KaldiObject(shape, end, content, token)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.corpus.corpus import read_record
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.added import added_fields, first_record
+from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.execution.view import View
-from agnostic_loader.loader.contents import Contents
 from agnostic_loader.randomness import derive
 from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import Strings
@@ -48,8 +48,8 @@ class Job:
     @classmethod
     def of(cls, view: View, folder: str, options: Options) -> "Job":
         schema = view.schema
-        contents = Contents(view, {}, skip=False)
-        fields = {**schema.fields, **contents.added_fields()}
+        sample = first_record(view)
+        fields = {**schema.fields, **added_fields(schema, sample)}
         scalars = {name: f for name, f in fields.items() if f.lengths is None and not f.shape}
         arrays = {name: field for name, field in fields.items() if name not in scalars}
         if not arrays:
@@ -65,11 +65,8 @@ class Job:
         }
         for name, field in scalars.items():
             columns[name] = np.dtype("f8" if np.dtype(field.dtype).kind == "f" else field.dtype)
-        if view.history.runs_user_code:  # It may add text too.
-            added = contents.first_record().items()
-            columns |= {
-                name: None for name, value in added if isinstance(value, str) and name != "id"
-            }
+        # A user's function may add text too.
+        columns |= {n: None for n, value in sample.items() if isinstance(value, str) and n != "id"}
         bounds = _bounds(len(schema), arrays, options)
         job = cls(view, folder, options, arrays, scalars, columns, bounds, "")
         return dataclasses.replace(job, fingerprint=job._digest())
@@ -86,12 +83,10 @@ class Job:
         They are compared loosely, since another machine rounds differently.
         """
         rows = np.linspace(0, len(self.view.schema) - 1, _RECORDS_SAMPLED).astype(int).tolist()
-        return list(map(self._figures, rows))
+        return list(map(self._figures, read_records(self.view, rows)))
 
-    def _figures(self, row: int) -> list[float]:
-        try:
-            record = read_record(self.view, row)
-        except DataError:  # It may be mended before the next run.
+    def _figures(self, record: Record | DataError) -> list[float]:
+        if isinstance(record, DataError):  # It may be mended before the next run.
             return []
         texts = derive(*(str(record.get(name)) for name, kind in self.columns.items() if not kind))
         figures = [float(texts % 1000), float(texts // 1000 % 1000)]
@@ -107,7 +102,7 @@ class Job:
     def _digest(self) -> str:
         schema = self.view.schema
         settings = self.options._replace(on_error="", shard_megabytes=0)
-        formatted = (tuple(settings), self.view.history.built_ins, list(self.columns))
+        formatted = (tuple(settings), self.view.applied.identities, list(self.columns))
         digest = hashlib.sha256(ascii(formatted).encode() + schema.ids.digest())
         numbers = [self.bounds]
         for name, field in self.arrays.items():

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.aliases import Array, Record
-from agnostic_loader.corpus.corpus import read_record
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.sources.containers.exports import INDEX_KEY
@@ -92,9 +92,11 @@ def parquet_writer(job: Job, name: str) -> Iterator[Any]:
 
 def _records(target: Target, shard: int, faults: list[str]) -> Iterator[tuple[int, Record]]:
     job = target.job
-    for row in range(job.bounds[shard], job.bounds[shard + 1]):
+    rows = range(job.bounds[shard], job.bounds[shard + 1])
+    for row, record in zip(rows, read_records(job.view, rows), strict=True):
         try:
-            record = read_record(job.view, row)
+            if isinstance(record, DataError):
+                raise record
             try:
                 _check_keys(job, record)
                 record |= {name: _stored(job, name, record) for name in job.arrays}
@@ -104,7 +106,7 @@ def _records(target: Target, shard: int, faults: list[str]) -> Iterator[tuple[in
                 }
                 target.check(record)
             except (DataError, UsageError) as error:
-                raise job.view.blame(row, error) from None
+                raise job.view.schema.blame(row, error) from None
         except DataError as error:
             if job.options.on_error == "raise":
                 raise DataError(
@@ -155,13 +157,13 @@ def _stored(job: Job, name: str, record: Record) -> Array:
 
 def _write(job: Job, row: int, record: Record, add: Add) -> dict[str, Any]:
     """The record's row of the index."""
-    listed, history = {"id": record["id"]}, job.view.history
+    listed, applied = {"id": record["id"]}, job.view.applied
     listed |= {f"column/{name}": record[name] for name in job.columns}
     for name, field in job.arrays.items():
         rate = 0.0 if field.rate is None else field.rate_of(row)
         rows = length = least = len(record[name])
         # A random length is now known. An estimated one keeps its bounds, and so the same plans.
-        if field.lengths is not None and not (history.moved_in_time or history.runs_user_code):
+        if field.lengths is not None and not (applied.moved_in_time or applied.runs_user_code):
             length, least = int(field.upper[row]), min(rows, int(field.lower[row]))
         offset = add(record["id"], name, record[name], rate)
         numbers = {"offset": offset, "rows": rows, "length": length, "least": least, "rate": rate}

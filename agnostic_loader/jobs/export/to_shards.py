@@ -34,10 +34,10 @@ class ToShards(Target):
 
     def finish(self, parts: Iterable[Part]) -> None:
         job, sizes, faults = self.job, dict[str, int](), list[str]()
-        history = job.view.history
+        applied, structure = job.view.applied, job.view.structure
         arrays = {
             name: {
-                "row_shape": field.shape[field.lengths is None :],
+                "row_shape": field.row_shape,
                 "dtype": np.dtype(field.dtype).name,
                 "fixed": field.lengths is None,
                 "is_audio": is_audio(name, field),
@@ -50,15 +50,19 @@ class ToShards(Target):
                 sizes |= about["sizes"]
                 faults += about["faults"]
             dropped = ["could not be exported", len(faults), len(job.view.schema), faults[:100]]
-            carried = ("are_pieces", "moved_in_time", "transform_count", "sources")
             about = {
                 "export": job.fingerprint,
                 "shards": sizes,
                 "arrays": arrays,
                 "scalars": {name: np.dtype(f.dtype).name for name, f in job.scalars.items()},
                 "columns": list(job.columns),
-                "whole_only": sorted(history.whole_only),
-                "history": {name: getattr(history, name) for name in carried},
+                "whole_only": sorted(structure.whole_only),
+                "history": {
+                    "are_pieces": structure.are_pieces,
+                    "moved_in_time": applied.moved_in_time,
+                    "transform_count": applied.count,
+                    "sources": structure.sources,
+                },
                 "dropped": [dropped] if faults else [],
             }
             writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})

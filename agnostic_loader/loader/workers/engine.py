@@ -35,7 +35,7 @@ def _on_threads(steps: Steps, workers: int) -> Generator[Element, None, None]:
         while True:
             yield next(elements)
     finally:
-        steps.workshop.abandoned.set()
+        steps.cancelled.set()
         elements.close()
         for thread in steps.threads - {threading.current_thread()}:
             thread.join(_SECONDS_TO_WAIT_FOR_A_THREAD)

@@ -12,7 +12,7 @@ Place = Callable[[Batch], Any]
 
 
 def placed(
-    elements: Generator[Element, None, None], place: Place, depth: int, abandon: Callable[[], None]
+    elements: Generator[Element, None, None], place: Place, depth: int, cancel: Callable[[], None]
 ) -> Generator[Element, None, None]:
     """`elements` with each batch placed, up to `depth` of them before they are asked for."""
 
@@ -31,6 +31,6 @@ def placed(
                 element = fetch()
             yield element
     finally:
-        abandon()
+        cancel()
         pool.shutdown(cancel_futures=True)
         elements.close()

@@ -8,9 +8,9 @@ from typing import Any
 
 from agnostic_loader.aliases import Batch
 from agnostic_loader.errors import DataError, LoaderError, UsageError
+from agnostic_loader.execution.request import Cancelled
 from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.reader import Abandoned, Workshop
 
 _MOST_IDLE_BUFFERS = 8
 _STEPS_OF_A_START = 16
@@ -25,7 +25,7 @@ class Outcome:
     step: int = -1
     epoch_steps: int = 0
     skipped: list[tuple[int, str]] = dataclasses.field(default_factory=list)
-    cut: list[str] = dataclasses.field(default_factory=list)
+    cut_files: list[str] = dataclasses.field(default_factory=list)
     error: BaseException | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,7 +49,8 @@ class Steps:
         self._maker, self._first_epoch, self._stop_epoch = maker, epoch, stop_epoch
         self._starts = [-step]
         self._lock = threading.Lock()
-        self.workshop = Workshop(BufferPool(_MOST_IDLE_BUFFERS))
+        self._pool = BufferPool(_MOST_IDLE_BUFFERS)
+        self.cancelled = threading.Event()
         self.threads: set[threading.Thread] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,11 +66,11 @@ class Steps:
             if (position := self._locate(index)) is None:
                 return {}, Outcome()
             epoch, step, steps = position
-            batch, skipped, cut = self._maker.make(epoch, step, self.workshop, in_run=True)
+            result = self._maker.make(epoch, step, self._pool, self.cancelled)
             if index >= _STEPS_OF_A_START and 2 * step >= steps:
                 self._maker.schedule.prepare(epoch + 1)
-            return batch, Outcome(*position, skipped, cut)
-        except Abandoned:
+            return result.batch, Outcome(*position, result.skipped, result.cut_files)
+        except Cancelled:
             return {}, Outcome()
         except KeyboardInterrupt:
             raise

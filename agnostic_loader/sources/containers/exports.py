@@ -10,7 +10,8 @@ import pyarrow as pa
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
-from agnostic_loader.execution.view import UNINDEXED, Dropped, View
+from agnostic_loader.execution.history import UNINDEXED, Dropped
+from agnostic_loader.execution.view import View
 from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
@@ -140,4 +141,4 @@ def _without_lost_shards(index: Index, folder: str) -> View:
         for row in np.flatnonzero(is_lost).tolist()
     )
     dropped = Dropped(UNINDEXED, len(faults), len(is_lost), faults)
-    return Selected(index, np.flatnonzero(~is_lost), index.history.adding(dropped=dropped))
+    return Selected(index, np.flatnonzero(~is_lost), dropped)

@@ -74,7 +74,7 @@ def from_tfds(
         parts.append(index if len(wanted) == len(position) else Selected(index, wanted))
     view = parts[0] if len(parts) == 1 else Concatenation(parts)
     if unread := [feature.name for feature in features if feature.kind == "other"]:
-        view.history = view.history.adding(note=f"the features {unread} are of kinds not read")
+        view.report = view.report.adding(note=f"the features {unread} are of kinds not read")
     return Corpus(view)
 
 

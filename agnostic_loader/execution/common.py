@@ -1,0 +1,162 @@
+"""The operations that views and transforms share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.execution.operation import Mapper, Operation, Reader, read_arrays, run
+from agnostic_loader.execution.request import Request
+from agnostic_loader.schema.ragged import Ragged, Spans
+
+
+class Loaded(Reader):
+    """Arrays that are in memory already. None stands for a record that has failed."""
+
+    def __init__(
+        self,
+        request: Request,
+        arrays: Sequence[Array | None],
+        row_shape: tuple[int, ...],
+        dtype: DTypeLike,
+        convert: Callable[[Array], Array] = np.asarray,
+    ) -> None:
+        lengths = np.array([0 if each is None else each.shape[0] for each in arrays], np.int64)
+        super().__init__(request, lengths, row_shape, dtype)
+        self._arrays: Sequence[Any] = arrays
+        self._convert = convert
+
+    def read(self, out: Ragged) -> int:
+        def copy(record: int, start: int, target: Array) -> None:
+            target[...] = self._convert(self._arrays[record][start : start + target.shape[0]])
+
+        records, starts = out.spans.records, out.spans.starts.tolist()
+        self.request.for_each(copy, records.tolist(), starts, out.arrays(), records=records)
+        return 0
+
+
+class Cut(Mapper):
+    """Rows `starts` to `stops` of each record, as far as it has them. It only shifts spans."""
+
+    computes, in_place = False, True
+
+    def __init__(self, source: Operation, starts: Array | int, stops: Array | int) -> None:
+        super().__init__(source, np.maximum(0, np.minimum(stops, source.lengths) - starts))
+        self.min_lengths = np.maximum(0, np.minimum(self.lengths, source.min_lengths - starts))
+        self._starts = np.minimum(starts, source.lengths)
+
+    def needs(self, spans: Spans) -> Spans:
+        return spans.shifted(self._starts[spans.records])
+
+
+class Repeat(Mapper):
+    """Each record cut to `lengths` rows, or lengthened by repeating its last row."""
+
+    def needs(self, spans: Spans) -> Spans:
+        lengths = self.source.lengths[spans.records]
+        starts, stops = np.minimum(spans.starts, lengths - 1), np.minimum(spans.stops, lengths)
+        return Spans(spans.records, starts, stops)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        result = out.padded()
+        result[...] = clamped_rows(values, out.spans.starts, result.shape[1])
+
+
+class WholeRecords(Mapper):
+    """Asks its source for whole records, whichever rows are wanted of it.
+
+    It goes on top of an operation that cannot work on part of a record, such as `Cmvn()`.
+    """
+
+    def needs(self, spans: Spans) -> Spans:
+        return Spans.whole(self.lengths, spans.records)
+
+    def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
+        is_whole = needed.lengths.tolist() == out.spans.lengths.tolist()
+        return out if is_whole else super().input_buffer(needed, out)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        if values is not out:
+            out.copy_from(values)
+
+
+class EachRecord(Mapper):
+    """`function(record, values)` on one whole record at a time. It may change `values`."""
+
+    def __init__(
+        self,
+        source: Operation,
+        function: Callable[[int, Array], Array],
+        lengths: Array | None = None,
+    ) -> None:
+        super().__init__(source, lengths)
+        self._function = function
+
+    def needs(self, spans: Spans) -> Spans:
+        return Spans.whole(self.source.lengths, spans.records)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        def fill(record: int, whole: Array, start: int, target: Array) -> None:
+            target[...] = self._function(record, whole)[start : start + len(target)]
+
+        records, starts = out.spans.records, out.spans.starts.tolist()
+        self.request.for_each(
+            fill, records.tolist(), values.arrays(), starts, out.arrays(), records=records
+        )
+
+
+class Combined(Reader):
+    """Record i is record `numbers[i]` of the operation `parts[owners[i]]`."""
+
+    def __init__(
+        self, request: Request, parts: Sequence[Operation], owners: Array, numbers: Array
+    ) -> None:
+        super().__init__(request, np.empty_like(numbers), parts[0].row_shape, parts[0].dtype)
+        self._parts, self._owners, self._numbers = parts, owners, numbers
+        self.min_lengths = np.empty_like(numbers)
+        for owner, part in enumerate(parts):
+            own = owners == owner
+            self.lengths[own] = part.lengths[numbers[own]]
+            self.min_lengths[own] = part.min_lengths[numbers[own]]
+
+    def read(self, out: Ragged) -> Array:
+        owners, shortfalls = self._owners[out.spans.records], np.zeros_like(out.offsets)
+        for owner in dict.fromkeys(owners.tolist()):
+            own = owners == owner
+            target = out[own]
+            spans = target.spans
+            renumbered = Spans(self._numbers[spans.records], spans.starts, spans.stops)
+            shortfalls[own] = run(self._parts[owner], target.holding(renumbered))
+        return shortfalls
+
+
+def either(mask: Array, chosen: Operation, other: Operation) -> Operation:
+    """`chosen` for the records that `mask` marks, and `other` for the rest."""
+    if (count := np.count_nonzero(mask)) in (0, len(mask)):
+        return chosen if count else other
+    return Combined(other.request, [other, chosen], mask.astype(int), np.arange(len(mask)))
+
+
+def with_true_length(operation: Operation, chosen: Array | bool = True) -> Operation:
+    """`operation`, with exact lengths for the records that `chosen` marks.
+
+    A record whose length is an estimate is read now, and kept. Every operation that computes needs
+    exact lengths; only cuts do not.
+    """
+    is_estimate = (operation.min_lengths != operation.lengths) & chosen
+    if not (records := is_estimate.nonzero()[0]).size:
+        return operation
+    found = dict(zip(records.tolist(), read_arrays(operation, records), strict=True))
+    arrays = list(map(found.get, range(len(is_estimate))))
+    loaded = Loaded(operation.request, arrays, operation.row_shape, operation.dtype)
+    return either(is_estimate, loaded, operation)
+
+
+def clamped_rows(values: Ragged, starts: Array, count: int) -> Array:
+    """(spans, count, *row shape): rows from `starts` on, with each span's edge rows repeated."""
+    rows = (starts - values.spans.starts)[:, None] + np.arange(count)
+    rows = np.maximum(0, np.minimum(rows, values.spans.lengths[:, None] - 1))
+    taken: Array = values.values.take(rows + values.offsets[:, None], axis=0)
+    return taken

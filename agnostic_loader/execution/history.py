@@ -1,0 +1,77 @@
+"""What a view remembers of the views below it."""
+
+import dataclasses
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import printable
+from agnostic_loader.schema.schema import Schema
+
+UNINDEXED = "cannot be indexed"
+_NAMED_RECORDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Dropped:
+    """Records that one step left out: `count` of the `total` that it was given."""
+
+    reason: str
+    count: int
+    total: int
+    examples: tuple[str, ...]
+
+    @classmethod
+    def of(cls, schema: Schema, mask: Array, reason: str) -> "Dropped":
+        rows = np.flatnonzero(mask)
+        examples = tuple(map(repr, schema.ids[rows[:_NAMED_RECORDS]]))
+        return cls(reason, len(rows), len(schema), examples)
+
+    def __str__(self) -> str:
+        share = self.count / max(self.total, 1)
+        shown = self.examples[:_NAMED_RECORDS]
+        named = ", ".join(shown) + (", ..." if self.count > len(shown) else "")
+        summary = f"{self.count:,} of {self.total:,} ({share:.1%}), {self.reason}"
+        return printable(f"{summary}: {named}" if self.count else summary)
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What `describe()` and `inspect` tell the user."""
+
+    dropped: tuple[Dropped, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def adding(self, *, dropped: Dropped | None = None, note: str | None = None) -> "Report":
+        return Report(
+            (*self.dropped, dropped) if dropped else self.dropped,
+            (*self.notes, note) if note else self.notes,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Applied:
+    """What has been done to the records so far, from reading on."""
+
+    identities: tuple[str, ...] = ()
+    """How a state and an export name each built-in transform and each `chunk()`."""
+    count: int = 0
+    """All transforms, the user's included. It is part of the next one's random key."""
+    runs_user_code: bool = False
+    has_estimated_lengths: bool = False
+    """Whether the source knows some lengths only roughly, as those of MP3 files."""
+    moved_in_time: bool = False
+    """Whether frames were cut or moved, so that a table by record id no longer lines up."""
+    tokenized: frozenset[str] = frozenset()
+    """The columns that tokens have been made from."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Structure:
+    """How the records relate to the utterances and corpora that they came from."""
+
+    whole_only: frozenset[str] = frozenset({"text"})
+    """The columns that describe a whole utterance, which `chunk()` therefore removes."""
+    are_pieces: bool = False
+    sources: tuple[str | int, ...] = ()
+    """The names that `concat` was given, in their order."""

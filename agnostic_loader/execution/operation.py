@@ -1,0 +1,159 @@
+"""Operations, and `run`, which is the only place where values are read and computed.
+
+An operation stands for one field of a request's records, after some step. It knows their lengths
+and has made its random choices, but holds no values. A `Reader` gets values from somewhere, and a
+`Mapper` makes them from those of another operation, so each field is a chain with a reader at its
+start: for example, read from an archive, crop, normalise, mask.
+"""
+
+import abc
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.execution.request import Request
+from agnostic_loader.schema.ragged import Ragged, Spans
+
+# Records go through a chain in groups, so that each operation finds its input in the CPU's cache.
+_GROUP_BYTES = 2**21
+# A chain that only reads gains nothing from the cache. Its groups just let a run be cancelled.
+_READ_ONLY_GROUP_BYTES = 2**24
+
+
+class Operation:
+    computes: ClassVar[bool] = True
+    """Whether it works on values. If so, each `Ragged` that it gets has `padded()`, and no span is
+    empty. If not, it only reads values or renumbers rows, and takes any `Ragged`."""
+
+    def __init__(
+        self, request: Request, lengths: Array, row_shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
+        self.request, self.row_shape = request, row_shape
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.lengths = lengths
+        """Each record's rows. Where they are only estimated, as for MP3, the upper bound."""
+        self.min_lengths = lengths
+        """The rows that are certain to exist."""
+        self.title = request.execution.stopwatch.title
+        """That of the view which is making this operation, and is charged with its time."""
+
+
+class Reader(Operation, abc.ABC):
+    computes = False
+
+    @abc.abstractmethod
+    def read(self, out: Ragged) -> Array | int:
+        """Fills `out`. Returns how many rows each span came short of an estimated length, or 0."""
+
+
+class Mapper(Operation):
+    """By default it keeps its source's lengths, row shape and type."""
+
+    in_place: ClassVar[bool] = False
+    """Whether `apply` gets the same memory as input and output, if their types agree."""
+
+    def __init__(
+        self,
+        source: Operation,
+        lengths: Array | None = None,
+        row_shape: tuple[int, ...] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(
+            source.request,
+            source.lengths if lengths is None else lengths,
+            source.row_shape if row_shape is None else row_shape,
+            source.dtype if dtype is None else dtype,
+        )
+        self.source = source
+
+    def needs(self, spans: Spans) -> Spans:
+        """The rows of the source from which `spans` are made."""
+        return spans
+
+    def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
+        """Where the source is to put the rows `needed` for `out`."""
+        if self.in_place and self.dtype == self.source.dtype:
+            return out.holding(needed)
+        return Ragged.empty(needed, self.source.row_shape, self.source.dtype)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        """Fills `out`, if it `computes`. No bit of a record may depend on the other records."""
+        raise NotImplementedError
+
+
+def run(operation: Operation, out: Ragged) -> Array:
+    """Fills `out` with the rows that its spans name. Those of failed records hold anything.
+
+    Returns how many rows each span came short, which is 0 unless its length was an estimate.
+    """
+    execution, shortfalls = operation.request.execution, np.zeros_like(out.offsets)
+    mappers, reader = _chain(operation)
+    computes = any(each.computes for each in (*mappers, reader))
+    is_wanted = ~operation.request.failed()[out.spans.records]
+    if computes:
+        is_wanted &= out.spans.lengths > 0
+    if not (wanted := is_wanted.nonzero()[0]).size:
+        return shortfalls
+    out = out[wanted]
+
+    # The backward pass, for all records at once: which rows does each operation have to give?
+    spans = [out.spans]
+    for mapper in mappers:
+        spans.append(mapper.needs(spans[-1]))
+
+    largest = max(map(_largest_bytes, (*mappers, reader), spans))
+    size = max(1, (_GROUP_BYTES if computes else _READ_ONLY_GROUP_BYTES) // largest)
+    with np.errstate(all="ignore"):  # Padding may hold NaN or infinity.
+        for first in range(0, len(wanted), size):
+            execution.stop_if_cancelled()
+            group = slice(first, first + size)
+            target = result = out[group]
+            if computes and not target.step:
+                result = Ragged.empty(target.spans, operation.row_shape, operation.dtype)
+            needed = [each[group] for each in spans[1:]]
+            shortfalls[wanted[group]] = _forward(mappers, reader, needed, result)
+            if result is not target:
+                target.copy_from(result)
+    return shortfalls
+
+
+def read_arrays(operation: Operation, records: Array | None = None) -> list[Array]:
+    """All rows of `records`, by default of all, each as an array that the caller may change."""
+    spans = Spans.whole(operation.lengths, records)
+    padded = len(spans.records) == 1  # It then costs no memory, and saves a copy.
+    out = Ragged.empty(spans, operation.row_shape, operation.dtype, padded=padded)
+    found = spans.stops - run(operation, out)
+    return out.holding(Spans(spans.records, spans.starts, found)).arrays()
+
+
+def _chain(operation: Operation) -> tuple[list[Mapper], Reader]:
+    """The mappers from last to first, and the reader that feeds the first."""
+    mappers = []
+    while isinstance(operation, Mapper):
+        mappers.append(operation)
+        operation = operation.source
+    assert isinstance(operation, Reader)
+    return mappers, operation
+
+
+def _forward(
+    mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ragged
+) -> Array | int:
+    """The forward pass for one group. Where all mappers work in place, only `out` is touched."""
+    time, buffers = reader.request.execution.stopwatch.time, [out]
+    for mapper, spans in zip(mappers, needed, strict=True):
+        buffers.append(mapper.input_buffer(spans, buffers[-1]))
+    shortfalls = time(reader.title, reader.read, buffers[-1])
+    for number, mapper in reversed(list(enumerate(mappers))):
+        if mapper.computes:
+            time(mapper.title, mapper.apply, buffers[number + 1], buffers[number])
+    return shortfalls
+
+
+def _largest_bytes(operation: Operation, spans: Spans) -> int:
+    rows: int = max(spans.lengths.tolist())
+    return max(1, rows * math.prod(operation.row_shape) * operation.dtype.itemsize)

@@ -1,0 +1,130 @@
+"""A request for many records, and where its faults and timings are gathered."""
+
+import collections
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError
+from agnostic_loader.randomness import derive
+from agnostic_loader.schema.ragged import Choice
+from agnostic_loader.schema.schema import Schema
+
+T = TypeVar("T")
+
+
+class Cancelled(BaseException):
+    """Nobody waits for these records any more."""
+
+
+class Stopwatch:
+    """The seconds spent under each title. Time in a nested call counts for the inner title."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = collections.defaultdict(float)
+        self.title = ""
+        self._inner_seconds = 0.0
+
+    def time(self, title: str, function: Callable[..., T], *arguments: Any) -> T:
+        outer, self.title, inner_before = self.title, title, self._inner_seconds
+        started = time.perf_counter()
+        result = function(*arguments)
+        elapsed, self.title = time.perf_counter() - started, outer
+        self.seconds[title] += elapsed - (self._inner_seconds - inner_before)
+        self._inner_seconds = inner_before + elapsed
+        return result
+
+
+@dataclasses.dataclass
+class Execution:
+    """What a caller asked for, and what went wrong. All views and operations share it."""
+
+    schema: Schema
+    rows: Array
+    """The records that the caller asked for, as rows of `schema`."""
+    with_columns: bool = False
+    """Whether ids, texts and other columns are needed. A batch holds none of them."""
+    skip: bool = False
+    """Whether a `DataError` is kept in `faults`. Otherwise it is raised, as other errors are."""
+    cancelled: threading.Event | None = None
+    faults: dict[int, DataError] = dataclasses.field(default_factory=dict)
+    """The first error of each bad record, by its position in `rows`."""
+    cut_files: list[str] = dataclasses.field(default_factory=list)
+    """Audio files that were longer than planned, and were cut."""
+    stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
+
+    def request(self, seed: int = 0, epoch: int = 0) -> "Request":
+        keys = [derive("draws", seed, epoch)] * len(self.rows)
+        return Request(self, self.rows, np.array(keys, np.uint64), np.arange(len(keys)))
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancelled and self.cancelled.is_set():
+            raise Cancelled
+
+
+@dataclasses.dataclass(slots=True)
+class Request:
+    """The records wanted of one view. Operations number them from 0, in this order."""
+
+    execution: Execution
+    rows: Array
+    """Each record's row in that view."""
+    keys: Array
+    """Each record's random key, from the seed and epoch. A transform adds the record's id."""
+    positions: Array
+    """Each record's position in `execution.rows`."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Choice) -> "Request":
+        return Request(self.execution, self.rows[chosen], self.keys[chosen], self.positions[chosen])
+
+    def at(self, rows: Array) -> "Request":
+        """The same records, as `rows` of another view."""
+        return Request(self.execution, rows, self.keys, self.positions)
+
+    def varied(self, copies: list[int] | list[str]) -> "Request":
+        """With other keys for further copies of a record. A copy named 0 or "" keeps its key."""
+        pairs = zip(self.keys.tolist(), copies, strict=True)
+        keys = [derive(key, copy) if copy else key for key, copy in pairs]  # type: ignore[arg-type]
+        return Request(self.execution, self.rows, np.array(keys, np.uint64), self.positions)
+
+    def failed(self) -> Array:
+        """A mask of the records that have a fault so far."""
+        faults = self.execution.faults
+        return np.isin(self.positions, list(faults)) if faults else np.zeros(len(self), bool)
+
+    def fail(self, record: int, error: Exception) -> None:
+        """Keeps or raises `error`, with the id and file of the record that caused it."""
+        execution, position = self.execution, self.positions.item(record)
+        if position in execution.faults:
+            return
+        named = execution.schema.blame(execution.rows.item(position), error)
+        if not (execution.skip and isinstance(named, DataError)):
+            raise named
+        execution.faults[position] = named
+
+    def for_each(
+        self, function: Callable[..., T], *arguments: Iterable[Any], records: Array | None = None
+    ) -> list[T | None]:
+        """As `map`, with one item for each of `records`, by default for all.
+
+        This is for work that is done one record at a time and may fail, such as a user's function.
+        A record that fails, or has failed before, gives None.
+        """
+        numbers = range(len(self)) if records is None else records.tolist()
+        failed, results = self.failed(), list[T | None]()
+        for record, *given in zip(numbers, *arguments, strict=True):
+            self.execution.stop_if_cancelled()
+            try:
+                results.append(None if failed[record] else function(*given))
+            except Exception as error:
+                self.fail(record, error)
+                results.append(None)
+        return results

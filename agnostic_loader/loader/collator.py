@@ -1,0 +1,180 @@
+"""Filling a batch with the records that a plan places in it. All batching policies use this."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from agnostic_loader.aliases import Array, Batch, Shapes
+from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.operation import Operation, run
+from agnostic_loader.execution.pipeline import prepare
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Request
+from agnostic_loader.execution.view import View
+from agnostic_loader.loader.added import AddedFields
+from agnostic_loader.loader.buffers import BufferPool
+from agnostic_loader.loader.checks import BOOKKEEPING
+from agnostic_loader.loader.padded_array import PaddedArray
+from agnostic_loader.planning.plan import BatchShape, Placement
+from agnostic_loader.planning.token_stream import TokenStream
+from agnostic_loader.schema.ragged import Ragged, Spans
+
+_INT32 = np.dtype("int32")
+_MOST_RECORDS_HELD = 64
+
+
+class Collator:
+    """`stream` is the policy if that is a `TokenStream`, whose batches hold other arrays."""
+
+    def __init__(self, view: View, pad: Mapping[str, float], stream: TokenStream | None) -> None:
+        self.view, self.stream, self._pad = view, stream, pad
+        self._added = AddedFields(view)
+
+    def shapes(self, shape: BatchShape) -> Shapes:
+        shapes = self._declared_shapes(shape)
+        return shapes if self.stream else shapes | self._added.shapes(shapes["index"][0])
+
+    def collate(
+        self, request: Request, placement: Placement, shape: BatchShape, pool: BufferPool
+    ) -> Batch:
+        """`request` is for the records of `placement`, and `shape` is that of this rank's rows."""
+        batch = {name: pool.empty(*each) for name, each in self._declared_shapes(shape).items()}
+        if self.stream:
+            self._fill_stream(batch, request, placement, self.stream)
+        else:
+            self._fill_rows(batch, request, placement, shape, pool)
+        return batch
+
+    def _declared_shapes(self, shape: BatchShape) -> Shapes:
+        if self.stream:
+            tokens, rows = ((shape.rows, self.stream.length), _INT32), (shape.rows,)
+            counts = {"targets_lengths": (rows, _INT32), "valid": (rows, BOOKKEEPING["valid"])}
+            return {"inputs": tokens, "targets": tokens, **counts}
+        per_record = (shape.rows, shape.segments) if shape.segments else (shape.rows,)
+        shapes: Shapes = {}
+        for name, field in self.view.schema.fields.items():
+            outer = (shape.rows, shape.widths[name]) if name in shape.widths else per_record
+            shapes[name] = ((*outer, *field.shape), np.dtype(field.dtype))
+            if name in shape.widths:
+                shapes[f"{name}_lengths"] = (per_record, _INT32)
+        shapes |= {name: (per_record, dtype) for name, dtype in BOOKKEEPING.items()}
+        for name, width in shape.widths.items() if shape.segments else ():
+            for suffix in ("segments", "positions"):
+                shapes[f"{name}_{suffix}"] = ((shape.rows, width), _INT32)
+        return shapes
+
+    def _fill_rows(
+        self,
+        batch: Batch,
+        request: Request,
+        placement: Placement,
+        shape: BatchShape,
+        pool: BufferPool,
+    ) -> None:
+        rows = placement.rows
+        # Each record's place in an array of per-record values, such as `index`, once it is flat.
+        slots = rows * (shape.segments or 1) + np.arange(len(rows)) - rows.searchsorted(rows)
+        fixed = [name for name in self.view.schema.fields if name not in shape.widths]
+        varying = {
+            name: PaddedArray(batch[name], rows, is_shared=bool(shape.segments))
+            for name in shape.widths
+        }
+        added = []
+        for some, records in self._prepared(request):
+            operations = {name: self._exact(records, name) for name in varying}
+            self._refuse_empty(operations)
+            added += self._added.values_of(records)
+            for name, operation in operations.items():
+                varying[name].append(some, operation)
+            for name in fixed:
+                if name in records.numbers:
+                    _by_slot(batch, name)[slots[some]] = records.numbers[name]
+                else:  # An array of fixed shape fills its slot as another fills its row.
+                    PaddedArray(_by_slot(batch, name), slots[some]).append(
+                        slice(None), records.arrays[name]
+                    )
+
+        is_sound = ~request.failed()
+        batch["index"][...] = -1
+        _by_slot(batch, "index")[slots[is_sound]] = request.rows[is_sound]
+        np.greater_equal(batch["index"], 0, out=batch["valid"])
+        np.divide(batch["valid"], np.float32(placement.global_count), out=batch["weight"])
+        for name, each in self._added.shapes(batch["index"].shape).items():
+            batch[name] = pool.empty(*each)
+            for record in is_sound.nonzero()[0].tolist():
+                _by_slot(batch, name)[slots[record]] = added[record][name]
+            fixed.append(name)
+        for name in fixed:
+            batch[name][~batch["valid"]] = self._pad.get(name, 0)
+        for name, filled in varying.items():
+            filled.pad(self._pad.get(name, 0), is_sound)
+            batch[f"{name}_lengths"][...] = 0
+            _by_slot(batch, f"{name}_lengths")[slots] = filled.lengths * is_sound
+            if shape.segments:
+                filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], is_sound)
+
+    def _fill_stream(
+        self, batch: Batch, request: Request, placement: Placement, stream: TokenStream
+    ) -> None:
+        """Transcripts are written over blanks. So one that is skipped leaves blanks."""
+        rows, offsets, row_lengths = placement.rows, placement.offsets, placement.row_lengths
+        assert offsets is not None and row_lengths is not None
+        tokens = np.full((len(row_lengths), stream.length + 1), stream.blank, np.int32)
+        for some, records in self._prepared(request):
+            operation = self._exact(records, stream.field)
+            # Only the part of each transcript that lies within its row is read.
+            bounds = np.array([-offsets[some], row_lengths[rows[some]] - offsets[some]])
+            spans = Spans(np.arange(len(operation.lengths)), *bounds.clip(0, operation.lengths))
+            firsts = rows[some] * tokens.shape[1] + np.maximum(offsets[some], 0)
+            run(operation, target := Ragged(tokens.reshape(-1), firsts, spans))
+            for skipped in target[records.request.failed()].arrays():
+                skipped[...] = stream.blank
+        batch["valid"][...], batch["targets_lengths"][...] = (
+            row_lengths,
+            np.maximum(row_lengths - 1, 0),
+        )
+        is_token = np.arange(stream.length) < batch["targets_lengths"][:, None]
+        for name, values in (("inputs", tokens[:, :-1]), ("targets", tokens[:, 1:])):
+            batch[name][...] = np.where(is_token, values, self._pad.get(name, 0))
+
+    def _prepared(self, request: Request) -> Iterator[tuple[slice, Records]]:
+        """All records at once, unless `prepare` reads whole records, which it must then hold."""
+        applied = self.view.applied
+        holds_records = applied.runs_user_code or applied.has_estimated_lengths
+        size = _MOST_RECORDS_HELD if holds_records else max(len(request), 1)
+        for first in range(0, len(request), size):
+            some = slice(first, first + size)
+            yield some, prepare(self.view, request[some])
+
+    def _exact(self, records: Records, name: str) -> Operation:
+        """The field's operation with its true lengths, which must be within the planned ones."""
+        operation, field, rows = (
+            records.exact(name),
+            self.view.schema.fields[name],
+            records.request.rows,
+        )
+        lengths, planned = operation.lengths, field.upper[rows]
+        is_wrong = lengths > planned
+        if field.rate is None:
+            is_wrong |= lengths < field.lower[rows]
+        for record in is_wrong.nonzero()[0].tolist():
+            message = (
+                f"{name!r} has {lengths[record]:,} rows, but {planned[record]:,} were planned. "
+                "A tokenizer must be deterministic, and text must be changed with with_column(), "
+                "not by a function."
+            )
+            records.request.fail(record, UsageError(message))
+        return operation
+
+    def _refuse_empty(self, operations: Mapping[str, Operation]) -> None:
+        if operations:
+            name = self.view.schema.primary
+            fault = DataError(f"its {name!r} has no rows: it is too short, or empty.")
+            for record in (operations[name].lengths == 0).nonzero()[0].tolist():
+                operations[name].request.fail(record, fault)
+
+
+def _by_slot(batch: Batch, name: str) -> Array:
+    """An array of per-record values, with its axes of rows and of segments joined."""
+    index = batch["index"]
+    return batch[name].reshape(index.size, *batch[name].shape[index.ndim :])

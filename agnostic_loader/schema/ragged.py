@@ -1,0 +1,84 @@
+"""The values of one field for many records, and which of their rows are meant."""
+
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+
+Choice = slice | Array
+"""Some records, in rising order: a slice, a mask or positions."""
+
+
+class Spans:
+    """Rows `starts[i]` to `stops[i]` of record `records[i]`, numbered within its request."""
+
+    __slots__ = ("lengths", "records", "starts", "stops")
+
+    def __init__(self, records: Array, starts: Array, stops: Array) -> None:
+        self.records, self.starts, self.stops = records, starts, stops
+        self.lengths: Array = stops - starts
+
+    @classmethod
+    def whole(cls, lengths: Array, records: Array | None = None) -> "Spans":
+        """Every row of `records`, by default of all. `lengths` is that of all records."""
+        records = np.arange(len(lengths)) if records is None else records
+        return cls(records, np.zeros(len(records), np.int64), lengths[records])
+
+    def __getitem__(self, chosen: Choice) -> "Spans":
+        return Spans(self.records[chosen], self.starts[chosen], self.stops[chosen])
+
+    def shifted(self, rows: Array) -> "Spans":
+        return Spans(self.records, self.starts + rows, self.stops + rows)
+
+
+class Ragged:
+    """One array that holds `spans`: span i is `values[offsets[i] : offsets[i] + lengths[i]]`.
+
+    `values` may be a batch with its first two axes joined, so that records are written in place.
+    If the spans start every `step` rows, `padded()` shows them as one block. The rows between
+    them are then padding: they hold anything, and anything may be written there.
+    """
+
+    __slots__ = ("offsets", "spans", "step", "values")
+
+    def __init__(self, values: Array, offsets: Array, spans: Spans, step: int = 0) -> None:
+        self.values, self.offsets, self.spans, self.step = values, offsets, spans, step
+
+    @classmethod
+    def empty(
+        cls, spans: Spans, row_shape: tuple[int, ...], dtype: np.dtype[Any], *, padded: bool = True
+    ) -> "Ragged":
+        """New memory for `spans`, each padded to the longest, or else end to end."""
+        step = max(spans.lengths.tolist()) if padded else 0
+        sizes = np.maximum(spans.lengths, step)
+        ends = sizes.cumsum()
+        return cls(np.empty((ends[-1], *row_shape), dtype), ends - sizes, spans, step)
+
+    def __getitem__(self, chosen: Choice) -> "Ragged":
+        offsets = self.offsets[chosen]
+        # With a span left out between two others, not all that lies between them is padding.
+        has_gap = offsets.size > 1 and offsets[-1] - offsets[0] != self.step * (offsets.size - 1)
+        return Ragged(self.values, offsets, self.spans[chosen], 0 if has_gap else self.step)
+
+    def holding(self, spans: Spans) -> "Ragged":
+        """The same memory, for other spans that are no longer."""
+        return Ragged(self.values, self.offsets, spans, self.step)
+
+    def arrays(self) -> list[Array]:
+        """A view of each span."""
+        bounds = zip(self.offsets.tolist(), self.spans.lengths.tolist(), strict=True)
+        return [self.values[offset : offset + length] for offset, length in bounds]
+
+    def padded(self) -> Array:
+        """A view of shape (spans, rows of the longest, *row shape). It needs a `step`."""
+        count, first = self.offsets.size, self.offsets[0]
+        rows = self.values[first : first + count * self.step]
+        longest = max(self.spans.lengths.tolist())
+        return rows.reshape(count, self.step, *rows.shape[1:])[:, :longest]
+
+    def copy_from(self, other: "Ragged") -> None:
+        """Fills each span from the span of `other` that contains it."""
+        skips = (self.spans.starts - other.spans.starts).tolist()
+        for target, source, skip in zip(self.arrays(), other.arrays(), skips, strict=True):
+            target[...] = source[skip : skip + target.shape[0]]
