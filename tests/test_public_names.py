@@ -19,6 +19,7 @@ INTERNAL = set(
     """blame identity input_needs moves_in_time origins planner prepare rate_of rates_of
     record_files refuse rejections row_shape single_rate stored_name streams take where""".split()
 )
+MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
 
 
 def signature(function):

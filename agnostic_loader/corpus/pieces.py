@@ -59,6 +59,8 @@ class Pieces(View):
         self._whole_only = [*parent.structure.whole_only, *untimed]
         self.schema = self._declare(old.without(*self._whole_only).take(self._rows))
 
+        self._also_cut = [name for name in self.schema.timed if name != self._by]
+
         self.structure = dataclasses.replace(self.structure, are_pieces=True)
         identities = (*self.applied.identities, self._identity)
         self.applied = dataclasses.replace(self.applied, identities=identities)
@@ -81,8 +83,10 @@ class Pieces(View):
         rows = records.request.rows
         starts, stops = self._starts[rows], self._stops[rows]
         records.remove(*self._whole_only, "start")
-        for name, field in self.schema.timed.items():
-            ratio = field.rates_of(rows) / self.schema.fields[self._by].rates_of(rows)
+        fields = self.schema.fields
+        records.arrays[self._by] = Cut(records.arrays[self._by], starts, stops)
+        for name in self._also_cut:
+            ratio = fields[name].rates_of(rows) / fields[self._by].rates_of(rows)
             first, last = rescale(starts, ratio), rescale(stops, ratio)
             records.arrays[name] = Cut(records.arrays[name], first, last)
         for record, row in zip(records.columns, rows.tolist(), strict=False):

@@ -7,6 +7,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 
+_VALUES_AT_ONCE = 2**17
 _SMALLEST_STD = 1e-8
 _SLIDING_VARIANCE_FLOOR = 1e-10
 _SLIDING_BLOCK = 1024
@@ -21,16 +22,22 @@ def safe_std(variance: Array) -> Array:
 
 def normalise(padded: Array, lengths: Array, out: Array, *, variance: bool) -> None:
     """Each utterance of `padded`, (utterances, frames, ...), by its own first `lengths` frames."""
-    values = padded.astype(np.float64)
-    counts = lengths.reshape(-1, *[1] * (values.ndim - 2))
-    # Sums are taken one utterance at a time, since the order of additions follows the shape.
-    utterances = [values[number, :length] for number, length in enumerate(lengths.tolist())]
-    means = np.array(list(map(np.add.reduce, utterances))) / counts
-    values -= means[:, None]
-    if variance:
-        squares = np.array([np.einsum("t...,t...->...", each, each) for each in utterances])
-        values /= safe_std(squares / counts)[:, None]
-    out[...] = values
+    size = max(1, _VALUES_AT_ONCE // padded[0].size)
+    counts, frames = lengths.reshape(-1, *[1] * (padded.ndim - 2)), lengths.tolist()
+    memory = np.empty(padded[:size].size, np.float64)
+    for first in range(0, len(frames), size):
+        some = slice(first, first + size)
+        given = padded[some, : max(frames[some])]
+        values = memory[: given.size].reshape(given.shape)
+        values[...] = given
+        # Sums are taken one utterance at a time, since the order of additions follows the shape.
+        utterances = [values[number, :length] for number, length in enumerate(frames[some])]
+        values -= (np.array(list(map(np.add.reduce, utterances))) / counts[some])[:, None]
+        scales: Array = np.ones((1, *values.shape[2:]))
+        if variance:
+            squares = np.array([np.einsum("t...,t...->...", each, each) for each in utterances])
+            scales = 1 / safe_std(squares / counts[some])
+        np.multiply(values, scales[:, None], out=out[some, : values.shape[1]])
 
 
 @dataclasses.dataclass(frozen=True)

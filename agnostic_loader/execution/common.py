@@ -28,13 +28,12 @@ class Loaded(Reader):
         self._arrays: Sequence[Any] = arrays
         self._convert = convert
 
-    def read(self, out: Ragged) -> int:
+    def read(self, out: Ragged) -> None:
         def copy(record: int, start: int, target: Array) -> None:
             target[...] = self._convert(self._arrays[record][start : start + target.shape[0]])
 
         records, starts = out.spans.records, out.spans.starts.tolist()
         self.request.for_each(copy, records.tolist(), starts, out.arrays(), records=records)
-        return 0
 
 
 class Cut(Mapper):
@@ -44,7 +43,8 @@ class Cut(Mapper):
 
     def __init__(self, source: Operation, starts: Array | int, stops: Array | int) -> None:
         super().__init__(source, np.maximum(0, np.minimum(stops, source.lengths) - starts))
-        self.min_lengths = np.maximum(0, np.minimum(self.lengths, source.min_lengths - starts))
+        if source.min_lengths is not source.lengths:
+            self.min_lengths = np.maximum(0, np.minimum(self.lengths, source.min_lengths - starts))
         self._starts = np.minimum(starts, source.lengths)
 
     def needs(self, spans: Spans) -> Spans:
@@ -121,15 +121,14 @@ class Combined(Reader):
             self.lengths[own] = part.lengths[numbers[own]]
             self.min_lengths[own] = part.min_lengths[numbers[own]]
 
-    def read(self, out: Ragged) -> Array:
-        owners, shortfalls = self._owners[out.spans.records], np.zeros_like(out.offsets)
+    def read(self, out: Ragged) -> None:
+        owners = self._owners[out.spans.records]
         for owner in dict.fromkeys(owners.tolist()):
             own = owners == owner
             target = out[own]
             spans = target.spans
             renumbered = Spans(self._numbers[spans.records], spans.starts, spans.stops)
-            shortfalls[own] = run(self._parts[owner], target.holding(renumbered))
-        return shortfalls
+            run(self._parts[owner], target.holding(renumbered))
 
 
 def either(mask: Array, chosen: Operation, other: Operation) -> Operation:
@@ -145,12 +144,16 @@ def with_true_length(operation: Operation, chosen: Array | bool = True) -> Opera
     A record whose length is an estimate is read now, and kept. Every operation that computes needs
     exact lengths; only cuts do not.
     """
+    if operation.min_lengths is operation.lengths:
+        return operation
     is_estimate = (operation.min_lengths != operation.lengths) & chosen
     if not (records := is_estimate.nonzero()[0]).size:
         return operation
-    found = dict(zip(records.tolist(), read_arrays(operation, records), strict=True))
-    arrays = list(map(found.get, range(len(is_estimate))))
-    loaded = Loaded(operation.request, arrays, operation.row_shape, operation.dtype)
+    request = operation.request
+    arrays: list[Array | None] = [None] * len(request)
+    for record, values in zip(records.tolist(), read_arrays(operation, records), strict=True):
+        arrays[record] = values
+    loaded = Loaded(request, arrays, operation.row_shape, operation.dtype)
     return either(is_estimate, loaded, operation)
 
 

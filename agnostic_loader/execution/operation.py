@@ -17,8 +17,9 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import Ragged, Spans
 
-# Records go through a chain in groups, so that each operation finds its input in the CPU's cache.
-_GROUP_BYTES = 2**21
+# Records go through a chain in groups, so that each operation finds its input in the CPU's last
+# cache. Smaller groups would fit a faster cache, but lose more than that in Python.
+_GROUP_BYTES = 2**23
 # A chain that only reads gains nothing from the cache. Its groups just let a run be cancelled.
 _READ_ONLY_GROUP_BYTES = 2**24
 
@@ -45,8 +46,8 @@ class Reader(Operation, abc.ABC):
     computes = False
 
     @abc.abstractmethod
-    def read(self, out: Ragged) -> Array | int:
-        """Fills `out`. Returns how many rows each span came short of an estimated length, or 0."""
+    def read(self, out: Ragged) -> None:
+        """Fills `out`, and reports each bad record to `request.fail`."""
 
 
 class Mapper(Operation):
@@ -85,20 +86,15 @@ class Mapper(Operation):
         raise NotImplementedError
 
 
-def run(operation: Operation, out: Ragged) -> Array:
-    """Fills `out` with the rows that its spans name. Those of failed records hold anything.
-
-    Returns how many rows each span came short, which is 0 unless its length was an estimate.
-    """
-    execution, shortfalls = operation.request.execution, np.zeros_like(out.offsets)
+def run(operation: Operation, out: Ragged) -> None:
+    """Fills `out` with the rows that its spans name. Those of failed records hold anything."""
     mappers, reader = _chain(operation)
-    computes = any(each.computes for each in (*mappers, reader))
-    is_wanted = ~operation.request.failed()[out.spans.records]
+    computes = reader.computes or any(mapper.computes for mapper in mappers)
+    out = out[operation.request.sound(out.spans.records)]
     if computes:
-        is_wanted &= out.spans.lengths > 0
-    if not (wanted := is_wanted.nonzero()[0]).size:
-        return shortfalls
-    out = out[wanted]
+        out = out[out.spans.lengths > 0]
+    if not (count := out.offsets.size):
+        return
 
     # The backward pass, for all records at once: which rows does each operation have to give?
     spans = [out.spans]
@@ -107,18 +103,15 @@ def run(operation: Operation, out: Ragged) -> Array:
 
     largest = max(map(_largest_bytes, (*mappers, reader), spans))
     size = max(1, (_GROUP_BYTES if computes else _READ_ONLY_GROUP_BYTES) // largest)
-    with np.errstate(all="ignore"):  # Padding may hold NaN or infinity.
-        for first in range(0, len(wanted), size):
-            execution.stop_if_cancelled()
-            group = slice(first, first + size)
-            target = result = out[group]
-            if computes and not target.step:
-                result = Ragged.empty(target.spans, operation.row_shape, operation.dtype)
-            needed = [each[group] for each in spans[1:]]
-            shortfalls[wanted[group]] = _forward(mappers, reader, needed, result)
-            if result is not target:
-                target.copy_from(result)
-    return shortfalls
+    for first in range(0, count, size):
+        operation.request.execution.stop_if_cancelled()
+        group = slice(first, first + size)
+        target = result = out[group]
+        if computes and not target.step:
+            result = Ragged.empty(target.spans, operation.row_shape, operation.dtype)
+        _forward(mappers, reader, [each[group] for each in spans[1:]], result)
+        if result is not target:
+            target.copy_from(result)
 
 
 def read_arrays(operation: Operation, records: Array | None = None) -> list[Array]:
@@ -126,8 +119,12 @@ def read_arrays(operation: Operation, records: Array | None = None) -> list[Arra
     spans = Spans.whole(operation.lengths, records)
     padded = len(spans.records) == 1  # It then costs no memory, and saves a copy.
     out = Ragged.empty(spans, operation.row_shape, operation.dtype, padded=padded)
-    found = spans.stops - run(operation, out)
-    return out.holding(Spans(spans.records, spans.starts, found)).arrays()
+    run(operation, out)
+    arrays, missing = out.arrays(), operation.request.execution.missing_rows
+    if missing:  # Some records were shorter than their estimated lengths.
+        positions = operation.request.positions[spans.records].tolist()
+        arrays = [a[: len(a) - missing.pop(n, 0)] for a, n in zip(arrays, positions, strict=True)]
+    return arrays
 
 
 def _chain(operation: Operation) -> tuple[list[Mapper], Reader]:
@@ -140,18 +137,18 @@ def _chain(operation: Operation) -> tuple[list[Mapper], Reader]:
     return mappers, operation
 
 
-def _forward(
-    mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ragged
-) -> Array | int:
+def _forward(mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ragged) -> None:
     """The forward pass for one group. Where all mappers work in place, only `out` is touched."""
-    time, buffers = reader.request.execution.stopwatch.time, [out]
+    time, buffers, steps = reader.request.execution.stopwatch.time, [out], []
     for mapper, spans in zip(mappers, needed, strict=True):
         buffers.append(mapper.input_buffer(spans, buffers[-1]))
-    shortfalls = time(reader.title, reader.read, buffers[-1])
-    for number, mapper in reversed(list(enumerate(mappers))):
         if mapper.computes:
-            time(mapper.title, mapper.apply, buffers[number + 1], buffers[number])
-    return shortfalls
+            steps.append((mapper, buffers[-1], buffers[-2]))
+    time(reader.title, reader.read, buffers[-1])
+    if steps:
+        with np.errstate(all="ignore"):  # Padding may hold NaN or infinity.
+            for mapper, values, result in reversed(steps):
+                time(mapper.title, mapper.apply, values, result)
 
 
 def _largest_bytes(operation: Operation, spans: Spans) -> int:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -12,10 +13,15 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.randomness import derive
-from agnostic_loader.schema.ragged import Choice
+from agnostic_loader.schema.ragged import ALL, Choice
 from agnostic_loader.schema.schema import Schema
 
 T = TypeVar("T")
+
+
+@functools.lru_cache(8)
+def _epoch_key(seed: int, epoch: int) -> Array:
+    return np.array([derive("draws", seed, epoch)], np.uint64)
 
 
 class Cancelled(BaseException):
@@ -56,11 +62,14 @@ class Execution:
     """The first error of each bad record, by its position in `rows`."""
     cut_files: list[str] = dataclasses.field(default_factory=list)
     """Audio files that were longer than planned, and were cut."""
+    missing_rows: dict[int, int] = dataclasses.field(default_factory=dict)
+    """By position: how far a read came short of an estimated length. `read_arrays` takes each
+    entry out again."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
 
     def request(self, seed: int = 0, epoch: int = 0) -> "Request":
-        keys = [derive("draws", seed, epoch)] * len(self.rows)
-        return Request(self, self.rows, np.array(keys, np.uint64), np.arange(len(keys)))
+        count = len(self.rows)
+        return Request(self, self.rows, _epoch_key(seed, epoch).repeat(count), np.arange(count))
 
     def stop_if_cancelled(self) -> None:
         if self.cancelled and self.cancelled.is_set():
@@ -95,10 +104,10 @@ class Request:
         keys = [derive(key, copy) if copy else key for key, copy in pairs]  # type: ignore[arg-type]
         return Request(self.execution, self.rows, np.array(keys, np.uint64), self.positions)
 
-    def failed(self) -> Array:
-        """A mask of the records that have a fault so far."""
+    def sound(self, records: Choice = ALL) -> Choice:
+        """Chooses those of `records` that have no fault so far."""
         faults = self.execution.faults
-        return np.isin(self.positions, list(faults)) if faults else np.zeros(len(self), bool)
+        return ~np.isin(self.positions[records], list(faults)) if faults else ALL
 
     def fail(self, record: int, error: Exception) -> None:
         """Keeps or raises `error`, with the id and file of the record that caused it."""
@@ -119,11 +128,15 @@ class Request:
         A record that fails, or has failed before, gives None.
         """
         numbers = range(len(self)) if records is None else records.tolist()
-        failed, results = self.failed(), list[T | None]()
+        faults, positions, results = (
+            self.execution.faults,
+            self.positions.tolist(),
+            list[T | None](),
+        )
         for record, *given in zip(numbers, *arguments, strict=True):
             self.execution.stop_if_cancelled()
             try:
-                results.append(None if failed[record] else function(*given))
+                results.append(None if positions[record] in faults else function(*given))
             except Exception as error:
                 self.fail(record, error)
                 results.append(None)

@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.schema.dtypes import cast
@@ -65,10 +63,11 @@ class Places:
 
 
 class ReadResult(NamedTuple):
-    lengths: Array
-    """The rows found of each span. They are fewer than asked for if the array ends early."""
+    """What went other than asked, by the position of the span."""
+
+    short: dict[int, int]
+    """The rows found, where the array ended before the span did."""
     faults: dict[int, DataError]
-    """Why some spans could not be read, by their position."""
 
 
 class Format(abc.ABC):
@@ -88,14 +87,17 @@ class Format(abc.ABC):
         """`len(out)` rows from `start` on: in `out` if that saves a copy, else in a new array."""
 
     def _read_singly(self, places: Places, out: Ragged, numbers: range | list[int]) -> ReadResult:
-        lengths, faults = np.array(out.spans.lengths), {}
+        result = ReadResult({}, {})
+        if not numbers:
+            return result
         reads = list(zip(places, out.spans.starts.tolist(), out.arrays(), strict=True))
         for number in numbers:
             place, start, target = reads[number]
             try:
                 if (values := self._read_rows(place, start, target)) is not target:
-                    lengths[number] = len(values)
                     target[: len(values)] = cast(values, target.dtype)
+                    if len(values) < len(target):
+                        result.short[number] = len(values)
             except DataError as error:
-                faults[number] = error
-        return ReadResult(lengths, faults)
+                result.faults[number] = error
+        return result

@@ -9,7 +9,9 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Header, Place
 from agnostic_loader.schema.dtypes import batch_dtype
+from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.storage.files import File
+from agnostic_loader.storage.ranges import read_ranges
 
 
 class Dense(NamedTuple):
@@ -41,6 +43,23 @@ class Dense(NamedTuple):
         if (len(self.shape) > 1 and place.rows) or self.shape[0] != math.prod(expected):
             raise shape_mismatch(file, self.shape, expected)
         return self._replace(shape=expected)
+
+
+def read_with_headers(
+    descriptors: list[int], offsets: Array, expected: list[bytes], out: Ragged
+) -> list[bool]:
+    """Fills `out` from uncompressed arrays, each of which should follow its `expected` header.
+
+    Tells for each span, none of which is empty, whether all was as expected.
+    """
+    sizes, targets = list(map(len, expected)), out.byte_views()
+    headers = [memoryview(bytearray(size)) for size in sizes]
+    firsts = offsets + sizes + out.spans.starts * out.values.strides[0]
+    counts = read_ranges(descriptors * 2, offsets.tolist() + firsts.tolist(), headers + targets)
+    found = zip(headers, expected, targets, counts[len(sizes) :], strict=True)
+    return [
+        header.obj == usual and count == target.nbytes for header, usual, target, count in found
+    ]
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

@@ -11,9 +11,10 @@ from numpy.lib import format as npy_format
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Format, Header, Place
-from agnostic_loader.formats.dense import Dense, shape_mismatch
-from agnostic_loader.storage.files import File, read_once
+from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
+from agnostic_loader.formats.dense import Dense, read_with_headers, shape_mismatch
+from agnostic_loader.schema.ragged import Ragged
+from agnostic_loader.storage.files import MOST_FILES_TOGETHER, File, opened_briefly
 
 _LONGEST_HEADER = 1024
 
@@ -22,9 +23,21 @@ class Npy(Format):
     def probe(self, place: Place) -> Header:
         return _layout(File(place.path), place.offset)[0].header()
 
+    def read_many(self, places: Places, out: Ragged) -> ReadResult:
+        """Files are read together, and singly where a header is not what the index expects."""
+        is_read = np.zeros(len(places.paths), bool)
+        (filled,) = (out.spans.lengths * math.prod(places.row_shape)).nonzero()
+        for first in range(0, len(filled), MOST_FILES_TOGETHER):
+            some = filled[first : first + MOST_FILES_TOGETHER]
+            shapes = [(rows, *places.row_shape) for rows in places.rows[some].tolist()]
+            expected = [_usual_header(shape, out.values.dtype) for shape in shapes]
+            with opened_briefly([places.paths[number] for number in some.tolist()]) as descriptors:
+                is_read[some] = read_with_headers(
+                    descriptors, places.offset[some], expected, out[some]
+                )
+        return self._read_singly(places, out, (~is_read).nonzero()[0].tolist())
+
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
-        if not start and _read_as_expected(place, out):
-            return out
         file, stop = File(place.path), start + len(out)
         dense, column_major = _layout(file, place.offset)
         if not column_major:
@@ -35,16 +48,9 @@ class Npy(Format):
         return whole[start:stop].copy(order="C")
 
 
-def _read_as_expected(place: Place, out: Array) -> bool:
-    """Fills `out` in one read, if the header is just what np.save writes for the indexed array."""
-    expected = _usual_header((place.rows, *place.row_shape), out.dtype)
-    header = bytearray(len(expected))
-    is_read = read_once(place.path, [header, out], place.offset, len(header) + out.nbytes)
-    return is_read and header == expected
-
-
 @functools.lru_cache(8192)
 def _usual_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """What np.save writes for such an array."""
     described = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(stream := io.BytesIO(), described)
     return stream.getvalue()

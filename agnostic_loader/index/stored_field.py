@@ -1,7 +1,6 @@
 """Where one field of every record lies on disk, and the operation that reads it."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from agnostic_loader.formats.raw import Raw
 from agnostic_loader.formats.shards import Shard
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field
+from agnostic_loader.schema.strings import string_reader
 
 FORMATS: dict[str, Callable[..., Format]] = {
     "audio": Audio,
@@ -68,8 +68,7 @@ class StoredField:
         self.format, self._dtype = layout.open(), np.dtype(layout.dtype)
         self._row_shape = tuple(layout.row_shape)
         self._codes, files = paths.indices.to_numpy(), paths.dictionary
-        # Records share archives, and asking Arrow for a string costs microseconds.
-        self._path = functools.lru_cache(1024)(lambda code: files[code].as_py())
+        self._path = string_reader(files.cast(pa.large_string()))
 
     def take(self, rows: Array) -> "StoredField":
         taken = {name: values[rows] for name, values in self.numbers.items()}
@@ -90,9 +89,17 @@ class StoredField:
         """Whether some record's length is known only once it is read."""
         return self.layout.unverified or not self._exact
 
+    def number(self, name: str, rows: Array) -> Array:
+        values = self.numbers[name]
+        if values.strides[0] or len(rows) > len(values):
+            return values[rows]
+        return values[: len(rows)]  # All records share it, and slicing is faster than indexing.
+
     def places(self, rows: Array) -> Places:
-        paths = list(map(self._path, self._codes[rows].tolist()))
-        offset, size, count, part, rate, encoding = [self.numbers[n][rows] for n in NUMBERS[:6]]
+        codes = self._codes[rows].tolist()
+        files: dict[int, Any] = {code: self._path(code) for code in set(codes)}
+        paths = [files[code] for code in codes]
+        offset, size, count, part, rate, encoding = [self.number(n, rows) for n in NUMBERS[:6]]
         return Places(paths, offset, size, count, self._row_shape, part, rate, encoding)
 
     def explain(self, need: str) -> str:
@@ -114,36 +121,41 @@ class StoredReader(Reader):
     def __init__(self, stored: StoredField, request: Request) -> None:
         layout, numbers, rows = stored.layout, stored.numbers, request.rows
         super().__init__(request, numbers["length"][rows], tuple(layout.row_shape), layout.dtype)
-        self._stored, self._starts = stored, numbers["start"][rows]
-        self.min_lengths = numbers["least"][rows]
+        self._stored, self._starts = stored, stored.number("start", rows)
+        if stored.is_estimated:
+            self.min_lengths = numbers["least"][rows]
         if layout.unverified:  # The file may be a little shorter or longer than is stated.
             to_end = numbers["rows"][rows] - self._starts
             tolerance = (LENGTH_TOLERANCE_SECONDS * numbers["rate"][rows]).astype(np.int64)
             self.min_lengths = np.maximum(0, np.minimum(self.min_lengths, to_end - tolerance))
             self._ends_with_file = self.lengths >= to_end
 
-    def read(self, out: Ragged) -> Array:
-        stored, spans, records = self._stored, out.spans, out.spans.records
+    def read(self, out: Ragged) -> None:
+        stored, records = self._stored, out.spans.records
         places = stored.places(self.request.rows[records])
         buffer = self._with_extra_sample(out) if stored.layout.unverified else out
         in_file = buffer.holding(buffer.spans.shifted(self._starts[records]))
-        found, faults = stored.format.read_many(places, in_file)
-        if buffer is not out:
-            out.copy_from(buffer)
-            is_longer = (found > spans.lengths).tolist()
-            self.request.execution.cut_files += [
-                path for n, path in enumerate(places.paths) if is_longer[n] and n not in faults
-            ]
-
-        certain = np.minimum(spans.stops, self.min_lengths[records]) - spans.starts
-        for number in (found < certain).nonzero()[0].tolist():
-            path = places.paths[number]
-            faults[number] = DataError(f"{path!r} is shorter than it was. Open the corpus again.")
-        for number, error in sorted(faults.items()):
+        short, faults = stored.format.read_many(places, in_file)
+        for number, error in faults.items():
             hint = f" {stored.layout.hint}" if isinstance(error, MissingFileError) else ""
             self.request.fail(records[number], DataError(f"{error}{hint}"))
-        shortfalls: Array = np.maximum(0, spans.lengths - found)
-        return shortfalls
+        for number, found in short.items():
+            self._ended_early(out.spans[number : number + 1], found, places.paths[number])
+        if buffer is not out:
+            out.copy_from(buffer)
+            has_extra = (buffer.spans.lengths > out.spans.lengths).nonzero()[0].tolist()
+            longer = set(has_extra) - short.keys() - faults.keys()
+            self.request.execution.cut_files += [places.paths[n] for n in sorted(longer)]
+
+    def _ended_early(self, span: Spans, found: int, path: str) -> None:
+        """Only `found` rows of the span exist, which is no fault if its length was an estimate."""
+        record, start, stop = span.records.item(), span.starts.item(), span.stops.item()
+        if start + found < min(stop, self.min_lengths[record]):
+            fault = DataError(f"{path!r} is shorter than it was. Open the corpus again.")
+            self.request.fail(record, fault)
+        elif start + found < stop:
+            position = self.request.positions.item(record)
+            self.request.execution.missing_rows[position] = stop - start - found
 
     def _with_extra_sample(self, out: Ragged) -> Ragged:
         """Room for one sample past a file's stated end, which shows whether the file is longer."""

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import math
 import mmap
 import weakref
@@ -18,8 +19,9 @@ _HUGE_PAGE = 2**21
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _ALIGNMENT)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8).data
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # NumPy's own ways are slower.
+    return np.ndarray(shape, dtype, memory, -address % _ALIGNMENT)
 
 
 class BufferPool:

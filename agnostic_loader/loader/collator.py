@@ -17,7 +17,7 @@ from agnostic_loader.loader.checks import BOOKKEEPING
 from agnostic_loader.loader.padded_array import PaddedArray
 from agnostic_loader.planning.plan import BatchShape, Placement
 from agnostic_loader.planning.token_stream import TokenStream
-from agnostic_loader.schema.ragged import Ragged, Spans
+from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 
 _INT32 = np.dtype("int32")
 _MOST_RECORDS_HELD = 64
@@ -71,9 +71,7 @@ class Collator:
         shape: BatchShape,
         pool: BufferPool,
     ) -> None:
-        rows = placement.rows
-        # Each record's place in an array of per-record values, such as `index`, once it is flat.
-        slots = rows * (shape.segments or 1) + np.arange(len(rows)) - rows.searchsorted(rows)
+        rows, slots = placement.rows, placement.slots
         fixed = [name for name in self.view.schema.fields if name not in shape.widths]
         varying = {
             name: PaddedArray(batch[name], rows, is_shared=bool(shape.segments))
@@ -84,34 +82,33 @@ class Collator:
             operations = {name: self._exact(records, name) for name in varying}
             self._refuse_empty(operations)
             added += self._added.values_of(records)
+            # All fields get their room first. A record that fails while it is read then leaves a
+            # gap in each of them, and the fields of a packed row stay aligned.
             for name, operation in operations.items():
-                varying[name].append(some, operation)
+                varying[name].reserve(some, operation)
+            for name, operation in operations.items():
+                varying[name].read(some, operation)
             for name in fixed:
-                if name in records.numbers:
-                    _by_slot(batch, name)[slots[some]] = records.numbers[name]
-                else:  # An array of fixed shape fills its slot as another fills its row.
-                    PaddedArray(_by_slot(batch, name), slots[some]).append(
-                        slice(None), records.arrays[name]
-                    )
+                _fill_slots(_by_slot(batch, name), slots[some], records, name)
 
-        is_sound = ~request.failed()
+        sound, failed = request.sound(), sorted(request.execution.faults)
         batch["index"][...] = -1
-        _by_slot(batch, "index")[slots[is_sound]] = request.rows[is_sound]
+        _by_slot(batch, "index")[slots[sound]] = request.rows[sound]
         np.greater_equal(batch["index"], 0, out=batch["valid"])
         np.divide(batch["valid"], np.float32(placement.global_count), out=batch["weight"])
         for name, each in self._added.shapes(batch["index"].shape).items():
             batch[name] = pool.empty(*each)
-            for record in is_sound.nonzero()[0].tolist():
+            for record in request.positions[sound].tolist():
                 _by_slot(batch, name)[slots[record]] = added[record][name]
             fixed.append(name)
         for name in fixed:
             batch[name][~batch["valid"]] = self._pad.get(name, 0)
         for name, filled in varying.items():
-            filled.pad(self._pad.get(name, 0), is_sound)
+            filled.pad(self._pad.get(name, 0), failed)
             batch[f"{name}_lengths"][...] = 0
-            _by_slot(batch, f"{name}_lengths")[slots] = filled.lengths * is_sound
+            _by_slot(batch, f"{name}_lengths")[slots[sound]] = filled.lengths[sound]
             if shape.segments:
-                filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], is_sound)
+                filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], sound)
 
     def _fill_stream(
         self, batch: Batch, request: Request, placement: Placement, stream: TokenStream
@@ -127,8 +124,9 @@ class Collator:
             spans = Spans(np.arange(len(operation.lengths)), *bounds.clip(0, operation.lengths))
             firsts = rows[some] * tokens.shape[1] + np.maximum(offsets[some], 0)
             run(operation, target := Ragged(tokens.reshape(-1), firsts, spans))
-            for skipped in target[records.request.failed()].arrays():
-                skipped[...] = stream.blank
+            for position, place in zip(records.request.positions, target.arrays(), strict=True):
+                if position in request.execution.faults:
+                    place[...] = stream.blank
         batch["valid"][...], batch["targets_lengths"][...] = (
             row_lengths,
             np.maximum(row_lengths - 1, 0),
@@ -174,7 +172,19 @@ class Collator:
                 operations[name].request.fail(record, fault)
 
 
+def _fill_slots(array: Array, slots: Array, records: Records, name: str) -> None:
+    if name in records.numbers:
+        array[slots] = records.numbers[name]
+        return
+    # An array of fixed shape fills its slot as an array of varying length fills its row.
+    padded = PaddedArray(array, slots)
+    padded.reserve(ALL, records.arrays[name])
+    padded.read(ALL, records.arrays[name])
+
+
 def _by_slot(batch: Batch, name: str) -> Array:
     """An array of per-record values, with its axes of rows and of segments joined."""
     index = batch["index"]
-    return batch[name].reshape(index.size, *batch[name].shape[index.ndim :])
+    return (
+        batch[name].reshape(index.size, *batch[name].shape[2:]) if index.ndim > 1 else batch[name]
+    )

@@ -4,9 +4,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.execution.operation import Operation, run
-from agnostic_loader.schema.ragged import Ragged, Spans
-
-_ZEROS = memoryview(bytes(2**18))
+from agnostic_loader.schema.ragged import Choice, Ragged, Spans, are_evenly_spaced
 
 
 class PaddedArray:
@@ -14,46 +12,51 @@ class PaddedArray:
 
     def __init__(self, array: Array, rows: Array, *, is_shared: bool = False) -> None:
         self._array, self._rows, self._is_shared = array, rows, is_shared
-        self.lengths = np.zeros_like(rows)
-        """Of the records appended so far. One that had failed by then takes no room."""
+        self._offsets = rows * array.shape[1]
+        self.lengths = np.zeros(len(rows), np.int64)
+        """Of the records given room so far. One that had failed by then takes no room."""
 
-    def append(self, some: slice, operation: Operation) -> None:
-        """Reads the records `some`, whose operation this is, straight into their places."""
-        self.lengths[some] = operation.lengths * ~operation.request.failed()
-        places = self._places(self._array)[some]
-        run(operation, places.holding(Spans.whole(self.lengths[some])))
+    def reserve(self, some: slice, operation: Operation) -> None:
+        """Makes room for the records `some`, whose operation this is."""
+        sound = operation.request.sound()
+        self.lengths[some][sound] = operation.lengths[sound]
+        if self._is_shared:
+            before = self.lengths.cumsum() - self.lengths
+            in_row = before - before[self._rows.searchsorted(self._rows)]
+            self._offsets = self._rows * self._array.shape[1] + in_row
 
-    def pad(self, value: float, is_sound: Array) -> None:
-        """Writes `value` after each row's records, and over those that are not sound."""
+    def read(self, some: slice, operation: Operation) -> None:
+        """Reads those records straight into their places."""
+        run(operation, self._places(self._array, some))
+
+    def pad(self, value: float, failed: list[int]) -> None:
+        """Writes `value` after each row's records, and over the records `failed`."""
         array, (count, width) = self._array, self._array.shape[:2]
-        for failed in self._places(array)[~is_sound].arrays():
-            failed[...] = value
-        ends = np.bincount(self._rows, self.lengths, count).astype(np.int64)
-        (short,) = (ends < width).nonzero()
-        memory, size, most = array.reshape(-1).view("u1").data, array[0, 0].nbytes, _ZEROS.nbytes
-        for row, end in zip(short.tolist(), ends[short].tolist(), strict=True):
-            start, stop = (row * width + end) * size, (row + 1) * width * size
-            if value == 0 and stop - start <= most:  # NumPy would hand over the GIL for each row.
-                memory[start:stop] = _ZEROS[: stop - start]
-            else:
-                array[row, end:] = value
+        if failed:
+            for place in self._places(array, np.array(failed)).arrays():
+                place[...] = value
+        ends = np.bincount(self._rows, self.lengths, count).astype(np.int32)
+        if (shortest := min(ends.tolist())) < width and array.size:
+            # As items of one row each, so that NumPy copies whole runs of rows without the GIL.
+            item = np.dtype((np.void, array.strides[1]))
+            padding = np.ndarray((), item, np.full(array.shape[2:], value, array.dtype))
+            is_padding = np.arange(shortest, width, dtype=np.int32) >= ends[:, None]
+            np.ndarray((count, width), item, array)[:, shortest:][is_padding] = padding
 
-    def number(self, segments: Array, positions: Array, is_sound: Array) -> None:
+    def number(self, segments: Array, positions: Array, sound: Choice) -> None:
         """Fills a packed batch's `<field>_segments` and `<field>_positions`."""
         segments[...] = positions[...] = 0
         numbers = 1 + np.arange(len(self._rows)) - self._rows.searchsorted(self._rows)
-        in_segments, in_positions = (
-            self._places(a)[is_sound].arrays() for a in (segments, positions)
-        )
+        in_segments, in_positions = (self._places(a, sound).arrays() for a in (segments, positions))
         for number, segment, position in zip(
-            numbers[is_sound], in_segments, in_positions, strict=True
+            numbers[sound], in_segments, in_positions, strict=True
         ):
             segment[...], position[...] = number, np.arange(position.size)
 
-    def _places(self, array: Array) -> Ragged:
-        """Where the records lie in `array`, which has this one's rows and width."""
+    def _places(self, array: Array, chosen: Choice) -> Ragged:
+        """Where the records `chosen` lie in `array`, which has this one's rows and width."""
         count, width, *row_shape = array.shape
-        before = self.lengths.cumsum() - self.lengths
-        offsets = self._rows * width + before - before[self._rows.searchsorted(self._rows)]
+        offsets, spans = self._offsets[chosen], Spans.whole(self.lengths[chosen])
+        is_regular = not self._is_shared and are_evenly_spaced(offsets, width)
         values = array.reshape(count * width, *row_shape)
-        return Ragged(values, offsets, Spans.whole(self.lengths), 0 if self._is_shared else width)
+        return Ragged(values, offsets, spans, width if is_regular else 0)

@@ -99,5 +99,7 @@ class _PackPlanner(Planner):
         assert plan.row_starts is not None
         starts = plan.row_starts[step.number * self._rows :][: self._rows + 1]
         (rows,) = (rank_rows < len(starts) - 1).nonzero()
-        members, owners = ranges_joined(starts[rank_rows[rows]], starts[rank_rows[rows] + 1])
-        return Placement(members, rows[owners], int(starts[-1] - starts[0]))
+        firsts = starts[rank_rows[rows]]
+        members, owners = ranges_joined(firsts, starts[rank_rows[rows] + 1])
+        slots = rows[owners] * self._slots + members - firsts[owners]
+        return Placement(members, rows[owners], slots, int(starts[-1] - starts[0]))

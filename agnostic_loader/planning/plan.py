@@ -57,6 +57,8 @@ class Placement(NamedTuple):
     """Each record's position in the plan's `records`."""
     rows: Array
     """Each record's row in the rank's batch. The records of a row follow each other."""
+    slots: Array
+    """Each record's place in an array of per-record values, such as `index`, once it is flat."""
     global_count: int
     """The records of the step, on all ranks together."""
     offsets: Array | None = None
@@ -164,7 +166,7 @@ class Planner(abc.ABC):
         """For a rank that holds rows `rank_rows` of the step. Rows without a record are filler."""
         first, count = step.members.start, step.members.stop - step.members.start
         (rows,) = (rank_rows < count).nonzero()
-        return Placement(first + rank_rows[rows], rows, count)
+        return Placement(first + rank_rows[rows], rows, rows, count)
 
     @property
     def measured_field(self) -> str | None:

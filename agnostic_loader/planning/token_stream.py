@@ -87,7 +87,7 @@ class _StreamPlanner(Planner):
         )
         offsets = starts[members] + 1 - firsts[owners]
         rows = is_lane.nonzero()[0][owners]
-        return Placement(members, rows, len(plan.records), offsets, is_lane * count)
+        return Placement(members, rows, rows, len(plan.records), offsets, is_lane * count)
 
     def notes(self, plan: Plan) -> list[str]:
         assert plan.token_starts is not None

@@ -8,6 +8,7 @@ from agnostic_loader.aliases import Array
 
 Choice = slice | Array
 """Some records, in rising order: a slice, a mask or positions."""
+ALL = slice(None)
 
 
 class Spans:
@@ -30,6 +31,11 @@ class Spans:
 
     def shifted(self, rows: Array) -> "Spans":
         return Spans(self.records, self.starts + rows, self.stops + rows)
+
+
+def are_evenly_spaced(offsets: Array, step: int) -> bool:
+    """Of rising offsets that are at least `step` apart."""
+    return offsets.size < 2 or bool(offsets[-1] - offsets[0] == step * (offsets.size - 1))
 
 
 class Ragged:
@@ -57,9 +63,11 @@ class Ragged:
 
     def __getitem__(self, chosen: Choice) -> "Ragged":
         offsets = self.offsets[chosen]
+        if offsets.size == self.offsets.size:
+            return self
         # With a span left out between two others, not all that lies between them is padding.
-        has_gap = offsets.size > 1 and offsets[-1] - offsets[0] != self.step * (offsets.size - 1)
-        return Ragged(self.values, offsets, self.spans[chosen], 0 if has_gap else self.step)
+        step = self.step if are_evenly_spaced(offsets, self.step) else 0
+        return Ragged(self.values, offsets, self.spans[chosen], step)
 
     def holding(self, spans: Spans) -> "Ragged":
         """The same memory, for other spans that are no longer."""
@@ -69,6 +77,12 @@ class Ragged:
         """A view of each span."""
         bounds = zip(self.offsets.tolist(), self.spans.lengths.tolist(), strict=True)
         return [self.values[offset : offset + length] for offset, length in bounds]
+
+    def byte_views(self) -> list[memoryview]:
+        """The memory of each span, for a system call to fill. These cost less than arrays."""
+        memory, size = self.values.reshape(-1).view(np.uint8).data, self.values.strides[0]
+        bounds = zip(self.offsets.tolist(), self.spans.lengths.tolist(), strict=True)
+        return [memory[offset * size : (offset + length) * size] for offset, length in bounds]
 
     def padded(self) -> Array:
         """A view of shape (spans, rows of the longest, *row shape). It needs a `step`."""

@@ -1,6 +1,7 @@
 """Every record's fields, widths and lengths, known without reading any."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -185,7 +186,7 @@ class Schema:
         """The fields that are aligned in time."""
         return {name: field for name, field in self.fields.items() if field.rate is not None}
 
-    @property
+    @functools.cached_property
     def primary(self) -> str:
         """The field that `frames` counts: `features`, else the coarsest one."""
         varying = [name for name, field in self.fields.items() if field.lengths is not None]

@@ -1,11 +1,12 @@
 """Positioned reads that threads can share. A URL is read from its copy in the cache."""
 
 import collections
+import contextlib
 import functools
 import mmap
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from agnostic_loader.storage.urls import is_url
 
 # A mapped file takes two descriptors; this many fit well under a limit of 256.
 _MOST_SHARED_FILES = 48
+MOST_FILES_TOGETHER = max(1, min(32, os.sysconf("SC_OPEN_MAX") // 32))
+"""How many files one thread may hold open to read them together."""
 _kept_copies = collections.deque[Path](maxlen=_MOST_SHARED_FILES)
 
 
@@ -113,19 +116,23 @@ class File:
         return DataError(f"{self} was cut short after it was opened.")
 
 
-def read_each(files: list[File | None], buffers: list[list[Any]], offsets: list[int]) -> Array:
-    """One positioned read for each file. Gives the bytes read, or -1 for a failure or for None.
-
-    No Python runs between the reads: it would hold up the other threads as their reads return.
-    """
-    descriptors = [file.descriptor if file else -1 for file in files]
-    reads, counts = map(os.preadv, descriptors, buffers, offsets), list[int]()
-    while len(counts) < len(files):
-        try:
-            counts.extend(reads)
-        except OSError:
-            counts.append(-1)
-    return np.array(counts)
+@contextlib.contextmanager
+def opened_briefly(paths: list[str]) -> Iterator[list[int]]:
+    """Each file's descriptor, unchecked, or -1 where opening fails. `File` can name the cause."""
+    descriptors = []
+    try:
+        for path in paths:
+            try:
+                descriptors.append(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+            except (OSError, ValueError):
+                descriptors.append(-1)
+        yield descriptors
+    finally:
+        # Successive descriptors are closed in one call, since each call hands over the GIL.
+        opened = set(descriptors) - {-1}
+        firsts, lasts = (sorted(n for n in opened if n + step not in opened) for step in (-1, 1))
+        for first, last in zip(firsts, lasts, strict=True):
+            os.closerange(first, last + 1)
 
 
 def read_once(path: str, buffers: list[Any], offset: int, size: int) -> bool:

@@ -80,11 +80,10 @@ class _SideBySide(Reader):
         self._parts, self._widths = parts, [math.prod(part.row_shape) for part in parts]
         super().__init__(parts[0].request, lengths, (sum(self._widths),), np.float32)
 
-    def read(self, out: Ragged) -> int:
+    def read(self, out: Ragged) -> None:
         result, left = out.padded(), 0
         for part, width in zip(self._parts, self._widths, strict=True):
             values = Ragged.empty(out.spans, part.row_shape, part.dtype)
             run(part, values)
             result[:, :, left : left + width] = values.padded().reshape(*result.shape[:2], width)
             left += width
-        return 0

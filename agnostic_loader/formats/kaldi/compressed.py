@@ -19,7 +19,7 @@ _BASIS = np.array(
 # CM is column-major, so a few rows lie all over it. Above this many unwanted bytes, gathering
 # them from a memory map is cheaper than reading everything.
 _MOST_UNWANTED_BYTES = 2**18
-_CODES_A_BLOCK = 2**17
+_CODES_A_BLOCK = 200_000
 
 
 class Compressed(NamedTuple):
@@ -78,56 +78,52 @@ def decode_columns(
         scales: (matrices, 2), the minimum and the span of each matrix's values.
     """
     columns = out.values.shape[1]
-    codes = _windows(stored, 8 * columns)[positions].view("<u2").reshape(-1, columns, 4)
+    codes = gather(stored, positions, 8 * columns).view("<u2").reshape(-1, columns, 4)
     steps = (scales[:, 1].astype(float) / 65535).astype(np.float32)
     anchors = codes * steps[:, None, None]
     anchors += scales[:, :1, None]
-    # Where the wanted codes of each column of each matrix start in `stored`.
-    starts = (positions + 8 * columns + out.spans.starts)[:, None] + rows[:, None] * np.arange(
-        columns
-    )
+    firsts = positions + 8 * columns + out.spans.starts  # The first column's first wanted code.
 
-    block_shape, blocks = _blocks(out)
-    indices, low_bytes, tables = _scratch(*block_shape, columns, threading.get_ident())
-    for matrices, first_row, target in blocks:
-        count, length, _ = target.shape
-        np.matmul(anchors[matrices], _BASIS, out=tables[:count])
-        wanted = _windows(stored[first_row:], length)[starts[matrices]]
-        low_bytes[:count, :length] = wanted.transpose(0, 2, 1)
-        tables.take(indices[:count, :length], out=target, mode="wrap")
-
-
-def _blocks(out: Ragged) -> tuple[tuple[int, int], list[tuple[slice, int, Array]]]:
-    """Divides `out` into blocks of (matrices, rows, columns) that fit the CPU's cache.
-
-    Gives the most matrices and rows of a block, and then each block's matrices, first row and
-    memory. Short chunks of one length share a block, since each NumPy call hands over the GIL.
-    """
-    most_rows = max(1, _CODES_A_BLOCK // out.values.shape[1])
-    together = most_rows // max(out.step, 256)
-    if together > 1 and out.step == min(out.spans.lengths.tolist()):
-        padded = out.padded()
-        groups = [slice(first, first + together) for first in range(0, len(padded), together)]
-        return (together, out.step), [(group, 0, padded[group]) for group in groups]
-    return (1, most_rows), [
-        (slice(number, number + 1), first, values[None, first : first + most_rows])
-        for number, values in enumerate(out.arrays())
-        for first in range(0, values.shape[0], most_rows)
-    ]
+    # Matrices share NumPy calls where they can, since each call hands the GIL to another thread.
+    most_rows, lengths = max(1, _CODES_A_BLOCK // columns), out.spans.lengths.tolist()
+    size = max(1, most_rows // 256)
+    are_chunks = out.step == min(lengths) and size * out.step <= most_rows
+    block = (size, out.step) if are_chunks else (1, most_rows)
+    indices, low_bytes, tables = _scratch(block, size, columns, threading.get_ident())
+    if are_chunks:
+        chunks, starts = out.padded(), firsts[:, None] + rows[:, None] * np.arange(columns)
+    else:
+        spans = list(zip(out.arrays(), firsts.tolist(), rows.tolist(), strict=True))
+    for first in range(0, len(lengths), size):
+        group, count = slice(first, first + size), min(size, len(lengths) - first)
+        np.matmul(anchors[group], _BASIS, out=tables[:count])
+        if are_chunks:
+            low_bytes[:count] = gather(stored, starts[group], out.step).transpose(0, 2, 1)
+            tables.take(indices[:count], out=chunks[group], mode="wrap")
+            continue
+        for table, (target, start, stride) in zip(tables, spans[group], strict=False):
+            wanted = np.ndarray(target.shape, np.uint8, stored, start, (1, stride))
+            for at in range(0, len(target), most_rows):
+                part = target[at : at + most_rows]
+                low_bytes[0, : len(part)] = wanted[at : at + most_rows]
+                table.take(indices[0, : len(part)], out=part, mode="wrap")
 
 
-def _windows(stored: Array, size: int) -> Array:
-    """A view whose row i is the `size` bytes from i on."""
-    return np.ndarray((stored.size - size + 1, size), np.uint8, stored, strides=(1, 1))
+def gather(stored: Array, starts: Array, size: int) -> Array:
+    """(*starts.shape, size): the bytes from each of `starts` on."""
+    # NumPy copies one item of `size` bytes far faster than it does a row of as many items.
+    windows = np.ndarray(stored.size - size + 1, (np.void, size), stored, strides=(1,))
+    return np.ndarray((*starts.shape, size), np.uint8, windows[starts])
 
 
 @functools.lru_cache(64)
-def _scratch(matrices: int, rows: int, columns: int, thread: int) -> tuple[Array, Array, Array]:
-    """Indices into tables of 256 values for each column, their lowest bytes, and the tables.
+def _scratch(block: tuple[int, int], tables: int, columns: int, thread: int) -> tuple[Array, ...]:
+    """Indices for a block of (matrices, rows), their lowest bytes, and room for lookup tables.
 
-    Each index already holds the start of its column's table, so copying codes into the lowest
-    bytes transposes, widens and offsets them in one pass.
+    A matrix's table has 256 values for each column. Each index already holds the start of its
+    column there, so copying codes into the lowest bytes transposes, widens and offsets them.
     """
+    matrices, rows = block
     starts = np.arange(matrices * columns, dtype="<i8").reshape(matrices, 1, columns) * 256
     indices = np.repeat(starts, rows, axis=1)
-    return indices, indices.view(np.uint8)[..., ::8], np.empty((matrices, columns, 256), "f4")
+    return indices, indices.view(np.uint8)[..., ::8], np.empty((tables, columns, 256), np.float32)

@@ -17,8 +17,6 @@ from agnostic_loader.storage.files import File
 Kind = Literal["matrix", "vector", "ints", "posterior"]
 KINDS: tuple[Kind, ...] = ("matrix", "vector", "ints", "posterior")
 
-SCALE_BYTES = slice(5, 13)
-
 _HEAD_BYTES = 22
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
 _STORED_TYPES: dict[bytes, np.dtype[Any]] = {
@@ -80,19 +78,6 @@ def locate(file: File, offset: int, kind: Kind) -> KaldiObject:
         raise DataError(f"{file}, offset {offset:,}: {error}.") from None
     shape = (len(content),) if isinstance(content, list) else content.shape
     return KaldiObject(shape, end, content)
-
-
-def expected_headers(token: bytes, rows: Array, columns: int) -> Array:
-    """(matrices, bytes): the headers that Kaldi writes for FM or CM matrices of these sizes.
-
-    A CM header also holds the minimum and span of the values, at `SCALE_BYTES`. Here they are 0.
-    """
-    mark = b"\0B" + token + b" "
-    before, between = (mark + bytes(8), b"") if token == b"CM" else (mark + b"\4", b"\4")
-    one = np.frombuffer(before + bytes(4) + between + struct.pack("<i", columns), np.uint8)
-    headers = one[None].repeat(len(rows), axis=0)
-    headers[:, len(before) : len(before) + 4] = rows.astype("<i4")[:, None].view(np.uint8)
-    return headers
 
 
 def guess_kind(file: File, offset: int) -> Kind | None:

@@ -1,29 +1,36 @@
 """Kaldi objects as a format from which an index reads rows.
 
-The index says how each matrix is encoded. So for the two usual encodings, FM and CM, one system
-call reads a record's header and values, and the header is then compared with the expected one.
-Any other object, and any whose header differs, goes through the parser in `objects.py`, which
-reads it or names its fault.
+The index says how each matrix is encoded. So matrices in the two usual encodings, FM and CM, are
+read many at a time, and their headers are then compared with the expected ones. Any other object,
+and any whose header differs, goes through the parser in `objects.py`, which reads it or names its
+fault.
 """
 
 import dataclasses
+import itertools
+import math
+import struct
+from collections.abc import Iterator
 
 import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
-from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.kaldi.compressed import decode_columns, is_read_whole
-from agnostic_loader.formats.kaldi.objects import SCALE_BYTES, Kind, expected_headers, locate
-from agnostic_loader.schema.ragged import Ragged
-from agnostic_loader.storage.files import File, kept_open, read_each
+from agnostic_loader.formats.dense import read_with_headers, shape_mismatch
+from agnostic_loader.formats.kaldi.compressed import decode_columns, gather, is_read_whole
+from agnostic_loader.formats.kaldi.objects import Kind, locate
+from agnostic_loader.schema.ragged import ALL, Ragged
+from agnostic_loader.storage.files import MOST_FILES_TOGETHER, File, kept_open
+from agnostic_loader.storage.ranges import read_ranges
 
 _FLOAT, _COMPRESSED = 1, 2
 _ENCODINGS = {b"FM": _FLOAT, b"CM": _COMPRESSED}
-# Records that are read together hold their files open, and compressed ones need a buffer.
-_MOST_RECORDS_TOGETHER = 32
-_MOST_COMPRESSED_BYTES = 2**22
+_FLOAT_HEADER = struct.Struct("<5sbibi")
+_COMPRESSED_HEADER = np.dtype(
+    [("mark", "S5"), ("scales", "<f4", 2), ("rows", "<i4"), ("columns", "<i4")]
+)
+_MOST_COMPRESSED_BYTES = 2**24
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
@@ -39,24 +46,17 @@ class Kaldi(Format):
         return Header(found.shape[0], found.shape[1:], dtype, encoding=encoding)
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
-        lengths, is_read = out.spans.lengths, np.zeros(len(places.paths), bool)
-        columns = places.row_shape[0] if places.row_shape else 0
-        encodings = places.encoding * ((places.part < 0) & (lengths > 0))
-        is_compressed = (encodings == _COMPRESSED) & is_read_whole(places.rows, columns, lengths)
-        largest = max((places.rows[is_compressed] * columns).tolist(), default=1)
-        size = max(1, min(_MOST_RECORDS_TOGETHER, _MOST_COMPRESSED_BYTES // largest))
-        for read, chosen in (
-            (_read_floats, encodings == _FLOAT),
-            (_read_compressed, is_compressed),
-        ):
-            numbers = chosen.nonzero()[0]
-            for first in range(0, len(numbers), size):
-                some = numbers[first : first + size]
-                files = self._open([places.paths[number] for number in some.tolist()])
-                is_read[some] = read(files, places.offset[some], places.rows[some], out[some])
-        if others := (~is_read).nonzero()[0].tolist():
-            return self._read_singly(places, out, others)
-        return ReadResult(lengths, {})
+        unread: list[int] = []
+        for encoding, run in _runs(places, out.spans.lengths.tolist()):
+            is_read = [False] * (run.stop - run.start)
+            if encoding:
+                read = _read_floats if encoding == _FLOAT else _read_compressed
+                files = self._open(places.paths[run])
+                descriptors = [file.descriptor if file else -1 for file in files]
+                is_read = read(descriptors, places.offset[run], places.rows[run], out[run])
+            if not all(is_read):
+                unread += [number for number, done in enumerate(is_read, run.start) if not done]
+        return self._read_singly(places, out, unread)
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file, stop = kept_open(File, place.path, self), start + len(out)
@@ -81,37 +81,59 @@ class Kaldi(Format):
         return [files[path] for path in paths]
 
 
-def _read_floats(files: list[File | None], offsets: Array, rows: Array, out: Ragged) -> Array:
-    """Reads FM matrices straight into `out`. Gives a mask of those that were as the index says."""
-    expected = expected_headers(b"FM", rows, out.values.shape[1])
-    headers, targets = np.empty_like(expected), out.arrays()
-    header_bytes, row_bytes = headers.shape[1], out.values.strides[0]
-    if out.spans.starts.any():  # The wanted rows do not follow the header, so it takes two reads.
-        first_bytes = offsets + header_bytes + out.spans.starts * row_bytes
-        counts = read_each(files, [[header] for header in headers], offsets.tolist())
-        counts += read_each(files, [[target] for target in targets], first_bytes.tolist())
-    else:
-        buffers = list(map(list, zip(headers, targets, strict=True)))
-        counts = read_each(files, buffers, offsets.tolist())
-    is_complete = counts == header_bytes + out.spans.lengths * row_bytes
-    is_expected: Array = is_complete & (headers == expected).all(axis=1)
-    return is_expected
+def _runs(places: Places, lengths: list[int]) -> Iterator[tuple[int, slice]]:
+    """Successive records that can be read together, with their encoding; 0 if they cannot."""
+    columns, rows = math.prod(places.row_shape), places.rows.tolist()
+    encodings = [
+        encoding if length and part < 0 else 0
+        for encoding, part, length in zip(
+            places.encoding.tolist(), places.part.tolist(), lengths, strict=True
+        )
+    ]
+    size = len(rows) if len(set(places.paths)) <= MOST_FILES_TOGETHER else MOST_FILES_TOGETHER
+    if _COMPRESSED in encodings:
+        size = max(1, min(size, _MOST_COMPRESSED_BYTES // (columns * max(rows))))
+        for number in (
+            (~is_read_whole(places.rows, columns, np.array(lengths))).nonzero()[0].tolist()
+        ):
+            encodings[number] = 0 if encodings[number] == _COMPRESSED else encodings[number]
+    start = 0
+    for encoding, alike in itertools.groupby(encodings):
+        stop = start + len(list(alike))
+        for first in range(start, stop, size):
+            yield encoding, slice(first, min(first + size, stop))
+        start = stop
 
 
-def _read_compressed(files: list[File | None], offsets: Array, rows: Array, out: Ragged) -> Array:
+def _read_floats(descriptors: list[int], offsets: Array, rows: Array, out: Ragged) -> list[bool]:
+    """Reads FM matrices straight into `out`. Tells for each whether it was as the index says."""
+    columns = out.values.shape[1]
+    expected = [_FLOAT_HEADER.pack(b"\0BFM ", 4, count, 4, columns) for count in rows.tolist()]
+    return read_with_headers(descriptors, offsets, expected, out)
+
+
+def _read_compressed(
+    descriptors: list[int], offsets: Array, rows: Array, out: Ragged
+) -> list[bool]:
     """As `_read_floats`, for CM matrices. Each is read whole, and decoded for the wanted rows."""
     columns = out.values.shape[1]
-    expected = expected_headers(b"CM", rows, columns)
-    headers, sizes = np.empty_like(expected), columns * (8 + rows)
+    sizes = _COMPRESSED_HEADER.itemsize + columns * (8 + rows)
     ends = sizes.cumsum()
     stored, starts = np.empty(ends[-1], np.uint8), ends - sizes
-    bounds = zip(headers, starts.tolist(), ends.tolist(), strict=True)
-    buffers = [[header, stored[start:end]] for header, start, end in bounds]
-    is_complete = read_each(files, buffers, offsets.tolist()) == headers.shape[1] + sizes
+    memory, bounds = stored.data, zip(starts.tolist(), ends.tolist(), strict=True)
+    counts = read_ranges(
+        descriptors, offsets.tolist(), [memory[start:end] for start, end in bounds]
+    )
 
-    expected[:, SCALE_BYTES] = headers[:, SCALE_BYTES]
-    scales = headers[:, SCALE_BYTES].copy().view("<f4")
-    sound: Array = is_complete & (headers == expected).all(axis=1) & np.isfinite(scales).all(axis=1)
-    if sound.any():
-        decode_columns(stored, starts[sound], rows[sound], scales[sound], out[sound])
-    return sound
+    headers = gather(stored, starts, _COMPRESSED_HEADER.itemsize).view(_COMPRESSED_HEADER)[:, 0]
+    scales = headers["scales"]
+    is_read = (sizes == counts) & (headers["mark"] == b"\0BCM ") & (headers["rows"] == rows)
+    is_read &= (
+        (headers["columns"] == columns) & np.isfinite(scales[:, 0]) & np.isfinite(scales[:, 1])
+    )
+    found: list[bool] = is_read.tolist()
+    if any(found):
+        good = ALL if all(found) else is_read
+        positions = starts[good] + _COMPRESSED_HEADER.itemsize
+        decode_columns(stored, positions, rows[good], scales[good], out[good])
+    return found

@@ -30,7 +30,9 @@ def _on_threads(steps: Steps, workers: int) -> Generator[Element, None, None]:
     # An element is a whole batch, so Grain's default of 500 would hold gigabytes. With few, the
     # memory that is written next is also more often still in the CPU's cache.
     options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers)
-    elements = iter(grain.MapDataset.source(steps).to_iter_dataset(options))
+    # `MapDataset.source` would walk through each batch for its metrics, holding the GIL.
+    dataset = grain.MapDataset.range(len(steps)).map(steps.__getitem__)
+    elements = iter(dataset.to_iter_dataset(options))
     try:
         while True:
             yield next(elements)
