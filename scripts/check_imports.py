@@ -7,6 +7,7 @@ from pathlib import Path
 
 LAYERS = [
     "aliases",
+    "messages",
     "errors",
     "randomness",
     "settings",

@@ -1,4 +1,3 @@
-import importlib.util
 import os
 from pathlib import Path
 
@@ -7,9 +6,7 @@ import pytest
 # Before JAX starts: four CPU devices to shard over, and no claim on a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-
-# These need the module as soon as they are imported.
-collect_ignore = [] if importlib.util.find_spec("lightning") else ["test_distributed.py"]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Or boto asks a metadata address for keys.
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

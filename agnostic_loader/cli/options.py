@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,7 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.errors import import_extra, printable
+from agnostic_loader.messages import Message, Option
 
 Command = Callable[..., None]
 
@@ -28,28 +30,21 @@ _SOURCE_OPTIONS = (
     "sample_rate",
     "split",
 )
-_FLAGS = {
-    "shard_megabytes=": "--shard-megabytes",
-    "format='kaldi'": "--format kaldi",
-    "with root=": "with --root=",
-    "root= changes": "--root changes",
-    "rewrite={'/old/prefix': '/new'}": "--rewrite /old/prefix=/new",
-    "on_error='drop'": "--drop-bad",
-    "allow_commands=True": "--allow-commands",
-    "columns={'audio': 'clip'}": "--column audio=clip",
-    "with split=": "with --split",
-    "Pass sample_rate=": "Pass --sample-rate",
-    "use='audio'": "--use audio",
-    "use='features'": "--use features",
-    "filter(max_seconds=) or chunk()": "--max-seconds",
-}
 
 
-def as_flags(message: str) -> str:
-    """An error's advice in the command line's terms."""
-    for argument, flag in _FLAGS.items():
-        message = message.replace(argument, flag)
-    return message
+def with_flags(message: str | BaseException, command: click.Command | None) -> str:
+    """A message with its options written as the command's flags, where it has them."""
+    flags = {parameter.name: parameter.opts[0] for parameter in (command.params if command else ())}
+
+    def as_flag(option: Option) -> str:
+        name, value, _ = Option("drop_bad", True) if option[:2] == ("on_error", "drop") else option
+        if name not in flags:
+            return str(option)
+        if isinstance(value, dict):
+            return " ".join(f"{flags[name]} {key}={each}" for key, each in value.items())
+        return flags[name] if value in (None, True) else f"{flags[name]} {shlex.quote(str(value))}"
+
+    return Message(message).formatted(as_flag)
 
 
 def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:

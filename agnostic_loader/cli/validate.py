@@ -19,7 +19,7 @@ def validate(source: options.Source, workers: int | None, as_json: bool) -> None
     ]
     total = len(corpus) + len(faults)
     faults += al.validate(corpus, workers=workers, executor=source.executor).values()
-    faults = [options.as_flags(fault) for fault in faults]
+    faults = [options.with_flags(fault, validate) for fault in faults]
     lines = faults or [f"All {total:,} records are sound."]
     options.report({"records": total, "bad": len(faults), "faults": faults}, lines, as_json)
     if faults:

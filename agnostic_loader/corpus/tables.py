@@ -18,6 +18,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.stored_field import Layout
+from agnostic_loader.messages import Message
 
 Table = PathLike | Mapping[str, Any]
 VALUE = "value"
@@ -57,7 +58,7 @@ def text_table(table: Table) -> View:
 
 def _index(table: KaldiTable, inputs: Inputs) -> Index:
     entries = table.entries
-    hint = f"Open the table with al.read_kaldi first. {table.rule.hint()}"
+    hint = Message(" Open the table with al.read_kaldi first.", table.rule.hint())
     listing = Listing(
         entries.origin, entries.keys, entries.lines, inputs, "raise", hint, way_out=""
     )

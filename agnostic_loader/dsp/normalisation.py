@@ -33,11 +33,12 @@ def normalise(padded: Array, lengths: Array, out: Array, *, variance: bool) -> N
         # Sums are taken one utterance at a time, since the order of additions follows the shape.
         utterances = [values[number, :length] for number, length in enumerate(frames[some])]
         values -= (np.array(list(map(np.add.reduce, utterances))) / counts[some])[:, None]
-        scales: Array = np.ones((1, *values.shape[2:]))
+        result = out[some, : values.shape[1]]
         if variance:
             squares = np.array([np.einsum("t...,t...->...", each, each) for each in utterances])
-            scales = 1 / safe_std(squares / counts[some])
-        np.multiply(values, scales[:, None], out=out[some, : values.shape[1]])
+            np.multiply(values, 1 / safe_std(squares / counts[some])[:, None], out=result)
+        else:
+            result[...] = values
 
 
 @dataclasses.dataclass(frozen=True)

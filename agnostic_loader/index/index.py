@@ -15,6 +15,7 @@ from agnostic_loader.execution.history import Applied, Dropped, Report, Structur
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.index.stored_field import Layout, StoredField, StoredReader
+from agnostic_loader.messages import Message
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings, string_reader
@@ -49,7 +50,7 @@ class Index(View):
         origins = Strings(self._origins, len(batch))
         self.schema = Schema(self._column("id"), fields, columns, origins, self._homes())
         dropped = [
-            Dropped(reason, count, total, tuple(faults))
+            Dropped(reason, count, total, tuple(map(Message.load, faults)))
             for reason, count, total, faults in self.metadata["dropped"]
         ]
         self.report = Report(tuple(dropped), tuple(self.metadata["notes"]))

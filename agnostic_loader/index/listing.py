@@ -13,6 +13,7 @@ from agnostic_loader.errors import DataError, MissingFileError, printable, requi
 from agnostic_loader.execution.history import UNINDEXED
 from agnostic_loader.index.index import Index, format_origin
 from agnostic_loader.index.stored_field import StoredField
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.paths import PathRule, has_urls
@@ -23,6 +24,9 @@ OnError = Literal["raise", "drop"]
 MOST_WATCHED_FILES = 20_000
 """Of more data files than this, each opening checks an even sample for changes."""
 _MOST_WATCHED_URLS = 64
+_HOW_TO_DROP = Message(
+    " With ", Option("on_error", "drop"), ", bad records are left out and counted."
+)
 
 
 class Inputs(dict[str, list[int]]):
@@ -47,7 +51,7 @@ class Listing:
         inputs: Inputs,
         on_error: OnError,
         hint: str = "",
-        way_out: str = "With on_error='drop', bad records are left out and counted.",
+        way_out: str = _HOW_TO_DROP,
         executor: Executor | None = None,
         rule: PathRule | None = None,
     ) -> None:
@@ -56,7 +60,7 @@ class Listing:
         self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
         self.lines = np.zeros(len(ids), np.int64) if lines is None else lines
         self.on_error, self._way_out = on_error, way_out
-        self.hint = hint or (rule.hint() if rule else "")
+        self.hint = Message(hint or (rule.hint() if rule else ""))
         self.executor, self._rule = executor, rule
         self.columns: dict[str, pa.Array | Array] = {}
         self.storages: dict[str, StoredField] = {}
@@ -76,14 +80,15 @@ class Listing:
         if self.failed[row]:
             return
         where = format_origin(self.origin, self.lines[row])
-        hint = f" {self.hint}".rstrip() if isinstance(cause, MissingFileError) else ""
-        if isinstance(cause, MissingFileError) and self._rule and not self._faults:
-            hint = self._rule.better_root(cause.path, self.origin) + hint
-        message = f"record {self.ids[row].as_py()!r} ({where}): {cause}{hint}"
+        message = Message(f"record {self.ids[row].as_py()!r} ({where}): ", cause)
+        if isinstance(cause, MissingFileError):
+            if self._rule and not self._faults:
+                message = Message(message, self._rule.better_root(cause.path, self.origin))
+            message = Message(message, self.hint)
         if self.on_error == "raise":
-            raise DataError(f"{message} {self._way_out}".rstrip())
+            raise DataError(Message(message, self._way_out))
         self.failed[row] = True
-        self._faults[int(row)] = message
+        self._faults[int(row)] = message.dump()
 
     def fail_where(self, mask: Array | pa.Array, cause: Callable[[int], str]) -> None:
         for row in np.flatnonzero(np.asarray(mask) & ~self.failed).tolist():

@@ -34,7 +34,7 @@ def locate_arrays(
         selections: each record's Kaldi range, such as `[0:9]`, or an empty string.
         rate: rows a second; by default the file's own, or 100. 0 is not aligned in time.
     """
-    layout = dataclasses.replace(layout, hint=listing.hint)
+    layout = dataclasses.replace(layout, hint=listing.hint.dump())
     ranged = np.empty(0, int)
     if selections is not None:
         ranged = np.flatnonzero(np.asarray(pc.not_equal(selections, "")))

@@ -56,7 +56,7 @@ def locate_audio(
         channel = require_int("channel", channel, 0)
     count = len(paths)
     stated = Stated(*(np.broadcast_to(value, count) for value in vars(stated).values()))
-    layout = Layout("audio", {"channel": channel}, hint=listing.hint)
+    layout = Layout("audio", {"channel": channel}, hint=listing.hint.dump())
     part = np.nan_to_num(stated.channel, nan=-1).astype(np.int64)
     claimed = np.where(np.isnan(stated.samples), stated.seconds * stated.rate, stated.samples)
 

@@ -18,6 +18,7 @@ from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.npy import Npy
 from agnostic_loader.formats.raw import Raw
 from agnostic_loader.formats.shards import Shard
+from agnostic_loader.messages import Message
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import string_reader
@@ -49,7 +50,7 @@ class Layout:
     fixed: bool = False
     """Whether all records have one shape, and so no length."""
     hint: str = ""
-    """What to say of a path that names nothing."""
+    """What to say of a path that names nothing, as `Message.dump` gives it."""
 
     def open(self) -> Format:
         return FORMATS[self.format](**self.options)
@@ -137,8 +138,8 @@ class StoredReader(Reader):
         in_file = buffer.holding(buffer.spans.shifted(self._starts[records]))
         short, faults = stored.format.read_many(places, in_file)
         for number, error in faults.items():
-            hint = f" {stored.layout.hint}" if isinstance(error, MissingFileError) else ""
-            self.request.fail(records[number], DataError(f"{error}{hint}"))
+            hint = Message.load(stored.layout.hint) if isinstance(error, MissingFileError) else ""
+            self.request.fail(records[number], DataError(Message(error, hint)))
         for number, found in short.items():
             self._ended_early(out.spans[number : number + 1], found, places.paths[number])
         if buffer is not out:

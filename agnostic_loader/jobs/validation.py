@@ -10,6 +10,7 @@ from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.execution.view import View
+from agnostic_loader.messages import Message
 from agnostic_loader.parallel.tasks import in_blocks
 
 _RECORDS_A_BLOCK = 32
@@ -44,7 +45,7 @@ def _faults(view: View, rows: range) -> dict[int, str]:
 
 def _fault(view: View, row: int, record: Record | DataError) -> str | None:
     if isinstance(record, DataError):
-        return str(record)
+        return Message(record)
     for name in view.schema.fields:
         if not np.isfinite(record[name]).all():
             return f"{view.schema.where(row)}: {name!r} holds NaN or infinity."

@@ -6,7 +6,13 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
-from agnostic_loader.planning.budget import budget_in_rows, check_budget, format_length
+from agnostic_loader.messages import Message
+from agnostic_loader.planning.budget import (
+    SHORTER_RECORDS,
+    budget_in_rows,
+    check_budget,
+    format_length,
+)
 from agnostic_loader.planning.edges import optimal_edges
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Policy, round_up
 from agnostic_loader.schema.schema import Schema, rescale
@@ -63,9 +69,13 @@ class _BucketPlanner(Planner):
                 f"its padded length of {format_length(schema, by, padded[row])}{times} exceeds the "
                 f"budget of {format_length(schema, by, budget)} for a whole batch"
             ),
-            "Raise the budget to "
-            f"{format_length(schema, by, padded.max() * policy.row_multiple)} or more, "
-            "or use filter(max_seconds=) or chunk().",
+            Message(
+                "Raise the budget to ",
+                format_length(schema, by, padded.max() * policy.row_multiple),
+                " or more, or use ",
+                SHORTER_RECORDS,
+                ".",
+            ),
         )
         rising = optimal_edges(padded, policy.count)
         edges = rising[::-1]

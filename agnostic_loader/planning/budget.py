@@ -1,7 +1,11 @@
 """A size in seconds or frames, as rows of the primary field."""
 
 from agnostic_loader.errors import require_int, require_one, require_positive
+from agnostic_loader.messages import Option
 from agnostic_loader.schema.schema import Schema
+
+SHORTER_RECORDS = Option("max_seconds", python="filter(max_seconds=) or chunk()")
+"""The way out for a record that is longer than the budget."""
 
 
 def check_budget(seconds: float | None, frames: int | None) -> None:

@@ -6,7 +6,13 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import require_int
-from agnostic_loader.planning.budget import budget_in_rows, check_budget, format_length
+from agnostic_loader.messages import Message
+from agnostic_loader.planning.budget import (
+    SHORTER_RECORDS,
+    budget_in_rows,
+    check_budget,
+    format_length,
+)
 from agnostic_loader.planning.packing import pack
 from agnostic_loader.planning.plan import (
     BatchShape,
@@ -64,7 +70,7 @@ class _PackPlanner(Planner):
                 f"its {format_length(schema, by, lengths[row])} do not fit in a row of "
                 f"{format_length(schema, by, room)}"
             ),
-            "Make rows longer, or use filter(max_seconds=) or chunk().",
+            Message("Make rows longer, or use ", SHORTER_RECORDS, "."),
         )
 
         # The shape must be known in advance. So every other field, and the number of records in a

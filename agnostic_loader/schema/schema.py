@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, UsageError
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
 
@@ -140,8 +141,10 @@ class Schema:
         """As `fields[name]`, with an error that says how to get a missing one."""
         if name not in self.fields:
             raise UsageError(
-                f"There is no field {name!r}; the fields are {list(self.fields)}. "
-                + _FIELD_HINTS.get(name, "Only a Transform can declare a new one.")
+                Message(
+                    f"There is no field {name!r}; the fields are {list(self.fields)}. ",
+                    _FIELD_HINTS.get(name, "Only a Transform can declare a new one."),
+                )
             )
         return self.fields[name]
 
@@ -224,7 +227,7 @@ class Schema:
         """`error`, which arose in reading `row`, as one that names the record."""
         for kind in (DataError, UsageError):
             if isinstance(error, kind):
-                blamed: LoaderError = kind(f"{self.where(row)}: {error}")
+                blamed: LoaderError = kind(Message(f"{self.where(row)}: ", error))
                 break
         else:
             blamed = LoaderError(f"{self.where(row)}: {type(error).__name__}: {error}")
@@ -237,7 +240,7 @@ class Schema:
         if count := int(np.count_nonzero(mask)):
             row = int(np.argmax(mask))
             others = f" The same goes for {count - 1:,} more." if count > 1 else ""
-            raise DataError(f"{self.where(row)}: {fault(row)}.{others} {way_out}")
+            raise DataError(Message(f"{self.where(row)}: {fault(row)}.{others} ", way_out))
 
     def take(self, rows: Array) -> "Schema":
         return Schema(
@@ -258,8 +261,10 @@ def rescale(position: Any, ratio: Any) -> Any:
 _FIELD_HINTS = {
     "features": "Fbank or Mfcc makes it from audio; field= names another.",
     "tokens": "Tokenize makes it from text.",
-    "audio": (
+    "audio": Message(
         "Fbank and Mfcc replace it, so transforms of audio come before them. A source that also "
-        "has stored features gives its audio with use='audio'."
+        "has stored features gives its audio with ",
+        Option("use", "audio"),
+        ".",
     ),
 }

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.aliases import PathLike
 from agnostic_loader.errors import require_mapping
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.storage.urls import URL_START, absolute, is_url
 
 
@@ -53,13 +54,17 @@ class PathRule:
             return ""
         for folder in (Path.cwd(), *Path(absolute(listing)).parents):
             if os.path.isfile(folder / missing.removeprefix(start)):
-                return f" It is found with root={str(folder)!r}."
+                return Message(" It is found with ", Option("root", str(folder)), ".")
         return ""
 
     def hint(self) -> str:
-        return (
-            f"Relative paths start from {self.root}; root= changes that, and "
-            "rewrite={'/old/prefix': '/new'} mends paths from another machine."
+        """What to add to the message of a path that names nothing."""
+        return Message(
+            f" Relative paths start from {self.root}; ",
+            Option("root"),
+            " changes that, and ",
+            Option("rewrite", {"/old/prefix": "/new"}),
+            " mends paths from another machine.",
         )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.storage.cache import cache_directory, cache_path
 from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.text import check_unpacked_size
@@ -26,8 +27,11 @@ def spool_command(command: str, directory: str, *, allowed: bool) -> str:
     """Runs a command, given with its closing `|`, and returns the path of what it printed."""
     if not allowed:
         raise DataError(
-            f"{command!r} is a shell command. If you trust it, pass allow_commands=True "
-            "(on the command line, --allow-commands)."
+            Message(
+                f"{command!r} is a shell command. If you trust it, pass ",
+                Option("allow_commands", True),
+                ".",
+            )
         )
     with tempfile.TemporaryFile() as stderr:
         # With pipefail, a failure early in a pipeline cannot pass for an empty table.

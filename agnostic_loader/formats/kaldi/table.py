@@ -28,6 +28,7 @@ from agnostic_loader.formats.kaldi.entries import (
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
 from agnostic_loader.formats.kaldi.specifiers import parse_specifier
 from agnostic_loader.formats.kaldi.stored import Kaldi
+from agnostic_loader.messages import Message
 from agnostic_loader.storage.files import File, kept_open
 from agnostic_loader.storage.paths import PathRule
 
@@ -80,10 +81,10 @@ class KaldiTable(Mapping[str, Any]):
             values = found.read(file, rows.start, rows.stop)
         except DataError as error:
             line = f", line {entries.lines[row]}" if entries.lines[row] else ""
-            hint = f" {self.rule.hint()}" if isinstance(error, MissingFileError) else ""
+            hint = self.rule.hint() if isinstance(error, MissingFileError) else ""
             key = entries.keys[row].as_py()
             where = f"key {key!r} ({printable(entries.origin)}{line})"
-            raise DataError(f"{where}: {error}{hint}") from None
+            raise DataError(Message(f"{where}: ", error, hint)) from None
         if columns:
             values = np.ascontiguousarray(values[:, columns[0].start : columns[0].stop])
         return values
@@ -149,14 +150,14 @@ def read_kaldi(
 
     def fail(row: int, error: DataError) -> None:
         if not specifier.permissive or not allow_commands:
-            raise DataError(f"{printable(entries.origin)}:{entries.lines[row]}: {error}")
+            raise DataError(Message(f"{printable(entries.origin)}:{entries.lines[row]}: ", error))
 
     paths = resolve(entries.files, rule, fail, allow_commands=allow_commands)
     if kind is None:
         try:
             kind = _shown_kind(paths[0].as_py(), entries.offsets[0]) if len(paths) else "matrix"
         except MissingFileError as error:
-            raise DataError(f"{printable(entries.origin)}: {error} {rule.hint()}") from None
+            raise DataError(Message(f"{printable(entries.origin)}: ", error, rule.hint())) from None
     table = KaldiTable(entries, paths, kind, rule)
     return _readable_part(table) if specifier.permissive else table
 

@@ -25,6 +25,7 @@ from agnostic_loader.jobs.export.job import Job, Options
 from agnostic_loader.jobs.export.parts import PARTS, Part, Target, part_name, write_shard
 from agnostic_loader.jobs.export.to_kaldi import ToKaldi
 from agnostic_loader.jobs.export.to_shards import ToShards
+from agnostic_loader.messages import Message
 from agnostic_loader.parallel.tasks import check_executor, in_blocks
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.sources.containers import exports
@@ -106,7 +107,9 @@ def export(
             distrust(job.folder)
             target.finish(_parts(job))
     except LoaderError as error:
-        error.args = (f"{error} Finished shards are kept, and a rerun writes only the others.",)
+        error.args = (
+            Message(error, " Finished shards are kept, and a rerun writes only the others."),
+        )
         raise
     for name in _listing(target):
         if name.endswith(PARTIAL):  # Of a worker that was killed.

@@ -11,6 +11,7 @@ from agnostic_loader.errors import DataError, LoaderError, UsageError
 from agnostic_loader.execution.request import Cancelled
 from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.messages import Message
 
 _MOST_IDLE_BUFFERS = 8
 _STEPS_OF_A_START = 16
@@ -32,7 +33,7 @@ class Outcome:
         if (error := self.error) is None:
             return vars(self)
         kind = next((k for k in (DataError, UsageError) if isinstance(error, k)), LoaderError)
-        plain = kind(str(error) if isinstance(error, LoaderError) else repr(error))
+        plain = kind(Message(error) if isinstance(error, LoaderError) else repr(error))
         if kind is LoaderError:
             plain.add_note("In the worker:\n" + "".join(traceback.format_exception(error)))
         return {**vars(self), "error": plain}

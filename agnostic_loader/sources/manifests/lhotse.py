@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.sources.manifests.columns import file_column_names
 from agnostic_loader.sources.manifests.json_rows import Entry, is_json, read_objects
 from agnostic_loader.sources.manifests.text_table import REFUSAL
@@ -72,7 +73,7 @@ def flatten(
                     n: record.get(n) for n in _SUPERVISION_COLUMNS if n in record
                 }
         except _Refusal as refusal:
-            row = {REFUSAL: str(refusal)}
+            row = {REFUSAL: Message(*refusal.args).dump()}
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             row = {REFUSAL: f"this is not one of Lhotse's {kind} ({error!r})."}
         name = record.get("id") or record.get("recording_id") or record.get("storage_key")
@@ -86,7 +87,7 @@ def _cut(cut: Object, use: str) -> Row:
         )
     if not cut.get("features" if use == "features" else "recording"):
         other = "audio" if use == "features" else "features"
-        raise _Refusal(f"it has no {use}. If it has {other}, pass use={other!r}.")
+        raise _Refusal(f"it has no {use}. If it has {other}, pass ", Option("use", other), ".")
     row = _features(cut["features"], cut) if use == "features" else _audio(cut["recording"], cut)
     supervisions = sorted(cut.get("supervisions") or [], key=lambda s: float(s["start"]))
     for supervision in supervisions:
@@ -124,7 +125,9 @@ def _audio(recording: Object, part: Object | None) -> Row:
     if source["type"] != "file":
         raise _Refusal(
             f"its audio source is of type {source['type']!r}, and only files are read. "
-            "For commands, open a Kaldi directory with allow_commands=True."
+            "For commands, open a Kaldi directory with ",
+            Option("allow_commands", True),
+            ".",
         )
     row = {"audio": source["source"], "sample_rate": recording["sampling_rate"]}
     if len(wanted) == 1:
@@ -141,8 +144,9 @@ def _features(stored: Object, part: Object) -> Row:
         path = os.path.join(path, stored["storage_key"])
     elif storage != "kaldiio":
         raise _Refusal(
-            f"its features are stored as {storage}, which is not read. Pass use='audio', or store "
-            "them with Lhotse's NumpyFilesWriter."
+            f"its features are stored as {storage}, which is not read. Pass ",
+            Option("use", "audio"),
+            ", or store them with Lhotse's NumpyFilesWriter.",
         )
     elif not path.rpartition(":")[2].isdigit():
         raise _Refusal(f"its features lie in the table {path!r}. Open that with al.from_kaldi.")

@@ -22,6 +22,7 @@ from agnostic_loader.index.listing import EmptyListingError, Inputs, Listing, On
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, add_audio, locate_audio
 from agnostic_loader.index.stored_field import Layout
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.sources.kaldi.directory import Use
@@ -129,7 +130,11 @@ def _index(path: str, options: _Options) -> Index:
     by_role = {role: table.columns[name] for role, name in roles.items()}
     choices = ("audio", "path") if options.use == "audio" else FILE_ROLES
     if not (file_role := next((role for role in choices if role in roles), None)):
-        raise DataError(f"{printable(path)} names no audio, which use='audio' asks for.")
+        raise DataError(
+            Message(
+                f"{printable(path)} names no audio, which ", Option("use", "audio"), " asks for."
+            )
+        )
     written = by_role[file_role].fill_null("")
 
     ids = _ids(by_role, written)
@@ -138,7 +143,7 @@ def _index(path: str, options: _Options) -> Index:
         path, ids, table.lines, inputs, options.on_error, executor=executor, rule=rule
     )
     if refusals is not None:
-        listing.fail_where(refusals.is_valid(), lambda row: refusals[row].as_py())
+        listing.fail_where(refusals.is_valid(), lambda row: Message.load(refusals[row].as_py()))
     listing.fail_where(pc.equal(written, ""), lambda _: f"its {roles[file_role]!r} is empty.")
     add_columns(listing, table.columns, roles)
 
@@ -152,7 +157,13 @@ def _index(path: str, options: _Options) -> Index:
     if layout or file_role == "features":
         _add_features(listing, layout or Layout("npy", {}), written, numbers, options)
     elif options.use == "features":
-        raise DataError(f"{printable(path)} names no features, which use='features' asks for.")
+        raise DataError(
+            Message(
+                f"{printable(path)} names no features, which ",
+                Option("use", "features"),
+                " asks for.",
+            )
+        )
     else:
         stated = _stated_audio(numbers, options)
         add_audio(listing, locate_audio(listing, _paths(written, options), stated, options.channel))

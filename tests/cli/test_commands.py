@@ -43,6 +43,34 @@ def test_bad_input_is_one_line_and_a_failing_status(tmp_path):
     assert "--root" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("manifest", "flags", "advice"),
+    [
+        ("path\ngone.wav\n", [], "--root changes that, and --rewrite /old/prefix=/new mends"),
+        ("path\ngone.wav\n", [], "With --drop-bad, bad records"),
+        ("path\nsub/a.wav\n", ["--root", "/none"], "It is found with --root /"),
+        ("clip,who\na,b\n", [], "as in --column audio=clip."),
+        ("path\nsub/a.wav\n", ["--use", "features"], "which --use features asks for"),
+        ("path\nsub/a.wav\n", ["--seconds", "0.1"], "or use --max-seconds."),
+    ],
+)
+def test_advice_names_flags(tmp_path, manifest, flags, advice):
+    write_wav(tmp_path / "sub/a.wav", 8000)
+    (tmp_path / "m.csv").write_text(manifest)
+    assert advice in run("plan", tmp_path / "m.csv", *flags).stderr
+
+
+def test_a_users_text_is_not_taken_for_advice_and_cached_faults_keep_their_flags(tmp_path):
+    write_wav(tmp_path / "a.wav", 8000)
+    (tmp_path / "m.csv").write_text("path\na.wav\nuse='audio'.wav\n")
+    for _ in range(2):
+        printed = run("validate", tmp_path / "m.csv").stdout
+        assert "/use='audio'.wav does not exist" in printed
+        assert "--root changes" in printed
+    (dropped,) = al.open(tmp_path / "m.csv", on_error="drop").dropped
+    assert "root= changes that, and rewrite={'/old/prefix': '/new'}" in dropped.examples[0]
+
+
 @pytest.mark.parametrize("command", sorted(set(main.commands) - {"demo"}))
 def test_every_command_has_help_and_names_a_missing_path(command):
     assert "--root" in run(command, "--help").stdout

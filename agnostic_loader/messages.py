@@ -1,0 +1,57 @@
+"""Messages whose advice names options, so that the command line can show those as its flags."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+_DUMPED = "\0"
+
+
+class Option(NamedTuple):
+    """A keyword argument, and the value that is advised, if any."""
+
+    name: str
+    value: Any = None
+    python: str = ""
+    """How to write it in Python, where `name=value` is not enough."""
+
+    def __str__(self) -> str:
+        return self.python or f"{self.name}={'' if self.value is None else repr(self.value)}"
+
+
+class Message(str):
+    """A string that keeps the options in it. An f-string would lose them, so pass parts instead.
+
+        raise DataError(Message(f"{where}: ", error, " Pass ", Option("root"), "."))
+
+    A part that is itself a message, or an exception with one, brings its options along.
+    """
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *given: str | Option | BaseException) -> Self:
+        parts: list[str | Option] = []
+        for part in given:
+            if isinstance(part, BaseException):
+                part = (
+                    part.args[0] if part.args and isinstance(part.args[0], Message) else str(part)
+                )
+            parts += part.parts if isinstance(part, Message) else [part]
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = tuple(parts)
+        return message
+
+    def formatted(self, format_option: Callable[[Option], str]) -> str:
+        return "".join(
+            part if isinstance(part, str) else format_option(part) for part in self.parts
+        )
+
+    def dump(self) -> str:
+        """As plain text, for a cached index or an Arrow column, from which `load` restores it."""
+        return _DUMPED + json.dumps(self.parts)
+
+    @classmethod
+    def load(cls, text: str) -> Self:
+        """Text that `dump` did not make is taken as it is."""
+        parts = json.loads(text[1:]) if text.startswith(_DUMPED) else [text]
+        return cls(*(part if isinstance(part, str) else Option(*part) for part in parts))

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from support import assert_same_batches, corpus_of, jax, to_jax
+
+import agnostic_loader as al
+
+
+@pytest.fixture
+def loader():
+    return al.Loader(corpus_of(range(10, 70)), al.Buckets(3, frames=900))
+
+
+@pytest.mark.parametrize("prefetch", [0, 3])
+def test_jax_state_counts_consumed_batches(loader, prefetch):
+    with to_jax(loader, epochs=2, prefetch=prefetch) as batches:
+        first = next(batches)
+        state = batches.get_state()
+    assert isinstance(first["features"], jax.Array)
+    assert state["step"] == 1
+    assert loader.ids(first) == loader.ids(loader.batch(0))
+    assert_same_batches([first, *to_jax(loader, epochs=2, state=state)], loader.iterate(2))
+
+
+def test_jax_follows_the_default_device(loader):
+    with jax.default_device(jax.devices()[2]):
+        assert next(to_jax(loader, epochs=1))["features"].devices() == {jax.devices()[2]}
+
+
+@pytest.mark.filterwarnings("ignore:Batches of")
+@pytest.mark.parametrize(
+    ("mesh", "spec", "shards"),
+    [
+        ((4, 1), ["data"], 4),
+        ((2, 2), ["data", None], 2),
+        ((2, 2), [("model", "data")], 4),
+        ((2, 2), [], 1),
+    ],
+)
+def test_a_sharding_gives_the_whole_batch_then_filler(loader, mesh, spec, shards):
+    sharding = jax.NamedSharding(jax.make_mesh(mesh, ("data", "model")), jax.P(*spec))
+    batches = to_jax(loader, sharding, epochs=1)
+    for placed, whole in zip(batches, loader, strict=True):
+        rows = len(whole["index"])
+        assert len(placed["index"]) == rows + -rows % shards
+        assert placed["features"].sharding.is_equivalent_to(sharding, 3)
+        assert {name: (v.shape, v.dtype) for name, v in placed.items()} in batches.shapes
+        assert_same_batches([{n: np.asarray(v)[:rows] for n, v in placed.items()}], [whole])
+        assert not np.asarray(placed["valid"])[rows:].any()
+
+
+def test_only_rows_can_be_sharded(loader):
+    sharding = jax.NamedSharding(jax.make_mesh((4,), ("data",)), jax.P(None, "data"))
+    with pytest.raises(al.UsageError, match="only rows"):
+        to_jax(loader, sharding, epochs=1)

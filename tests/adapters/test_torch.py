@@ -1,0 +1,64 @@
+import pytest
+from support import assert_same_batches, corpus_of, order, to_torch, torch
+
+import agnostic_loader as al
+
+
+@pytest.fixture
+def loader():
+    return al.Loader(corpus_of(range(10, 70)), al.Buckets(3, frames=900))
+
+
+def test_torch_types_and_devices(loader):
+    batch = next(iter(to_torch(loader, device="meta")))
+    assert {name: (v.dtype, v.device.type) for name, v in batch.items()} == {
+        "features": (torch.float32, "meta"),
+        "features_lengths": (torch.int64, "cpu"),
+        "index": (torch.int64, "meta"),
+        "valid": (torch.bool, "meta"),
+        "weight": (torch.float32, "meta"),
+    }
+
+
+def epoch(loader, number):
+    return order(loader.iterate(range(number, number + 1)))
+
+
+def test_torch_passes_move_the_epoch_unless_abandoned(loader):
+    batches = to_torch(loader)
+    assert len(batches) == loader.steps()
+    assert order(batches) == epoch(loader, 0)
+    next(iter(batches))
+    assert order(batches) == epoch(loader, 1)
+    batches.sampler.set_epoch(7)
+    assert order(batches) == epoch(loader, 7)
+    batches.set_epoch(7)
+    assert order(batches) == epoch(loader, 7)
+
+
+def test_torch_resumes_in_the_middle_and_at_the_end_of_an_epoch(loader):
+    batches = to_torch(loader)
+    batches.set_epoch(3)
+    states = [batches.state_dict() for _ in batches]
+
+    resumed = to_torch(loader, state=states[0])
+    assert (resumed.state_dict(), len(resumed)) == (states[0], loader.steps())
+    resumed.set_epoch(3)
+    assert order(resumed) == epoch(loader, 3)[1:]
+    assert order(resumed) == epoch(loader, 4)
+
+    resumed.load_state_dict(states[-1])
+    assert order(resumed) == epoch(loader, 4)
+    resumed.load_state_dict(states[-1])
+    resumed.set_epoch(3)
+    assert order(resumed) == []
+    assert order(resumed) == epoch(loader, 4)
+
+
+def test_cuda_batches_equal_the_cores(loader):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    batches = list(to_torch(loader, device="cuda"))
+    assert batches[0]["features"].is_cuda
+    assert not batches[0]["features_lengths"].is_cuda
+    assert_same_batches([{n: v.cpu() for n, v in batch.items()} for batch in batches], loader)
