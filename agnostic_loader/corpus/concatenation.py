@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.common import (
-    Combined,
-)
+from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.history import Applied, Report, Structure
 from agnostic_loader.execution.pipeline import explain, prepare
 from agnostic_loader.execution.records import Records

@@ -7,9 +7,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.corpus.selection import without
-from agnostic_loader.execution.common import (
-    Cut,
-)
+from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.schema.schema import FRAME_TOLERANCE, rescale
@@ -76,7 +74,7 @@ class Repeated(View):
         self.schema = parent.schema.with_field(name, new)
 
     def prepare(self, records: Records) -> None:
-        lengths = records.exact(self._like).lengths
+        lengths = records.with_true_length(self._like).lengths
         records.arrays[self._name] = records.repeated(self._name, lengths)
 
     def explain(self, needs: Needs) -> list[str]:

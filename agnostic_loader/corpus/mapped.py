@@ -72,7 +72,7 @@ class _BuiltInMap(_Map):
         self._step.prepare(records)
 
     def explain(self, needs: Needs) -> list[str]:
-        self._step.input_needs(needs, self._input)
+        self._step.explain_needs(needs, self._input)
         return [self.title]
 
 
@@ -102,10 +102,10 @@ class _UserMap(_Map):
             is_unchanged = field.lengths is not None and field is self._input.fields.get(name)
             length = len(record[name]) if is_unchanged else None
             result[name] = self._checked(result, name, field, row, length)
-        # The user's code may keep an array that it adds, and must not share it with the caller.
-        for name in result.keys() - self.schema.fields.keys():
-            if isinstance(result[name], np.ndarray):
-                result[name] = result[name].copy()
+        # The user's code may reuse a buffer of its own for the next record.
+        for name, value in result.items():
+            if isinstance(value, np.ndarray) and value is not record.get(name):
+                result[name] = value.copy()
         return result
 
     def _checked(

@@ -7,9 +7,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
-from agnostic_loader.execution.common import (
-    Cut,
-)
+from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request

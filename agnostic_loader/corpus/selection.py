@@ -8,9 +8,7 @@ import pyarrow as pa
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.common import (
-    Loaded,
-)
+from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request

@@ -28,15 +28,17 @@ def normalise(padded: Array, lengths: Array, out: Array, *, variance: bool) -> N
     for first in range(0, len(frames), size):
         some = slice(first, first + size)
         given = padded[some, : max(frames[some])]
-        values = memory[: given.size].reshape(given.shape)
+        values: Array = memory[: given.size].reshape(given.shape)
         values[...] = given
         # Sums are taken one utterance at a time, since the order of additions follows the shape.
         utterances = [values[number, :length] for number, length in enumerate(frames[some])]
-        values -= (np.array(list(map(np.add.reduce, utterances))) / counts[some])[:, None]
+        means = np.array(list(map(np.add.reduce, utterances))) / counts[some]
+        values -= means[:, None]
         result = out[some, : values.shape[1]]
         if variance:
             squares = np.array([np.einsum("t...,t...->...", each, each) for each in utterances])
-            np.multiply(values, 1 / safe_std(squares / counts[some])[:, None], out=result)
+            scales = 1 / safe_std(squares / counts[some])
+            np.multiply(values, scales[:, None], out=result)
         else:
             result[...] = values
 

@@ -13,7 +13,7 @@ _MOST_RECORDS_TRIED = 100
 
 
 def first_record(view: View) -> Record:
-    """The columns of the first sound record. It is empty if no user code could add anything."""
+    """The columns of the first readable record. It is empty if no user code could add anything."""
     if not view.applied.runs_user_code:
         return {}
     for row in range(min(len(view.schema), _MOST_RECORDS_TRIED)):

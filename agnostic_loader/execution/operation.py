@@ -1,9 +1,9 @@
-"""Operations, and `run`, which is the only place where values are read and computed.
+"""Operations, and `run`, which executes a chain of them for many records.
 
 An operation stands for one field of a request's records, after some step. It knows their lengths
-and has made its random choices, but holds no values. A `Reader` gets values from somewhere, and a
-`Mapper` makes them from those of another operation, so each field is a chain with a reader at its
-start: for example, read from an archive, crop, normalise, mask.
+and has made its random choices, but holds no values. Each field is a chain: a `Reader`, and then
+`Mapper`s that each make values from those of the operation before. For example: read from an
+archive, crop, normalise, mask.
 """
 
 import abc
@@ -39,10 +39,12 @@ class Operation:
         self.min_lengths = lengths
         """The rows that are certain to exist."""
         self.title = request.execution.stopwatch.title
-        """That of the view which is making this operation, and is charged with its time."""
+        """The label under which `agnostic-loader bench` reports its time."""
 
 
 class Reader(Operation, abc.ABC):
+    """The start of a chain. It reads files or memory, or combines other chains by running them."""
+
     computes = False
 
     @abc.abstractmethod
@@ -90,7 +92,7 @@ def run(operation: Operation, out: Ragged) -> None:
     """Fills `out` with the rows that its spans name. Those of failed records hold anything."""
     mappers, reader = _chain(operation)
     computes = reader.computes or any(mapper.computes for mapper in mappers)
-    out = out[operation.request.sound(out.spans.records)]
+    out = out[operation.request.not_failed(out.spans.records)]
     if computes:
         out = out[out.spans.lengths > 0]
     if not (count := out.offsets.size):
@@ -107,7 +109,7 @@ def run(operation: Operation, out: Ragged) -> None:
         operation.request.execution.stop_if_cancelled()
         group = slice(first, first + size)
         target = result = out[group]
-        if computes and not target.step:
+        if computes and not target.stride:
             result = Ragged.empty(target.spans, operation.row_shape, operation.dtype)
         _forward(mappers, reader, [each[group] for each in spans[1:]], result)
         if result is not target:

@@ -37,8 +37,8 @@ class Records:
         self.numbers: dict[str, Array] = {}
         self.columns: list[Record] = []
 
-    def exact(self, name: str, chosen: Array | bool = True) -> Operation:
-        """The field's operation, with the true length of each record that `chosen` marks."""
+    def with_true_length(self, name: str, chosen: Array | bool = True) -> Operation:
+        """The field's operation, once the records `chosen` whose length is an estimate are read."""
         self.arrays[name] = with_true_length(self.arrays[name], chosen)
         return self.arrays[name]
 
@@ -46,7 +46,7 @@ class Records:
         """The field with its last row repeated up to `lengths`. A fixed shape counts as one row."""
         field = self.schema.fields[name]
         if field.lengths is not None:
-            return Repeat(self.exact(name), lengths)
+            return Repeat(self.with_true_length(name), lengths)
         values = self.numbers[name] if name in self.numbers else read_arrays(self.arrays[name])
         # A record that has failed may have no values.
         rows = [each[None] if each.shape == field.shape else None for each in values]

@@ -104,7 +104,7 @@ class Request:
         keys = [derive(key, copy) if copy else key for key, copy in pairs]  # type: ignore[arg-type]
         return Request(self.execution, self.rows, np.array(keys, np.uint64), self.positions)
 
-    def sound(self, records: Choice = ALL) -> Choice:
+    def not_failed(self, records: Choice = ALL) -> Choice:
         """Chooses those of `records` that have no fault so far."""
         faults = self.execution.faults
         return ~np.isin(self.positions[records], list(faults)) if faults else ALL
@@ -128,11 +128,8 @@ class Request:
         A record that fails, or has failed before, gives None.
         """
         numbers = range(len(self)) if records is None else records.tolist()
-        faults, positions, results = (
-            self.execution.faults,
-            self.positions.tolist(),
-            list[T | None](),
-        )
+        faults, positions = self.execution.faults, self.positions.tolist()
+        results: list[T | None] = []
         for record, *given in zip(numbers, *arguments, strict=True):
             self.execution.stop_if_cancelled()
             try:

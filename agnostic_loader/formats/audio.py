@@ -11,8 +11,10 @@ import soundfile
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.formats.base import Format, Header, Place
-from agnostic_loader.storage.files import File, read_once
+from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
+from agnostic_loader.formats.dense import read_files_with_headers
+from agnostic_loader.schema.ragged import Ragged, Spans
+from agnostic_loader.storage.files import File
 
 AUDIO_SUFFIXES = frozenset(
     ".wav .wave .flac .ogg .oga .opus .mp3 .sph .nist .aif .aiff .au .caf .w64 .rf64".split()
@@ -25,6 +27,7 @@ Channel = int | Literal["mean", "all"]
 
 _LOSSY = frozenset({"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"})
 _PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
+_PCM_16 = np.dtype("<i2")
 _COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3")
 _UNKNOWN_FRAMES = 2**62
 # libsndfile reads a cut file as a shorter one, and says so only in its log.
@@ -57,13 +60,25 @@ class Audio(Format):
                 sound.frames, row_shape, "float32", sound.samplerate, sound.channels, shortfall
             )
 
+    def read_many(self, places: Places, out: Ragged) -> ReadResult:
+        """Plain WAV files are read together, since libsndfile takes longer to open than to read."""
+        expected = [_plain_wav_header(place) if self.channel == 0 else b"" for place in places]
+        spans = out.spans
+        stops = np.maximum(spans.starts, np.minimum(spans.stops, places.rows))
+        samples = Ragged.empty(Spans(spans.records, spans.starts, stops), (), _PCM_16, padded=False)
+        is_read = read_files_with_headers(places, expected, samples)
+        result = self._read_singly(places, out, (~is_read).nonzero()[0].tolist())
+        sources, targets = samples.arrays(), out.arrays()
+        for number in is_read.nonzero()[0].tolist():
+            source, target = sources[number], targets[number]
+            _scaled(source, _PCM_16, target[: source.size])
+            if source.size < target.size:
+                result.short[number] = source.size
+        return result
+
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         """The file may end a little early, since some lengths are estimates."""
-        stop = start + len(out)
-        is_first_channel = self.channel == 0 and place.part <= 0
-        if is_first_channel and (plain := _read_plain_wav(place, start, stop)) is not None:
-            return _scaled(plain, plain.dtype, out)
-        file = File(place.path)
+        file, stop = File(place.path), start + len(out)
         with _open(file, place) as sound:
             rate, frames = sound.samplerate, sound.frames
             tolerance = LENGTH_TOLERANCE_SECONDS * rate
@@ -89,28 +104,14 @@ class Audio(Format):
         return channel
 
 
-def _read_plain_wav(place: Place, start: int, stop: int) -> Array | None:
-    """The samples, if the file has the usual 44-byte header of the mono 16-bit WAV expected.
-
-    Most speech is stored so, and opening it with libsndfile takes longer than reading it.
-    """
-    rate, size, header = int(place.rate), 2 * place.rows, bytearray(_PLAIN_WAV.size)
-    if not 0 <= size < 2**31 or place.size not in (-1, len(header) + size):
-        return None
-    if place.path.endswith(_COMPRESSED_SUFFIXES):
-        return None
+def _plain_wav_header(place: Place) -> bytes:
+    """The usual 44 bytes before mono 16-bit samples, or none if the file cannot be of that kind."""
+    rate, size = int(place.rate), 2 * place.rows
+    fits = 0 <= size < 2**31 and rate < 2**31 and place.size in (-1, _PLAIN_WAV.size + size)
+    if not fits or place.part > 0 or place.path.endswith(_COMPRESSED_SUFFIXES):
+        return b""
     fields = (b"RIFF", 36 + size, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
-    samples = np.empty(max(0, min(stop, place.rows) - start), "<i2")
-    if start:
-        file = File(place.path)
-        complete = file.fill_all([header], place.offset, len(header)) and file.fill_all(
-            [samples], place.offset + len(header) + 2 * start, samples.nbytes
-        )
-    else:
-        complete = read_once(
-            place.path, [header, samples], place.offset, len(header) + samples.nbytes
-        )
-    return samples if complete and _PLAIN_WAV.unpack(header) == fields else None
+    return _PLAIN_WAV.pack(*fields)
 
 
 def _scaled(samples: Array, stored_type: np.dtype[Any], out: Array) -> Array:

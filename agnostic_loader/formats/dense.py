@@ -7,10 +7,10 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Header, Place
+from agnostic_loader.formats.base import Header, Place, Places
 from agnostic_loader.schema.dtypes import batch_dtype
 from agnostic_loader.schema.ragged import Ragged
-from agnostic_loader.storage.files import File
+from agnostic_loader.storage.files import MOST_FILES_TOGETHER, File, opened_briefly
 from agnostic_loader.storage.ranges import read_ranges
 
 
@@ -46,20 +46,40 @@ class Dense(NamedTuple):
 
 
 def read_with_headers(
-    descriptors: list[int], offsets: Array, expected: list[bytes], out: Ragged
+    descriptors: list[int], offsets: Array, rows: Array, expected: list[bytes], out: Ragged
 ) -> list[bool]:
-    """Fills `out` from uncompressed arrays, each of which should follow its `expected` header.
+    """Fills `out` from uncompressed arrays of `rows` rows, each after its `expected` header.
 
     Tells for each span, none of which is empty, whether all was as expected.
     """
-    sizes, targets = list(map(len, expected)), out.byte_views()
+    count, sizes, targets = len(expected), list(map(len, expected)), out.byte_views()
     headers = [memoryview(bytearray(size)) for size in sizes]
-    firsts = offsets + sizes + out.spans.starts * out.values.strides[0]
-    counts = read_ranges(descriptors * 2, offsets.tolist() + firsts.tolist(), headers + targets)
-    found = zip(headers, expected, targets, counts[len(sizes) :], strict=True)
+    values, row_bytes = offsets + sizes, out.values.strides[0]
+    # Each array's last byte is read too, so that a crop notices a file that is cut short.
+    at = np.concatenate(
+        [offsets, values + out.spans.starts * row_bytes, values + rows * row_bytes - 1]
+    )
+    buffers = headers + targets + [memoryview(bytearray(1))] * count
+    counts = read_ranges(descriptors * 3, at.tolist(), buffers)
     return [
-        header.obj == usual and count == target.nbytes for header, usual, target, count in found
+        headers[n].obj == expected[n] and counts[count + n :: count] == [targets[n].nbytes, 1]
+        for n in range(count)
     ]
+
+
+def read_files_with_headers(places: Places, expected: list[bytes], out: Ragged) -> Array:
+    """As `read_with_headers`, for files that are not kept open. An empty header leaves one out."""
+    is_read = np.zeros(len(expected), bool)
+    (wanted,) = (
+        out.spans.lengths * math.prod(places.row_shape) * list(map(len, expected))
+    ).nonzero()
+    for first in range(0, len(wanted), MOST_FILES_TOGETHER):
+        some = wanted[first : first + MOST_FILES_TOGETHER]
+        headers = [expected[n] for n in some.tolist()]
+        with opened_briefly([places.paths[n] for n in some.tolist()]) as descriptors:
+            offsets, rows = places.offset[some], places.rows[some]
+            is_read[some] = read_with_headers(descriptors, offsets, rows, headers, out[some])
+    return is_read
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

@@ -12,9 +12,9 @@ from numpy.lib import format as npy_format
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
-from agnostic_loader.formats.dense import Dense, read_with_headers, shape_mismatch
+from agnostic_loader.formats.dense import Dense, read_files_with_headers, shape_mismatch
 from agnostic_loader.schema.ragged import Ragged
-from agnostic_loader.storage.files import MOST_FILES_TOGETHER, File, opened_briefly
+from agnostic_loader.storage.files import File
 
 _LONGEST_HEADER = 1024
 
@@ -25,16 +25,9 @@ class Npy(Format):
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
         """Files are read together, and singly where a header is not what the index expects."""
-        is_read = np.zeros(len(places.paths), bool)
-        (filled,) = (out.spans.lengths * math.prod(places.row_shape)).nonzero()
-        for first in range(0, len(filled), MOST_FILES_TOGETHER):
-            some = filled[first : first + MOST_FILES_TOGETHER]
-            shapes = [(rows, *places.row_shape) for rows in places.rows[some].tolist()]
-            expected = [_usual_header(shape, out.values.dtype) for shape in shapes]
-            with opened_briefly([places.paths[number] for number in some.tolist()]) as descriptors:
-                is_read[some] = read_with_headers(
-                    descriptors, places.offset[some], expected, out[some]
-                )
+        shapes = [(rows, *places.row_shape) for rows in places.rows.tolist()]
+        expected = [_usual_header(shape, out.values.dtype) for shape in shapes]
+        is_read = read_files_with_headers(places, expected, out)
         return self._read_singly(places, out, (~is_read).nonzero()[0].tolist())
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:

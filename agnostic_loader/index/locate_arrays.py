@@ -41,7 +41,7 @@ def locate_arrays(
     # To drop bad records, we must look at all of them.
     may_trust = listing.on_error == "raise" and not len(ranged)
     if may_trust and frames is not None and (frames >= 0).all() and frames.any():
-        row = int(np.argmax(frames > 0))
+        row = int(np.argmax(frames))
         place = Place(paths[row].as_py(), int(np.broadcast_to(offset, len(paths))[row]))
         listing.inputs.watch(place.path)
         try:
@@ -50,7 +50,7 @@ def locate_arrays(
             listing.fail(row, error)
         layout.row_shape, layout.dtype = header.row_shape, header.dtype
         rate = header.rate or DEFAULT_FRAME_RATE if rate is None else rate
-        # The others are expected to be encoded as this one is. Each read checks that too.
+        # The others are expected to be encoded as the longest is. Each read checks that too.
         rows, encoding = frames.astype(np.int64), header.encoding
         return StoredField(layout, paths, offset=offset, rows=rows, rate=rate, encoding=encoding)
 

@@ -71,7 +71,7 @@ class Collator:
         shape: BatchShape,
         pool: BufferPool,
     ) -> None:
-        rows, slots = placement.rows, placement.slots
+        rows, slots = placement.batch_rows, placement.slots
         fixed = [name for name in self.view.schema.fields if name not in shape.widths]
         varying = {
             name: PaddedArray(batch[name], rows, is_shared=bool(shape.segments))
@@ -79,7 +79,7 @@ class Collator:
         }
         added = []
         for some, records in self._prepared(request):
-            operations = {name: self._exact(records, name) for name in varying}
+            operations = {name: self._within_plan(records, name) for name in varying}
             self._refuse_empty(operations)
             added += self._added.values_of(records)
             # All fields get their room first. A record that fails while it is read then leaves a
@@ -91,14 +91,14 @@ class Collator:
             for name in fixed:
                 _fill_slots(_by_slot(batch, name), slots[some], records, name)
 
-        sound, failed = request.sound(), sorted(request.execution.faults)
+        not_failed, failed = request.not_failed(), sorted(request.execution.faults)
         batch["index"][...] = -1
-        _by_slot(batch, "index")[slots[sound]] = request.rows[sound]
+        _by_slot(batch, "index")[slots[not_failed]] = request.rows[not_failed]
         np.greater_equal(batch["index"], 0, out=batch["valid"])
         np.divide(batch["valid"], np.float32(placement.global_count), out=batch["weight"])
         for name, each in self._added.shapes(batch["index"].shape).items():
             batch[name] = pool.empty(*each)
-            for record in request.positions[sound].tolist():
+            for record in request.positions[not_failed].tolist():
                 _by_slot(batch, name)[slots[record]] = added[record][name]
             fixed.append(name)
         for name in fixed:
@@ -106,19 +106,19 @@ class Collator:
         for name, filled in varying.items():
             filled.pad(self._pad.get(name, 0), failed)
             batch[f"{name}_lengths"][...] = 0
-            _by_slot(batch, f"{name}_lengths")[slots[sound]] = filled.lengths[sound]
+            _by_slot(batch, f"{name}_lengths")[slots[not_failed]] = filled.lengths[not_failed]
             if shape.segments:
-                filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], sound)
+                filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], not_failed)
 
     def _fill_stream(
         self, batch: Batch, request: Request, placement: Placement, stream: TokenStream
     ) -> None:
         """Transcripts are written over blanks. So one that is skipped leaves blanks."""
-        rows, offsets, row_lengths = placement.rows, placement.offsets, placement.row_lengths
+        rows, offsets, row_lengths = placement.batch_rows, placement.offsets, placement.row_lengths
         assert offsets is not None and row_lengths is not None
         tokens = np.full((len(row_lengths), stream.length + 1), stream.blank, np.int32)
         for some, records in self._prepared(request):
-            operation = self._exact(records, stream.field)
+            operation = self._within_plan(records, stream.field)
             # Only the part of each transcript that lies within its row is read.
             bounds = np.array([-offsets[some], row_lengths[rows[some]] - offsets[some]])
             spans = Spans(np.arange(len(operation.lengths)), *bounds.clip(0, operation.lengths))
@@ -127,16 +127,14 @@ class Collator:
             for position, place in zip(records.request.positions, target.arrays(), strict=True):
                 if position in request.execution.faults:
                     place[...] = stream.blank
-        batch["valid"][...], batch["targets_lengths"][...] = (
-            row_lengths,
-            np.maximum(row_lengths - 1, 0),
-        )
+        batch["valid"][...] = row_lengths > 0
+        batch["targets_lengths"][...] = np.maximum(row_lengths - 1, 0)
         is_token = np.arange(stream.length) < batch["targets_lengths"][:, None]
         for name, values in (("inputs", tokens[:, :-1]), ("targets", tokens[:, 1:])):
             batch[name][...] = np.where(is_token, values, self._pad.get(name, 0))
 
     def _prepared(self, request: Request) -> Iterator[tuple[slice, Records]]:
-        """All records at once, unless `prepare` reads whole records, which it must then hold."""
+        """A few records at a time if `prepare` has to decode them, to bound memory; else all."""
         applied = self.view.applied
         holds_records = applied.runs_user_code or applied.has_estimated_lengths
         size = _MOST_RECORDS_HELD if holds_records else max(len(request), 1)
@@ -144,13 +142,10 @@ class Collator:
             some = slice(first, first + size)
             yield some, prepare(self.view, request[some])
 
-    def _exact(self, records: Records, name: str) -> Operation:
+    def _within_plan(self, records: Records, name: str) -> Operation:
         """The field's operation with its true lengths, which must be within the planned ones."""
-        operation, field, rows = (
-            records.exact(name),
-            self.view.schema.fields[name],
-            records.request.rows,
-        )
+        operation, field = records.with_true_length(name), self.view.schema.fields[name]
+        rows = records.request.rows
         lengths, planned = operation.lengths, field.upper[rows]
         is_wrong = lengths > planned
         if field.rate is None:
@@ -184,7 +179,5 @@ def _fill_slots(array: Array, slots: Array, records: Records, name: str) -> None
 
 def _by_slot(batch: Batch, name: str) -> Array:
     """An array of per-record values, with its axes of rows and of segments joined."""
-    index = batch["index"]
-    return (
-        batch[name].reshape(index.size, *batch[name].shape[2:]) if index.ndim > 1 else batch[name]
-    )
+    array, index = batch[name], batch["index"]
+    return array.reshape(index.size, *array.shape[2:]) if index.ndim > 1 else array

@@ -12,7 +12,7 @@ from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.loader.workers import engine
-from agnostic_loader.loader.workers.lookahead import Place, placed
+from agnostic_loader.loader.workers.lookahead import ToDevice, placed
 from agnostic_loader.loader.workers.steps import Element, Outcome, Steps
 
 Epochs = int | range | None
@@ -66,7 +66,7 @@ class BatchIterator:
         run: Run,
         epochs: Epochs,
         state: State | None = None,
-        place: Place | None = None,
+        place: ToDevice | None = None,
         prefetch: int = 0,
     ) -> None:
         self._run, self._place, self._prefetch = run, place, prefetch

@@ -34,7 +34,7 @@ class BatchMaker:
     def make(
         self, epoch: int, number: int, pool: BufferPool, cancelled: threading.Event | None = None
     ) -> StepResult:
-        """Only an iterator passes `cancelled`. It will ask for the following steps too."""
+        """`cancelled` is the event that ends an iterator; it is None for a single batch."""
         plan, step = self.schedule.epoch(epoch)[number]
         own_rows = rank_rows(step.shape.rows, self.shares)
         placement = self.schedule.planner.place(plan, step, own_rows)
@@ -42,6 +42,7 @@ class BatchMaker:
 
         files = view.schema.record_files
         if files and files.any_remote and not self.collator.stream:
+            # An iterator will ask for the following steps too, so it fetches their shards ahead.
             if cancelled and plan.windows:
                 fetch_windows(files, plan, step.number)
             else:

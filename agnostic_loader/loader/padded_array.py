@@ -18,8 +18,8 @@ class PaddedArray:
 
     def reserve(self, some: slice, operation: Operation) -> None:
         """Makes room for the records `some`, whose operation this is."""
-        sound = operation.request.sound()
-        self.lengths[some][sound] = operation.lengths[sound]
+        not_failed = operation.request.not_failed()
+        self.lengths[some][not_failed] = operation.lengths[not_failed]
         if self._is_shared:
             before = self.lengths.cumsum() - self.lengths
             in_row = before - before[self._rows.searchsorted(self._rows)]
@@ -43,13 +43,15 @@ class PaddedArray:
             is_padding = np.arange(shortest, width, dtype=np.int32) >= ends[:, None]
             np.ndarray((count, width), item, array)[:, shortest:][is_padding] = padding
 
-    def number(self, segments: Array, positions: Array, sound: Choice) -> None:
+    def number(self, segments: Array, positions: Array, not_failed: Choice) -> None:
         """Fills a packed batch's `<field>_segments` and `<field>_positions`."""
         segments[...] = positions[...] = 0
         numbers = 1 + np.arange(len(self._rows)) - self._rows.searchsorted(self._rows)
-        in_segments, in_positions = (self._places(a, sound).arrays() for a in (segments, positions))
+        in_segments, in_positions = (
+            self._places(a, not_failed).arrays() for a in (segments, positions)
+        )
         for number, segment, position in zip(
-            numbers[sound], in_segments, in_positions, strict=True
+            numbers[not_failed], in_segments, in_positions, strict=True
         ):
             segment[...], position[...] = number, np.arange(position.size)
 

@@ -21,7 +21,7 @@ class Batches(Policy, Settings):
         al.Batches(32, balance="source")
 
     Args:
-        by_length: batch neighbouring lengths, longest row first, in other company each epoch.
+        by_length: batch neighbouring lengths, longest row first, regrouped each epoch.
         balance: a column, each of whose values gets an equal share of every batch. The rarest
             ends the epoch, and the others go on next epoch where they stopped.
         drop_remainder: leave out the short batch.
@@ -112,7 +112,7 @@ class _BatchPlanner(Planner):
         records = records[np.argsort(-self._primary[records], kind="stable")]
         if (key := epoch.key("neighbours", group)) is None:
             return records
-        # Records move by up to a batch, or half a percent of all, so that they change company.
+        # Records move by up to a batch, or half a percent of all, so that batches differ by epoch.
         reach = max(share + 1, 3, len(records) // 200)
         moves = (words(key, len(records)) % np.uint64(reach)).astype(np.int64)
         records = records[np.argsort(np.arange(len(records)) + moves, kind="stable")]

@@ -30,7 +30,7 @@ from agnostic_loader.settings import Settings
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Packed(Policy, Settings):
-    """`rows` rows of one length, each filled with several records, in other company each epoch.
+    """`rows` rows of one length, each filled with several records, and repacked each epoch.
 
         al.Packed(16, seconds=36)
 

@@ -55,7 +55,7 @@ class Placement(NamedTuple):
 
     members: Array
     """Each record's position in the plan's `records`."""
-    rows: Array
+    batch_rows: Array
     """Each record's row in the rank's batch. The records of a row follow each other."""
     slots: Array
     """Each record's place in an array of per-record values, such as `index`, once it is flat."""

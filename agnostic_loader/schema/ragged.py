@@ -33,45 +33,46 @@ class Spans:
         return Spans(self.records, self.starts + rows, self.stops + rows)
 
 
-def are_evenly_spaced(offsets: Array, step: int) -> bool:
-    """Of rising offsets that are at least `step` apart."""
-    return offsets.size < 2 or bool(offsets[-1] - offsets[0] == step * (offsets.size - 1))
+def are_evenly_spaced(offsets: Array, stride: int) -> bool:
+    """Whether offsets are exactly `stride` apart, given that they rise by at least that much."""
+    return offsets.size < 2 or bool(offsets[-1] - offsets[0] == stride * (offsets.size - 1))
 
 
 class Ragged:
     """One array that holds `spans`: span i is `values[offsets[i] : offsets[i] + lengths[i]]`.
 
     `values` may be a batch with its first two axes joined, so that records are written in place.
-    If the spans start every `step` rows, `padded()` shows them as one block. The rows between
-    them are then padding: they hold anything, and anything may be written there.
+    If the spans start every `stride` rows, `padded()` shows them as one block. The rows between
+    them are then padding: they hold anything, and anything may be written there. A `stride` of 0
+    says that the spans are not evenly spaced, or that other data lies between them.
     """
 
-    __slots__ = ("offsets", "spans", "step", "values")
+    __slots__ = ("offsets", "spans", "stride", "values")
 
-    def __init__(self, values: Array, offsets: Array, spans: Spans, step: int = 0) -> None:
-        self.values, self.offsets, self.spans, self.step = values, offsets, spans, step
+    def __init__(self, values: Array, offsets: Array, spans: Spans, stride: int = 0) -> None:
+        self.values, self.offsets, self.spans, self.stride = values, offsets, spans, stride
 
     @classmethod
     def empty(
         cls, spans: Spans, row_shape: tuple[int, ...], dtype: np.dtype[Any], *, padded: bool = True
     ) -> "Ragged":
         """New memory for `spans`, each padded to the longest, or else end to end."""
-        step = max(spans.lengths.tolist()) if padded else 0
-        sizes = np.maximum(spans.lengths, step)
+        stride = max(spans.lengths.tolist()) if padded else 0
+        sizes = np.maximum(spans.lengths, stride)
         ends = sizes.cumsum()
-        return cls(np.empty((ends[-1], *row_shape), dtype), ends - sizes, spans, step)
+        return cls(np.empty((ends[-1], *row_shape), dtype), ends - sizes, spans, stride)
 
     def __getitem__(self, chosen: Choice) -> "Ragged":
         offsets = self.offsets[chosen]
         if offsets.size == self.offsets.size:
             return self
         # With a span left out between two others, not all that lies between them is padding.
-        step = self.step if are_evenly_spaced(offsets, self.step) else 0
-        return Ragged(self.values, offsets, self.spans[chosen], step)
+        stride = self.stride if are_evenly_spaced(offsets, self.stride) else 0
+        return Ragged(self.values, offsets, self.spans[chosen], stride)
 
     def holding(self, spans: Spans) -> "Ragged":
         """The same memory, for other spans that are no longer."""
-        return Ragged(self.values, self.offsets, spans, self.step)
+        return Ragged(self.values, self.offsets, spans, self.stride)
 
     def arrays(self) -> list[Array]:
         """A view of each span."""
@@ -85,11 +86,11 @@ class Ragged:
         return [memory[offset * size : (offset + length) * size] for offset, length in bounds]
 
     def padded(self) -> Array:
-        """A view of shape (spans, rows of the longest, *row shape). It needs a `step`."""
+        """A view of shape (spans, rows of the longest, *row shape). It needs a `stride`."""
         count, first = self.offsets.size, self.offsets[0]
-        rows = self.values[first : first + count * self.step]
+        rows = self.values[first : first + count * self.stride]
         longest = max(self.spans.lengths.tolist())
-        return rows.reshape(count, self.step, *rows.shape[1:])[:, :longest]
+        return rows.reshape(count, self.stride, *rows.shape[1:])[:, :longest]
 
     def copy_from(self, other: "Ragged") -> None:
         """Fills each span from the span of `other` that contains it."""

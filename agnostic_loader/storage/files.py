@@ -87,13 +87,6 @@ class File:
             raise unreadable(self.path, error) from None
         return out
 
-    def fill_all(self, buffers: list[Any], offset: int, size: int) -> bool:
-        """Whether one system call filled `buffers`, which are `size` bytes in all."""
-        try:
-            return os.preadv(self.descriptor, buffers, offset) == size
-        except OSError:
-            return False
-
     def require(self, offset: int, count: int, what: str) -> None:
         """Raises unless the file holds `count` bytes at `offset`."""
         if offset + count > self.size:
@@ -133,21 +126,6 @@ def opened_briefly(paths: list[str]) -> Iterator[list[int]]:
         firsts, lasts = (sorted(n for n in opened if n + step not in opened) for step in (-1, 1))
         for first, last in zip(firsts, lasts, strict=True):
             os.closerange(first, last + 1)
-
-
-def read_once(path: str, buffers: list[Any], offset: int, size: int) -> bool:
-    """As `File.fill_all`, in the fewest system calls, since each hands the GIL to another thread.
-
-    Whatever is amiss is left for `File` to name.
-    """
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            return os.preadv(descriptor, buffers, offset) == size
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError):
-        return False
 
 
 @functools.lru_cache(_MOST_SHARED_FILES)

@@ -60,13 +60,15 @@ class Append(BuiltIn):
 
     def prepare(self, records: Records) -> None:
         fields = records.schema.fields
-        varying = {n: records.exact(n) for n in self.fields if fields[n].lengths is not None}
+        varying = {
+            n: records.with_true_length(n) for n in self.fields if fields[n].lengths is not None
+        }
         lengths = np.min([part.lengths for part in varying.values()], axis=0)
         parts = [varying.get(name) or records.repeated(name, lengths) for name in self.fields]
         records.remove(*self.fields, self.into or self.fields[0])
         records.arrays[self.into or self.fields[0]] = _SideBySide(parts, lengths)
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         if need := needs.pop(self.into or self.fields[0], None):
             for name in self.fields:
                 is_fixed = schema.fields[name].lengths is None

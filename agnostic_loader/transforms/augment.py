@@ -9,11 +9,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, require_fraction, require_int
-from agnostic_loader.execution.common import (
-    EachRecord,
-    WholeRecords,
-    either,
-)
+from agnostic_loader.execution.common import EachRecord, WholeRecords, either
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_whole
@@ -45,7 +41,7 @@ class _Augmentation(BuiltIn):
     def prepare(self, records: Records) -> None:
         draws = records.draws()
         is_chosen = draws.uniform() < self.probability
-        source = records.exact(self.field, is_chosen)
+        source = records.with_true_length(self.field, is_chosen)
         changed = self._changed(source, draws.word(), records)
         records.arrays[self.field] = either(is_chosen, changed, source)
 
@@ -120,7 +116,7 @@ class AddNoise(_Augmentation):
 
         return EachRecord(source, noisy)
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         needed_whole(needs, self.field, f"{self!r} measures the whole record's power")
 
 
@@ -154,7 +150,7 @@ class Reverb(_Augmentation):
 
         return EachRecord(source, reverberant)
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         needed_whole(needs, self.field, f"{self!r} keeps the whole record's power")
 
 
@@ -198,7 +194,7 @@ class SpecAugment(_Augmentation):
         masked = _Mask(source, stretches, bands, self.fill)
         return WholeRecords(masked) if self.fill == "mean" else masked
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         if self.fill == "mean":
             needed_whole(needs, self.field, f"{self!r} fills with the whole record's mean")
 

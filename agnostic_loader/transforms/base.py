@@ -49,7 +49,7 @@ class BuiltIn(Transform, Settings):
     def prepare(self, records: Records) -> None:
         """Puts this transform's operations on top of those in `records.arrays`."""
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         """Changes `needs` to what this transform needs of its input, which has `schema`.
 
         By default, part of a field is made from about the same part of it.

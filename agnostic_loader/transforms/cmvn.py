@@ -12,9 +12,7 @@ import numpy as np
 from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.dsp.normalisation import SlidingWindow, normalise
 from agnostic_loader.errors import DataError, UsageError, require_int
-from agnostic_loader.execution.common import (
-    WholeRecords,
-)
+from agnostic_loader.execution.common import WholeRecords
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_whole
@@ -96,7 +94,7 @@ class Cmvn(BuiltIn):
     def prepare(self, records: Records) -> None:
         if self.field not in records.arrays:
             raise UsageError(f"Cmvn takes an array, but {self.field!r} is a single number.")
-        source = records.exact(self.field)
+        source = records.with_true_length(self.field)
         result: Operation
         if self.window is not None:
             window = SlidingWindow(self.window, self.center, self.min_window, self.variance)
@@ -107,7 +105,7 @@ class Cmvn(BuiltIn):
             result = _ByStats(source, self._means_and_stds(records), self.variance)
         records.arrays[self.field] = result
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         if self.window is None and self.stats is None:
             needed_whole(needs, self.field, f"{self!r} takes the mean of all frames")
 

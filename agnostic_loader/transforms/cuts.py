@@ -8,9 +8,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, UsageError, require_choice, require_int
-from agnostic_loader.execution.common import (
-    Cut,
-)
+from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_in_part
@@ -41,7 +39,7 @@ class _Cutting(BuiltIn):
     moves_in_time = True
     field: str | None
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         needed_in_part(needs, _ratios(schema, self.field)[1], repr(self))
 
 
@@ -75,7 +73,7 @@ class Trim(_Cutting):
 
     def prepare(self, records: Records) -> None:
         by, ratios = _ratios(records.schema, self.field, records)
-        stops = records.exact(by).lengths - self.n
+        stops = records.with_true_length(by).lengths - self.n
         for name, ratio in ratios.items():
             first, last = rescale(self.n, ratio), rescale(stops, ratio)
             records.arrays[name] = Cut(records.arrays[name], first, last)
@@ -166,7 +164,7 @@ class KeepVoiced(_Cutting):
         found = records.request.for_each(self._voiced, records.column("id"), frames)
         voiced = [np.empty(0, np.int64) if rows is None else rows for rows in found]
         for name in ratios:
-            records.arrays[name] = _ChosenRows(records.exact(name), voiced)
+            records.arrays[name] = _ChosenRows(records.with_true_length(name), voiced)
 
     def _voiced(self, id_: str, frames: int) -> Array:
         assert isinstance(self.vad, Mapping)

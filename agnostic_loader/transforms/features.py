@@ -22,7 +22,7 @@ from agnostic_loader.execution.view import Needs
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.base import BuiltIn
-from agnostic_loader.transforms.blocks import MelFrames
+from agnostic_loader.transforms.mel_frames import MelFrames
 
 _KALDI_NAMES = {
     "bins": "num-mel-bins",
@@ -129,13 +129,13 @@ class _MelFeatures(BuiltIn):
         return schema.without(self.field).with_field(self.into, features)
 
     def prepare(self, records: Records) -> None:
-        audio = records.exact(self.field)
+        audio = records.with_true_length(self.field)
         keys = records.draws().word() if self.dither else np.zeros_like(audio.lengths)
         made = extractor(self._options, records.schema.fields[self.field].rate)
         records.remove(self.field, self.into)
         records.arrays[self.into] = MelFrames(audio, made, keys)
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         if need := needs.pop(self.into, None):
             needs[self.field] = need
 

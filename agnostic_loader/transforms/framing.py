@@ -11,9 +11,7 @@ from numpy.typing import DTypeLike
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import require_int
-from agnostic_loader.execution.common import (
-    clamped_rows,
-)
+from agnostic_loader.execution.common import clamped_rows
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.schema.ragged import Ragged, Spans
@@ -50,7 +48,7 @@ class Frame(BuiltIn):
 
     def prepare(self, records: Records) -> None:
         name = self.field or records.schema.primary
-        records.arrays[name] = _Windows(records.exact(name), self.size, self.hop)
+        records.arrays[name] = _Windows(records.with_true_length(name), self.size, self.hop)
 
 
 class _Windows(Mapper):
@@ -89,7 +87,7 @@ class Stack(BuiltIn):
         return schema.with_field(self.field, new)
 
     def prepare(self, records: Records) -> None:
-        records.arrays[self.field] = _Stacked(records.exact(self.field), self.n)
+        records.arrays[self.field] = _Stacked(records.with_true_length(self.field), self.n)
 
 
 class _Stacked(Mapper):
@@ -106,7 +104,7 @@ class _Stacked(Mapper):
 
     def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
         unstacked = out.values.reshape(len(out.values) * self._n, *self.source.row_shape)
-        return Ragged(unstacked, out.offsets * self._n, needed, out.step * self._n)
+        return Ragged(unstacked, out.offsets * self._n, needed, out.stride * self._n)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -133,7 +131,7 @@ class Splice(BuiltIn):
         return schema.with_field(self.field, dataclasses.replace(old, shape=(width,)))
 
     def prepare(self, records: Records) -> None:
-        source, copies = records.exact(self.field), 2 * self.context + 1
+        source, copies = records.with_true_length(self.field), 2 * self.context + 1
         records.arrays[self.field] = _FromNeighbours(source, self.context, copies, self._splice)
 
     def _splice(self, shifted: list[Array], out: Array) -> None:
@@ -167,7 +165,7 @@ class Deltas(BuiltIn):
         return schema.with_field(self.field, new)
 
     def prepare(self, records: Records) -> None:
-        source, reach = records.exact(self.field), self.order * self.window
+        source, reach = records.with_true_length(self.field), self.order * self.window
         records.arrays[self.field] = _FromNeighbours(
             source, reach, self.order + 1, self._differentiate, np.float32
         )

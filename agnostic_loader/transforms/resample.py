@@ -8,10 +8,7 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.dsp.resampling import resample, resampled_length
 from agnostic_loader.errors import UsageError, require_int, require_positive
-from agnostic_loader.execution.common import (
-    EachRecord,
-    either,
-)
+from agnostic_loader.execution.common import EachRecord, either
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_whole
 from agnostic_loader.schema.schema import Schema
@@ -47,7 +44,7 @@ class Resample(BuiltIn):
         if self._sets_sample_rate(records.schema):
             records.set_column("sample_rate", itertools.repeat(self.rate))
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         if np.any(schema.fields[self.field].rate != self.rate):
             needed_whole(needs, self.field, f"{self!r} resamples whole records")
 
@@ -96,7 +93,7 @@ class Speed(BuiltIn):
         factors = np.array(self.factors)[records.draws().below(len(self.factors))]
         _resample(records, self.field, factors, 1)
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         if set(self.factors) != {1}:
             needed_whole(needs, self.field, f"{self!r} resamples whole records")
 
@@ -106,6 +103,6 @@ def _resample(records: Records, name: str, old_rates: Array, new_rate: int) -> N
         return resample(samples, old_rates.item(record), new_rate)
 
     differs = old_rates != new_rate
-    source = records.exact(name, differs)
+    source = records.with_true_length(name, differs)
     changed = EachRecord(source, resampled, resampled_length(source.lengths, old_rates, new_rate))
     records.arrays[name] = either(differs, changed, source)

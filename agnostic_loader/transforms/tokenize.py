@@ -10,9 +10,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, require_choice
-from agnostic_loader.execution.common import (
-    Loaded,
-)
+from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs
 from agnostic_loader.schema.schema import Field, Schema
@@ -85,7 +83,7 @@ class Tokenize(BuiltIn):
         records.remove(self.into)
         records.arrays[self.into] = Loaded(records.request, tokens, (), np.int32)
 
-    def input_needs(self, needs: Needs, schema: Schema) -> None:
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
         needs.pop(self.into, None)
 
     def _all_lengths(self, texts: Strings) -> Array:

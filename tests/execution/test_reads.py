@@ -59,8 +59,24 @@ def test_a_bad_record_does_not_make_the_others_be_read_twice(tmp_path, reads, ki
     np.testing.assert_array_equal(*(b["features"][batch["valid"]] for b in (batch, expected)))
     places = [place for place, _, _ in reads["together"]]
     assert len(places) == len(set(places)) == 8
-    # Audio files are always read one by one. Of the others, only the bad one is, for its fault.
-    assert reads["singly"] == (places if kind == "wav" else [bad])
+    assert reads["singly"] == [bad]  # It alone is looked at again, to name its fault.
+
+
+@pytest.mark.parametrize("kind", ["FM", "CM", "npy", "wav"])
+def test_a_crop_notices_that_its_file_was_cut_short(tmp_path, kind):
+    corpus = corpus_in(tmp_path, kind).chunk(5, count=1)
+    path = max(tmp_path.glob("*.ark" if kind in ("FM", "CM") else f"*.{kind}"))
+    path.write_bytes(path.read_bytes()[: -1 - (kind == "wav") * 3])
+    ((row, fault),) = al.validate(corpus).items()
+    assert (row, "cut short" in fault) == (7, True)
+
+
+def test_a_short_first_utterance_does_not_hide_the_usual_encoding(tmp_path, reads):
+    arrays = matrices([8, 50, 60])
+    write_ark(tmp_path / "feats", arrays, "auto")
+    (tmp_path / "utt2num_frames").write_text("u000 8\nu001 50\nu002 60\n")
+    al.Loader(al.from_kaldi(tmp_path), al.Batches(3)).batch(0)
+    assert len(reads["singly"]) == 1
 
 
 def test_the_fields_of_a_packed_row_stay_aligned_when_a_record_is_skipped(tmp_path):

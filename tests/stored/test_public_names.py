@@ -16,7 +16,7 @@ from agnostic_loader.cli.main import main
 
 # What the library's own parts call on each other.
 INTERNAL = set(
-    """blame identity input_needs moves_in_time origins planner prepare rate_of rates_of
+    """blame identity explain_needs moves_in_time origins planner prepare rate_of rates_of
     record_files refuse rejections row_shape single_rate stored_name streams take where""".split()
 )
 MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}

@@ -115,6 +115,13 @@ def test_an_exception_names_the_record_and_loses_no_batch(workers, error):
     assert [batch["index"][0] for batch in batches] == [2, 3]
 
 
+def test_a_function_may_reuse_its_buffer():
+    buffer = np.empty((3, 4), "f4")
+    corpus = corpus_of([3] * 4).map(lambda r: r | {"features": np.negative(r["features"], buffer)})
+    batch = al.Loader(corpus, al.Batches(4), shuffle=False).batch(0)
+    assert batch["features"][:, 0, 0].tolist() == [-1, -2, -3, -4]
+
+
 def test_text_changed_behind_a_tokenizers_back_is_an_error():
     corpus = corpus_of([3], text=["ab"]).map(lambda r: {**r, "text": "abab"})
     with pytest.raises(al.UsageError, match="with_column"):

@@ -11,10 +11,10 @@ from agnostic_loader.formats.dense import Dense
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.storage.files import File
 
-# A CM byte lies on a broken line through its column's four anchors, at codes 0, 64, 192 and
-# 255. Row k of this basis is anchor k's share of each code's value.
+# A CM code interpolates linearly between its column's 0th, 25th, 75th and 100th percentiles, which
+# lie at codes 0, 64, 192 and 255. Row k of this basis is percentile k's weight for each code.
 _BASIS = np.array(
-    [np.interp(np.arange(256), [0, 64, 192, 255], anchor) for anchor in np.eye(4)], np.float32
+    [np.interp(np.arange(256), [0, 64, 192, 255], weight) for weight in np.eye(4)], np.float32
 )
 # CM is column-major, so a few rows lie all over it. Above this many unwanted bytes, gathering
 # them from a memory map is cheaper than reading everything.
@@ -29,7 +29,7 @@ class Compressed(NamedTuple):
     rows: int
     columns: int
     minimum: float
-    span: float
+    value_range: float
 
     @property
     def size(self) -> int:
@@ -47,7 +47,8 @@ class Compressed(NamedTuple):
             return self._read_by_column(file, start, out)
         dtype = np.dtype("<u2" if self.token == b"CM2" else "u1")
         codes = Dense(self.offset, (self.rows, self.columns), dtype).read(file, start, stop)
-        np.multiply(codes, self.span / (256**codes.itemsize - 1), out=out, dtype=np.float32)
+        step = self.value_range / (256**codes.itemsize - 1)
+        np.multiply(codes, step, out=out, dtype=np.float32)
         out += self.minimum
         return out
 
@@ -57,7 +58,7 @@ class Compressed(NamedTuple):
         else:
             stored = np.frombuffer(file.mapped(), np.uint8, self.size, self.offset)
         zero, rows, starts, stops = np.array([[0], [self.rows], [start], [start + len(out)]])
-        scales = np.array([[self.minimum, self.span]], np.float32)
+        scales = np.array([[self.minimum, self.value_range]], np.float32)
         decode_columns(stored, zero, rows, scales, Ragged(out, zero, Spans(zero, starts, stops)))
         return out
 
@@ -72,34 +73,35 @@ def decode_columns(
     """Fills each span of `out` from a CM matrix, by looking its codes up in a table.
 
     Args:
-        stored: bytes in which each matrix has 8 for each column's anchors, and then its codes.
+        stored: for each matrix, four 16-bit percentiles of each column, and then its codes.
         positions: where each matrix starts in `stored`.
         rows: the rows that each matrix has in all.
-        scales: (matrices, 2), the minimum and the span of each matrix's values.
+        scales: (matrices, 2), the minimum and the range of each matrix's values.
     """
     columns = out.values.shape[1]
     codes = gather(stored, positions, 8 * columns).view("<u2").reshape(-1, columns, 4)
     steps = (scales[:, 1].astype(float) / 65535).astype(np.float32)
-    anchors = codes * steps[:, None, None]
-    anchors += scales[:, :1, None]
+    percentiles = codes * steps[:, None, None]
+    percentiles += scales[:, :1, None]
     firsts = positions + 8 * columns + out.spans.starts  # The first column's first wanted code.
 
-    # Matrices share NumPy calls where they can, since each call hands the GIL to another thread.
+    # Each NumPy call hands the GIL to another thread. So tables are made for several matrices at a
+    # time, and short crops of one length are also decoded together.
     most_rows, lengths = max(1, _CODES_A_BLOCK // columns), out.spans.lengths.tolist()
     size = max(1, most_rows // 256)
-    are_chunks = out.step == min(lengths) and size * out.step <= most_rows
-    block = (size, out.step) if are_chunks else (1, most_rows)
+    same_length = out.stride == min(lengths) and size * out.stride <= most_rows
+    block = (size, out.stride) if same_length else (1, most_rows)
     indices, low_bytes, tables = _scratch(block, size, columns, threading.get_ident())
-    if are_chunks:
-        chunks, starts = out.padded(), firsts[:, None] + rows[:, None] * np.arange(columns)
+    if same_length:
+        crops, starts = out.padded(), firsts[:, None] + rows[:, None] * np.arange(columns)
     else:
         spans = list(zip(out.arrays(), firsts.tolist(), rows.tolist(), strict=True))
     for first in range(0, len(lengths), size):
         group, count = slice(first, first + size), min(size, len(lengths) - first)
-        np.matmul(anchors[group], _BASIS, out=tables[:count])
-        if are_chunks:
-            low_bytes[:count] = gather(stored, starts[group], out.step).transpose(0, 2, 1)
-            tables.take(indices[:count], out=chunks[group], mode="wrap")
+        np.matmul(percentiles[group], _BASIS, out=tables[:count])
+        if same_length:
+            low_bytes[:count] = gather(stored, starts[group], out.stride).transpose(0, 2, 1)
+            tables.take(indices[:count], out=crops[group], mode="wrap")
             continue
         for table, (target, start, stride) in zip(tables, spans[group], strict=False):
             wanted = np.ndarray(target.shape, np.uint8, stored, start, (1, stride))

@@ -17,6 +17,12 @@ from agnostic_loader.storage.files import File
 Kind = Literal["matrix", "vector", "ints", "posterior"]
 KINDS: tuple[Kind, ...] = ("matrix", "vector", "ints", "posterior")
 
+MATRIX_SIZES = struct.Struct("<bibi")
+"""What follows the token FM or DM: rows and columns, each after its size in bytes, which is 4."""
+COMPRESSED_HEADER = np.dtype([("scales", "<f4", 2), ("rows", "<i4"), ("columns", "<i4")])
+"""What follows the token CM, CM2 or CM3. The scales are the minimum and range of the values."""
+
+_VECTOR_SIZE = struct.Struct("<bi")
 _HEAD_BYTES = 22
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
 _STORED_TYPES: dict[bytes, np.dtype[Any]] = {
@@ -105,14 +111,16 @@ def _locate_binary(file: File, offset: int, head: bytes, kind: Kind) -> KaldiObj
     position = 2 + len(token) + bool(token)
     content: Dense | Compressed
     if token in _COMPRESSED:
-        minimum, span, rows, columns = struct.unpack_from("<ffii", head, position)
-        if not math.isfinite(minimum + span):
+        (header,) = struct.unpack_from(f"{COMPRESSED_HEADER.itemsize}s", head, position)
+        scales, rows, columns = np.frombuffer(header, COMPRESSED_HEADER).item()
+        minimum, value_range = scales.tolist()
+        if not math.isfinite(minimum + value_range):
             raise ValueError("the compressed matrix has a damaged header")
         shape: tuple[int, ...] = (rows, columns)
-        content = Compressed(token, offset + position + 16, rows, columns, minimum, span)
+        content = Compressed(token, offset + position + 16, rows, columns, minimum, value_range)
         size = content.size
     else:
-        numbers = struct.unpack_from("<bibi" if kind == "matrix" else "<bi", head, position)
+        numbers = (MATRIX_SIZES if kind == "matrix" else _VECTOR_SIZE).unpack_from(head, position)
         if set(numbers[::2]) != {4}:
             raise ValueError("the header is damaged, or was written on a big-endian machine")
         shape = numbers[1::2]

@@ -1,15 +1,13 @@
 """Kaldi objects as a format from which an index reads rows.
 
-The index says how each matrix is encoded. So matrices in the two usual encodings, FM and CM, are
-read many at a time, and their headers are then compared with the expected ones. Any other object,
-and any whose header differs, goes through the parser in `objects.py`, which reads it or names its
-fault.
+The index holds each matrix's encoding, or where lengths were stated, that of the longest. Matrices
+that it expects in the two usual encodings, FM and CM, are read many at a time, and their headers
+are then compared with the expected ones. Any other object, and any whose header differs, goes
+through the parser in `objects.py`, which reads it or names its fault.
 """
 
 import dataclasses
 import itertools
-import math
-import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,17 +17,14 @@ from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import read_with_headers, shape_mismatch
 from agnostic_loader.formats.kaldi.compressed import decode_columns, gather, is_read_whole
-from agnostic_loader.formats.kaldi.objects import Kind, locate
+from agnostic_loader.formats.kaldi.objects import COMPRESSED_HEADER, MATRIX_SIZES, Kind, locate
 from agnostic_loader.schema.ragged import ALL, Ragged
 from agnostic_loader.storage.files import MOST_FILES_TOGETHER, File, kept_open
 from agnostic_loader.storage.ranges import read_ranges
 
 _FLOAT, _COMPRESSED = 1, 2
 _ENCODINGS = {b"FM": _FLOAT, b"CM": _COMPRESSED}
-_FLOAT_HEADER = struct.Struct("<5sbibi")
-_COMPRESSED_HEADER = np.dtype(
-    [("mark", "S5"), ("scales", "<f4", 2), ("rows", "<i4"), ("columns", "<i4")]
-)
+_MARKED_HEADER = np.dtype([("mark", "S5"), *COMPRESSED_HEADER.descr])
 _MOST_COMPRESSED_BYTES = 2**24
 
 
@@ -47,7 +42,7 @@ class Kaldi(Format):
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
         unread: list[int] = []
-        for encoding, run in _runs(places, out.spans.lengths.tolist()):
+        for encoding, run in _runs(places, out.spans.lengths):
             is_read = [False] * (run.stop - run.start)
             if encoding:
                 read = _read_floats if encoding == _FLOAT else _read_compressed
@@ -81,22 +76,17 @@ class Kaldi(Format):
         return [files[path] for path in paths]
 
 
-def _runs(places: Places, lengths: list[int]) -> Iterator[tuple[int, slice]]:
+def _runs(places: Places, lengths: Array) -> Iterator[tuple[int, slice]]:
     """Successive records that can be read together, with their encoding; 0 if they cannot."""
-    columns, rows = math.prod(places.row_shape), places.rows.tolist()
-    encodings = [
-        encoding if length and part < 0 else 0
-        for encoding, part, length in zip(
-            places.encoding.tolist(), places.part.tolist(), lengths, strict=True
-        )
-    ]
-    size = len(rows) if len(set(places.paths)) <= MOST_FILES_TOGETHER else MOST_FILES_TOGETHER
+    encodings = (places.encoding * ((lengths > 0) & (places.part < 0))).tolist()
+    has_few_files = len(set(places.paths)) <= MOST_FILES_TOGETHER
+    size = len(encodings) if has_few_files else MOST_FILES_TOGETHER
     if _COMPRESSED in encodings:
-        size = max(1, min(size, _MOST_COMPRESSED_BYTES // (columns * max(rows))))
-        for number in (
-            (~is_read_whole(places.rows, columns, np.array(lengths))).nonzero()[0].tolist()
-        ):
-            encodings[number] = 0 if encodings[number] == _COMPRESSED else encodings[number]
+        (columns,) = places.row_shape
+        size = max(1, min(size, _MOST_COMPRESSED_BYTES // (columns * max(places.rows.tolist()))))
+        is_mapped = ~is_read_whole(places.rows, columns, lengths) & (places.encoding == _COMPRESSED)
+        for number in is_mapped.nonzero()[0].tolist():
+            encodings[number] = 0
     start = 0
     for encoding, alike in itertools.groupby(encodings):
         stop = start + len(list(alike))
@@ -108,8 +98,8 @@ def _runs(places: Places, lengths: list[int]) -> Iterator[tuple[int, slice]]:
 def _read_floats(descriptors: list[int], offsets: Array, rows: Array, out: Ragged) -> list[bool]:
     """Reads FM matrices straight into `out`. Tells for each whether it was as the index says."""
     columns = out.values.shape[1]
-    expected = [_FLOAT_HEADER.pack(b"\0BFM ", 4, count, 4, columns) for count in rows.tolist()]
-    return read_with_headers(descriptors, offsets, expected, out)
+    expected = [b"\0BFM " + MATRIX_SIZES.pack(4, count, 4, columns) for count in rows.tolist()]
+    return read_with_headers(descriptors, offsets, rows, expected, out)
 
 
 def _read_compressed(
@@ -117,23 +107,20 @@ def _read_compressed(
 ) -> list[bool]:
     """As `_read_floats`, for CM matrices. Each is read whole, and decoded for the wanted rows."""
     columns = out.values.shape[1]
-    sizes = _COMPRESSED_HEADER.itemsize + columns * (8 + rows)
+    sizes = _MARKED_HEADER.itemsize + columns * (8 + rows)
     ends = sizes.cumsum()
     stored, starts = np.empty(ends[-1], np.uint8), ends - sizes
     memory, bounds = stored.data, zip(starts.tolist(), ends.tolist(), strict=True)
-    counts = read_ranges(
-        descriptors, offsets.tolist(), [memory[start:end] for start, end in bounds]
-    )
+    buffers = [memory[start:end] for start, end in bounds]
+    is_read = sizes == read_ranges(descriptors, offsets.tolist(), buffers)
 
-    headers = gather(stored, starts, _COMPRESSED_HEADER.itemsize).view(_COMPRESSED_HEADER)[:, 0]
+    headers = gather(stored, starts, _MARKED_HEADER.itemsize).view(_MARKED_HEADER)[:, 0]
     scales = headers["scales"]
-    is_read = (sizes == counts) & (headers["mark"] == b"\0BCM ") & (headers["rows"] == rows)
-    is_read &= (
-        (headers["columns"] == columns) & np.isfinite(scales[:, 0]) & np.isfinite(scales[:, 1])
-    )
+    is_read &= (headers["rows"] == rows) & (headers["columns"] == columns)
+    is_read &= (headers["mark"] == b"\0BCM ") & np.isfinite(scales).all(axis=1)
     found: list[bool] = is_read.tolist()
     if any(found):
         good = ALL if all(found) else is_read
-        positions = starts[good] + _COMPRESSED_HEADER.itemsize
+        positions = starts[good] + _MARKED_HEADER.itemsize
         decode_columns(stored, positions, rows[good], scales[good], out[good])
     return found

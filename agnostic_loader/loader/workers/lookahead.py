@@ -8,11 +8,14 @@ from typing import Any
 from agnostic_loader.aliases import Batch
 from agnostic_loader.loader.workers.steps import Element
 
-Place = Callable[[Batch], Any]
+ToDevice = Callable[[Batch], Any]
 
 
 def placed(
-    elements: Generator[Element, None, None], place: Place, depth: int, cancel: Callable[[], None]
+    elements: Generator[Element, None, None],
+    place: ToDevice,
+    depth: int,
+    cancel: Callable[[], None],
 ) -> Generator[Element, None, None]:
     """`elements` with each batch placed, up to `depth` of them before they are asked for."""
 
