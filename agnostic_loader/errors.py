@@ -7,6 +7,8 @@ from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
+from agnostic_loader.messages import Message, Option
+
 
 class LoaderError(Exception):
     """The base of every error that this library raises.
@@ -14,6 +16,10 @@ class LoaderError(Exception):
     try: ...
     except al.LoaderError as error: print(error)  # the cause, and the way out
     """
+
+    def __init__(self, *parts: Any) -> None:
+        has_options = any(isinstance(part, Option) for part in parts)
+        super().__init__(*([Message(*parts)] if has_options else parts))
 
 
 class DataError(LoaderError):

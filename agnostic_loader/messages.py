@@ -22,7 +22,8 @@ class Option(NamedTuple):
 class Message(str):
     """A string that keeps the options in it. An f-string would lose them, so pass parts instead.
 
-        raise DataError(Message(f"{where}: ", error, " Pass ", Option("root"), "."))
+        raise DataError("It is not found. Pass ", Option("root"), ".")  # This makes a message.
+        raise DataError(Message(f"{where}: ", error))
 
     A part that is itself a message, or an exception with one, brings its options along.
     """

@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 import agnostic_loader as al
-from agnostic_loader.loader.buffers import BufferPool
+from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.loader.loader import run_of
 
 

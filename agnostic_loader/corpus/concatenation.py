@@ -47,11 +47,10 @@ class Concatenation(View):
             _fields(schemas),
             columns,
             Strings.chained([schema.origins for schema in schemas]),
-            RecordFiles.chained(
-                [schema.record_files for schema in schemas], list(map(len, schemas))
-            ),
+            RecordFiles.chained([s.record_files for s in schemas], list(map(len, schemas))),
         )
-        self._partial = sorted({n for schema in schemas for n in schema.columns} - set(columns))
+        # The columns that only some parts have, and which are therefore left out.
+        self._partial = {n for s in schemas for n in s.columns} - {*columns, *self.schema.fields}
         self._refuse_collisions([schema.ids for schema in schemas])
 
         self.report, self.applied = _report(parts), _applied(parts)
@@ -127,9 +126,6 @@ class _OnePiece(View):
     def prepare(self, records: Records) -> None:
         for record in records.columns:
             record |= {"source_id": record["id"], "start": 0, "start_seconds": 0.0}
-
-    def explain(self, needs: Needs) -> list[str]:
-        return []
 
 
 def _prefixed(part: View, prefix: str) -> Schema:

@@ -34,9 +34,6 @@ class Selected(View):
             request = request.varied(self._occurrences[request.rows].tolist())
         return request.at(self._rows[request.rows])
 
-    def prepare(self, records: Records) -> None:
-        """The records themselves do not change."""
-
     def explain(self, needs: Needs) -> list[str]:
         return [f"select {len(self.schema):,} records"]
 

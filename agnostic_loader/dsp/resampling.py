@@ -1,5 +1,6 @@
 """Changing a signal's sample rate, through soxr."""
 
+import functools
 from fractions import Fraction
 from typing import Any
 
@@ -11,12 +12,16 @@ from agnostic_loader.aliases import Array
 
 def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
     length = int(resampled_length(len(samples), old_rate, new_rate))
-    # soxr has a faster, exact path for a ratio of small integers.
-    ratio = Fraction(old_rate / new_rate).limit_denominator(10**6)
-    result: Array = soxr.resample(samples, ratio.numerator, ratio.denominator)
+    result: Array = soxr.resample(samples, *_ratio(old_rate / new_rate))
     if len(result) < length:  # soxr may round a half the other way.
         result = np.concatenate([result, np.zeros((length - len(result), *result.shape[1:]), "f4")])
     return np.ascontiguousarray(result[:length])
+
+
+@functools.lru_cache(256)
+def _ratio(value: float) -> tuple[int, int]:
+    """soxr has a faster, exact path for a ratio of small integers."""
+    return Fraction(value).limit_denominator(10**6).as_integer_ratio()
 
 
 def resampled_length(length: Any, old_rate: Any, new_rate: Any) -> Any:

@@ -41,6 +41,12 @@ class Operation:
         self.title = request.execution.stopwatch.title
         """The label under which `agnostic-loader bench` reports its time."""
 
+    def scratch(self, spans: Spans) -> Ragged:
+        """Memory for `spans` of this operation's values, each padded to the longest."""
+        count, stride = spans.records.size, max(spans.lengths.tolist())
+        values = self.request.execution.pool.empty((count * stride, *self.row_shape), self.dtype)
+        return Ragged(values, np.arange(count) * stride, spans, stride)
+
 
 class Reader(Operation, abc.ABC):
     """The start of a chain. It reads files or memory, or combines other chains by running them."""
@@ -81,7 +87,7 @@ class Mapper(Operation):
         """Where the source is to put the rows `needed` for `out`."""
         if self.in_place and self.dtype == self.source.dtype:
             return out.holding(needed)
-        return Ragged.empty(needed, self.source.row_shape, self.source.dtype)
+        return self.source.scratch(needed)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
         """Fills `out`, if it `computes`. No bit of a record may depend on the other records."""
@@ -110,7 +116,7 @@ def run(operation: Operation, out: Ragged) -> None:
         group = slice(first, first + size)
         target = result = out[group]
         if computes and not target.stride:
-            result = Ragged.empty(target.spans, operation.row_shape, operation.dtype)
+            result = operation.scratch(target.spans)
         _forward(mappers, reader, [each[group] for each in spans[1:]], result)
         if result is not target:
             target.copy_from(result)
@@ -119,8 +125,7 @@ def run(operation: Operation, out: Ragged) -> None:
 def read_arrays(operation: Operation, records: Array | None = None) -> list[Array]:
     """All rows of `records`, by default of all, each as an array that the caller may change."""
     spans = Spans.whole(operation.lengths, records)
-    padded = len(spans.records) == 1  # It then costs no memory, and saves a copy.
-    out = Ragged.empty(spans, operation.row_shape, operation.dtype, padded=padded)
+    out = Ragged.end_to_end(spans, operation.row_shape, operation.dtype)
     run(operation, out)
     arrays, missing = out.arrays(), operation.request.execution.missing_rows
     if missing:  # Some records were shorter than their estimated lengths.

@@ -12,6 +12,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
+from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.randomness import derive
 from agnostic_loader.schema.ragged import ALL, Choice
 from agnostic_loader.schema.schema import Schema
@@ -58,6 +59,8 @@ class Execution:
     skip: bool = False
     """Whether a `DataError` is kept in `faults`. Otherwise it is raised, as other errors are."""
     cancelled: threading.Event | None = None
+    pool: BufferPool = dataclasses.field(default_factory=BufferPool)
+    """For the batch, and for the values between one operation and the next."""
     faults: dict[int, DataError] = dataclasses.field(default_factory=dict)
     """The first error of each bad record, by its position in `rows`."""
     cut_files: list[str] = dataclasses.field(default_factory=list)

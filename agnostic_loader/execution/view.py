@@ -1,6 +1,5 @@
 """What lies behind a `Corpus`: a chain of views, each made from its parent."""
 
-import abc
 from collections.abc import Iterable
 
 from agnostic_loader.execution.history import Applied, Report, Structure
@@ -13,7 +12,7 @@ Needs = dict[str, str]
 that is absent is not needed."""
 
 
-class View(abc.ABC):
+class View:
     """A view declares its schema when it is made, and adds operations when records are wanted.
 
     A source, such as an `Index` or a `Concatenation`, has no parent and sets these attributes.
@@ -33,13 +32,12 @@ class View(abc.ABC):
         """The parent's records from which those of `request` are made, one for each."""
         return request
 
-    @abc.abstractmethod
     def prepare(self, records: Records) -> None:
         """Turns the parent's records into this view's. A source gets empty ones to fill."""
 
-    @abc.abstractmethod
     def explain(self, needs: Needs) -> list[str]:
         """Lines that say what this view does. It changes `needs` to what it needs of its parent."""
+        return []
 
     def chain(self) -> list["View"]:
         """This view, its parent, and so on down to the source."""

@@ -65,7 +65,9 @@ class Audio(Format):
         expected = [_plain_wav_header(place) if self.channel == 0 else b"" for place in places]
         spans = out.spans
         stops = np.maximum(spans.starts, np.minimum(spans.stops, places.rows))
-        samples = Ragged.empty(Spans(spans.records, spans.starts, stops), (), _PCM_16, padded=False)
+        # The 16-bit samples go into the first half of their own floats' memory.
+        memory = out.values.reshape(-1).view(_PCM_16)
+        samples = Ragged(memory, 2 * out.offsets, Spans(spans.records, spans.starts, stops))
         is_read = read_files_with_headers(places, expected, samples)
         result = self._read_singly(places, out, (~is_read).nonzero()[0].tolist())
         sources, targets = samples.arrays(), out.arrays()

@@ -54,11 +54,8 @@ class Places:
 
     def __iter__(self) -> Iterator[Place]:
         offset, size, rows = self.offset.tolist(), self.size.tolist(), self.rows.tolist()
-        shapes, part, rate = (
-            itertools.repeat(self.row_shape),
-            self.part.tolist(),
-            self.rate.tolist(),
-        )
+        part, rate = self.part.tolist(), self.rate.tolist()
+        shapes = itertools.repeat(self.row_shape)
         return map(Place, self.paths, offset, size, rows, shapes, part, rate)
 
 

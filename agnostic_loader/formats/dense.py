@@ -52,18 +52,20 @@ def read_with_headers(
 
     Tells for each span, none of which is empty, whether all was as expected.
     """
-    count, sizes, targets = len(expected), list(map(len, expected)), out.byte_views()
-    headers = [memoryview(bytearray(size)) for size in sizes]
-    values, row_bytes = offsets + sizes, out.values.strides[0]
-    # Each array's last byte is read too, so that a crop notices a file that is cut short.
-    at = np.concatenate(
-        [offsets, values + out.spans.starts * row_bytes, values + rows * row_bytes - 1]
-    )
-    buffers = headers + targets + [memoryview(bytearray(1))] * count
-    counts = read_ranges(descriptors * 3, at.tolist(), buffers)
+    sizes, targets, row_bytes = list(map(len, expected)), out.byte_views(), out.values.strides[0]
+    headers, firsts = [memoryview(bytearray(size)) for size in sizes], offsets + sizes
+    at = offsets.tolist() + (firsts + out.spans.starts * row_bytes).tolist()
+    buffers, wanted = headers + targets, sizes + (out.spans.lengths * row_bytes).tolist()
+    if out.spans.stops.tolist() != rows.tolist():  # The last byte shows a file that is cut short.
+        at += (firsts + rows * row_bytes - 1).tolist()
+        buffers += [memoryview(bytearray(1))] * len(rows)
+        wanted += [1] * len(rows)
+    counts = read_ranges(descriptors * (len(at) // len(rows)), at, buffers)
+    if counts == wanted and [header.obj for header in headers] == expected:
+        return [True] * len(rows)
     return [
-        headers[n].obj == expected[n] and counts[count + n :: count] == [targets[n].nbytes, 1]
-        for n in range(count)
+        header.obj == expected[n] and counts[n :: len(rows)] == wanted[n :: len(rows)]
+        for n, header in enumerate(headers)
     ]
 
 

@@ -165,4 +165,4 @@ class StoredReader(Reader):
         if not extra.any():
             return out
         longer = Spans(records, spans.starts, spans.stops + extra)
-        return Ragged.empty(longer, self.row_shape, self.dtype, padded=False)
+        return Ragged.end_to_end(longer, self.row_shape, self.dtype)

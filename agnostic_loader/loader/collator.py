@@ -12,7 +12,6 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.added import AddedFields
-from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.checks import BOOKKEEPING
 from agnostic_loader.loader.padded_array import PaddedArray
 from agnostic_loader.planning.plan import BatchShape, Placement
@@ -34,15 +33,14 @@ class Collator:
         shapes = self._declared_shapes(shape)
         return shapes if self.stream else shapes | self._added.shapes(shapes["index"][0])
 
-    def collate(
-        self, request: Request, placement: Placement, shape: BatchShape, pool: BufferPool
-    ) -> Batch:
+    def collate(self, request: Request, placement: Placement, shape: BatchShape) -> Batch:
         """`request` is for the records of `placement`, and `shape` is that of this rank's rows."""
+        pool = request.execution.pool
         batch = {name: pool.empty(*each) for name, each in self._declared_shapes(shape).items()}
         if self.stream:
             self._fill_stream(batch, request, placement, self.stream)
         else:
-            self._fill_rows(batch, request, placement, shape, pool)
+            self._fill_rows(batch, request, placement, shape)
         return batch
 
     def _declared_shapes(self, shape: BatchShape) -> Shapes:
@@ -64,12 +62,7 @@ class Collator:
         return shapes
 
     def _fill_rows(
-        self,
-        batch: Batch,
-        request: Request,
-        placement: Placement,
-        shape: BatchShape,
-        pool: BufferPool,
+        self, batch: Batch, request: Request, placement: Placement, shape: BatchShape
     ) -> None:
         rows, slots = placement.batch_rows, placement.slots
         fixed = [name for name in self.view.schema.fields if name not in shape.widths]
@@ -97,7 +90,7 @@ class Collator:
         np.greater_equal(batch["index"], 0, out=batch["valid"])
         np.divide(batch["valid"], np.float32(placement.global_count), out=batch["weight"])
         for name, each in self._added.shapes(batch["index"].shape).items():
-            batch[name] = pool.empty(*each)
+            batch[name] = request.execution.pool.empty(*each)
             for record in request.positions[not_failed].tolist():
                 _by_slot(batch, name)[slots[record]] = added[record][name]
             fixed.append(name)

@@ -33,10 +33,8 @@ def fetch_windows(files: RecordFiles, plan: Plan, step: int) -> None:
 def warn_of_a_small_cache(files: RecordFiles | None, shard_window: int | None) -> None:
     if files is None or not files.any_remote:
         return
-    sizes, limit = (
-        files.sizes[np.flatnonzero(np.bincount(files.codes))],
-        downloads.cache_limit(),
-    )
+    sizes = files.sizes[np.flatnonzero(np.bincount(files.codes))]
+    limit = downloads.cache_limit()
     fitting = int(limit // max(sizes.max(), 1) // 2)
     if sizes.sum() > limit and (shard_window is None or shard_window > fitting):
         advice = f"Pass shard_window={fitting}, or raise" if fitting else "Raise"

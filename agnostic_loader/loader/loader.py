@@ -17,8 +17,8 @@ from agnostic_loader.errors import (
     require_int,
     require_mapping,
 )
+from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.pipeline import explain
-from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.checks import check_corpus, check_pad
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.description import Description, describe

@@ -5,8 +5,8 @@ import threading
 from typing import NamedTuple
 
 from agnostic_loader.aliases import Batch, Shapes
+from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.request import Execution
-from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.fetching import fetch_records, fetch_windows
 from agnostic_loader.planning.plan import BatchShape
@@ -48,11 +48,12 @@ class BatchMaker:
             else:
                 fetch_records(files, rows)
 
-        execution = Execution(view.schema, rows, view.applied.runs_user_code, self.skip, cancelled)
+        with_columns = view.applied.runs_user_code
+        execution = Execution(view.schema, rows, with_columns, self.skip, cancelled, pool)
         request = execution.request(self.schedule.seed, epoch)
         if plan.occurrences is not None:  # A record that an epoch repeats gets new random draws.
             request = request.varied(plan.occurrences[placement.members].tolist())
-        arguments = request, placement, step.shape._replace(rows=len(own_rows)), pool
+        arguments = request, placement, step.shape._replace(rows=len(own_rows))
         batch = execution.stopwatch.time("padding", self.collator.collate, *arguments)
         skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
         return StepResult(batch, skipped, execution.cut_files, execution.stopwatch.seconds)

@@ -47,13 +47,11 @@ class PaddedArray:
         """Fills a packed batch's `<field>_segments` and `<field>_positions`."""
         segments[...] = positions[...] = 0
         numbers = 1 + np.arange(len(self._rows)) - self._rows.searchsorted(self._rows)
-        in_segments, in_positions = (
-            self._places(a, not_failed).arrays() for a in (segments, positions)
-        )
-        for number, segment, position in zip(
-            numbers[not_failed], in_segments, in_positions, strict=True
-        ):
-            segment[...], position[...] = number, np.arange(position.size)
+        places = self._places(segments, not_failed).arrays()
+        for number, place in zip(numbers[not_failed], places, strict=True):
+            place[...] = number
+        for place in self._places(positions, not_failed).arrays():
+            place[...] = np.arange(place.size)
 
     def _places(self, array: Array, chosen: Choice) -> Ragged:
         """Where the records `chosen` lie in `array`, which has this one's rows and width."""

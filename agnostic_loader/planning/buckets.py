@@ -63,19 +63,14 @@ class _BucketPlanner(Planner):
         budget = budget_in_rows(schema, by, policy.seconds, policy.frames)
         padded = round_up(np.maximum(schema.varying(by).upper, 1), policy.length_multiple)
         times = f", times row_multiple={policy.row_multiple}," if policy.row_multiple > 1 else ""
+        needed = format_length(schema, by, padded.max() * policy.row_multiple)
         schema.refuse(
             padded * policy.row_multiple > budget,
             lambda row: (
                 f"its padded length of {format_length(schema, by, padded[row])}{times} exceeds the "
                 f"budget of {format_length(schema, by, budget)} for a whole batch"
             ),
-            Message(
-                "Raise the budget to ",
-                format_length(schema, by, padded.max() * policy.row_multiple),
-                " or more, or use ",
-                SHORTER_RECORDS,
-                ".",
-            ),
+            Message(f"Raise the budget to {needed} or more, or use ", SHORTER_RECORDS, "."),
         )
         rising = optimal_edges(padded, policy.count)
         edges = rising[::-1]

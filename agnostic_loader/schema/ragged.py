@@ -53,14 +53,11 @@ class Ragged:
         self.values, self.offsets, self.spans, self.stride = values, offsets, spans, stride
 
     @classmethod
-    def empty(
-        cls, spans: Spans, row_shape: tuple[int, ...], dtype: np.dtype[Any], *, padded: bool = True
-    ) -> "Ragged":
-        """New memory for `spans`, each padded to the longest, or else end to end."""
-        stride = max(spans.lengths.tolist()) if padded else 0
-        sizes = np.maximum(spans.lengths, stride)
-        ends = sizes.cumsum()
-        return cls(np.empty((ends[-1], *row_shape), dtype), ends - sizes, spans, stride)
+    def end_to_end(cls, spans: Spans, row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Ragged":
+        """New memory for `spans`, with no padding."""
+        ends = spans.lengths.cumsum()
+        stride = int(ends[0]) if len(ends) == 1 else 0
+        return cls(np.empty((ends[-1], *row_shape), dtype), ends - spans.lengths, spans, stride)
 
     def __getitem__(self, chosen: Choice) -> "Ragged":
         offsets = self.offsets[chosen]

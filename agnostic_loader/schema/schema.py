@@ -140,12 +140,9 @@ class Schema:
     def field(self, name: str) -> Field:
         """As `fields[name]`, with an error that says how to get a missing one."""
         if name not in self.fields:
-            raise UsageError(
-                Message(
-                    f"There is no field {name!r}; the fields are {list(self.fields)}. ",
-                    _FIELD_HINTS.get(name, "Only a Transform can declare a new one."),
-                )
-            )
+            fault = f"There is no field {name!r}; the fields are {list(self.fields)}. "
+            hint = _FIELD_HINTS.get(name, "Only a Transform can declare a new one.")
+            raise UsageError(Message(fault, hint))
         return self.fields[name]
 
     def varying(self, name: str | None = None) -> Field:

@@ -145,10 +145,8 @@ def string_reader(array: pa.Array) -> Callable[[int], str | None]:
     if array.null_count or not len(array):
         return lambda row: array[row].as_py()
     _, ends, characters = array.buffers()
-    bounds, text = (
-        memoryview(ends).cast("B")[8 * array.offset :][: 8 * len(array) + 8].cast("q"),
-        memoryview(characters),
-    )
+    bounds = memoryview(ends).cast("B")[8 * array.offset :][: 8 * len(array) + 8].cast("q")
+    text = memoryview(characters)
     return lambda row: str(text[bounds[row] : bounds[row + 1]], "utf-8")
 
 

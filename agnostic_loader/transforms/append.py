@@ -85,7 +85,7 @@ class _SideBySide(Reader):
     def read(self, out: Ragged) -> None:
         result, left = out.padded(), 0
         for part, width in zip(self._parts, self._widths, strict=True):
-            values = Ragged.empty(out.spans, part.row_shape, part.dtype)
+            values = part.scratch(out.spans)
             run(part, values)
             result[:, :, left : left + width] = values.padded().reshape(*result.shape[:2], width)
             left += width

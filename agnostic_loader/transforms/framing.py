@@ -18,6 +18,8 @@ from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn
 
+_VALUES_AT_ONCE = 2**18
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Frame(BuiltIn):
@@ -213,11 +215,15 @@ class _FromNeighbours(Mapper):
         return Spans(spans.records, np.maximum(0, spans.starts - self._reach), stops)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        result, reach = out.padded(), self._reach
-        count = result.shape[1]
-        wide = clamped_rows(values, out.spans.starts - reach, count + 2 * reach)
-        wide = wide.reshape(*wide.shape[:2], -1)
-        self._join([wide[:, shift : shift + count] for shift in range(2 * reach + 1)], result)
+        # Joining makes many passes, so it takes few records at a time.
+        size, reach = max(1, _VALUES_AT_ONCE // out.padded()[0].size), self._reach
+        for first in range(0, len(out.offsets), size):
+            some = slice(first, first + size)
+            result = out[some].padded()
+            count = result.shape[1]
+            wide = clamped_rows(values[some], out.spans.starts[some] - reach, count + 2 * reach)
+            wide = wide.reshape(*wide.shape[:2], -1)
+            self._join([wide[:, shift : shift + count] for shift in range(2 * reach + 1)], result)
 
 
 def _slower(field: Field, factor: int) -> object:

@@ -98,10 +98,12 @@ def test_a_script_without_a_main_guard_fails_and_says_so(tmp_path):
 
 
 TRAINING = """
-    import os, sys, time
+    import os, signal, sys, time
     import agnostic_loader as al
 
     if __name__ == "__main__":
+        # A shell that started the tests in the background has SIGINT ignored, and passes that on.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         ending, processes = sys.argv[1], sys.argv[2] == "True"
         corpus = al.synthetic_corpus().map(lambda record: {**record, "pid": os.getpid()})
         loader = al.Loader(corpus, al.Batches(30), workers=2, processes=processes)
@@ -150,8 +152,6 @@ def test_however_a_run_ends_nothing_is_left_behind(tmp_path, ending, processes, 
         text=True,
         start_new_session=True,
         env=environment(TMPDIR=str(tmp_path / "tmp")),
-        # A shell that started the tests in the background has SIGINT ignored, and passes that on.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as parent:
         try:
             workers = [int(pid) for pid in parent.stdout.readline().split()]

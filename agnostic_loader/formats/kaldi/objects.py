@@ -112,8 +112,9 @@ def _locate_binary(file: File, offset: int, head: bytes, kind: Kind) -> KaldiObj
     content: Dense | Compressed
     if token in _COMPRESSED:
         (header,) = struct.unpack_from(f"{COMPRESSED_HEADER.itemsize}s", head, position)
-        scales, rows, columns = np.frombuffer(header, COMPRESSED_HEADER).item()
-        minimum, value_range = scales.tolist()
+        fields = np.frombuffer(header, COMPRESSED_HEADER)[0]
+        minimum, value_range = fields["scales"].tolist()
+        rows, columns = int(fields["rows"]), int(fields["columns"])
         if not math.isfinite(minimum + value_range):
             raise ValueError("the compressed matrix has a damaged header")
         shape: tuple[int, ...] = (rows, columns)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.storage.cache import cache_directory, cache_path
 from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.text import check_unpacked_size
@@ -27,11 +27,9 @@ def spool_command(command: str, directory: str, *, allowed: bool) -> str:
     """Runs a command, given with its closing `|`, and returns the path of what it printed."""
     if not allowed:
         raise DataError(
-            Message(
-                f"{command!r} is a shell command. If you trust it, pass ",
-                Option("allow_commands", True),
-                ".",
-            )
+            f"{command!r} is a shell command. If you trust it, pass ",
+            Option("allow_commands", True),
+            ".",
         )
     with tempfile.TemporaryFile() as stderr:
         # With pipefail, a failure early in a pipeline cannot pass for an empty table.

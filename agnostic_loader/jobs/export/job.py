@@ -10,10 +10,10 @@ import numpy as np
 
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.added import added_fields, first_record
 from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.execution.view import View
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.loader.added import added_fields, first_record
+from agnostic_loader.messages import Option
 from agnostic_loader.randomness import derive
 from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import Strings
@@ -134,10 +134,8 @@ def _bounds(count: int, arrays: dict[str, Field], options: Options) -> Array:
     bounds = np.append(np.flatnonzero(np.diff(shard, prepend=-1)), count)
     if len(bounds) - 1 > MAX_SHARDS:
         raise UsageError(
-            Message(
-                f"That gives {len(bounds) - 1:,} shards; the limit is {MAX_SHARDS:,}. Raise ",
-                Option("shard_megabytes"),
-                ".",
-            )
+            f"That gives {len(bounds) - 1:,} shards; the limit is {MAX_SHARDS:,}. Raise ",
+            Option("shard_megabytes"),
+            ".",
         )
     return bounds

@@ -16,7 +16,7 @@ from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.jobs.export.job import Job, is_audio
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.sources.containers.exports import INDEX_KEY
 from agnostic_loader.storage.writing import written_whole
@@ -111,12 +111,10 @@ def _records(target: Target, shard: int, faults: list[str]) -> Iterator[tuple[in
         except DataError as error:
             if job.options.on_error == "raise":
                 raise DataError(
-                    Message(
-                        error,
-                        " With ",
-                        Option("on_error", "drop"),
-                        ", the export leaves bad records out.",
-                    )
+                    error,
+                    " With ",
+                    Option("on_error", "drop"),
+                    ", the export leaves bad records out.",
                 ) from None
             faults.append(str(error))
         else:

@@ -15,7 +15,7 @@ from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import UsageError, import_extra
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import Add, Part, Target
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.schema.strings import Strings, repeats
 from agnostic_loader.storage.urls import is_url
 from agnostic_loader.storage.writing import written_whole
@@ -110,9 +110,9 @@ def _archive(field: str, shard: int) -> str:
 
 def _check_fields(job: Job) -> None:
     if is_url(job.folder) or job.options.features != "float32":
-        raise UsageError(Message(_KALDI, " writes float32 features, to a local folder."))
+        raise UsageError(_KALDI, " writes float32 features, to a local folder.")
     if not _TABLES.keys() & job.arrays.keys():
-        raise UsageError(Message(_KALDI, f" needs features or audio, not only {list(job.arrays)}."))
+        raise UsageError(_KALDI, f" needs features or audio, not only {list(job.arrays)}.")
     for name, field in (job.arrays | job.scalars).items():
         axes = len(field.shape) + (field.lengths is not None)
         fits = axes <= {"float32": 2, "int32": 1}.get(np.dtype(field.dtype).name, 0)

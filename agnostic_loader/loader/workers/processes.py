@@ -8,7 +8,7 @@ import threading
 import time
 
 from agnostic_loader.errors import LoaderError, UsageError
-from agnostic_loader.loader.buffers import aligned_empty
+from agnostic_loader.execution.buffers import aligned_empty
 from agnostic_loader.loader.workers.steps import Element, Outcome, Steps
 from agnostic_loader.parallel.shipping import InFile
 

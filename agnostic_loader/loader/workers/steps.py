@@ -8,12 +8,12 @@ from typing import Any
 
 from agnostic_loader.aliases import Batch
 from agnostic_loader.errors import DataError, LoaderError, UsageError
+from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.request import Cancelled
-from agnostic_loader.loader.buffers import BufferPool
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.messages import Message
 
-_MOST_IDLE_BUFFERS = 8
+_MOST_IDLE_BUFFERS = 16
 _STEPS_OF_A_START = 16
 """Planning the next epoch must not hold up the first batches after a resume."""
 

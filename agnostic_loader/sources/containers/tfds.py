@@ -19,7 +19,7 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio import Channel
 from agnostic_loader.formats.examples import read_array_record, read_tfrecord
 from agnostic_loader.index.listing import OnError
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.sources.containers.members import (
     FALLBACK_ID,
     Options,
@@ -125,11 +125,7 @@ def _instructions(folder: Path, split: str | None) -> tuple[str, list[Any]]:
     names = [each.name for each in info.splits]
     if split is None and len(names) != 1:
         raise UsageError(
-            Message(
-                f"{printable(folder)} has the splits {names}. Say which, with ",
-                Option("split"),
-                ".",
-            )
+            f"{printable(folder)} has the splits {names}. Say which, with ", Option("split"), "."
         )
     template = core.naming.ShardedFileTemplate(
         data_dir=folder, dataset_name=info.name, filetype_suffix=format

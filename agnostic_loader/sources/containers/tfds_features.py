@@ -12,7 +12,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.sources.containers.members import Spool
 from agnostic_loader.storage.text import lines
 
@@ -48,11 +48,9 @@ def read_features(path: str, audio_name: str | None, sample_rate: int | None) ->
             features[number] = feature._replace(kind="audio", rate=sample_rate or feature.rate)
             if not features[number].rate and not feature.holds_a_file:
                 raise DataError(
-                    Message(
-                        f"{printable(path)} states no sample rate for {feature.name!r}. Pass ",
-                        Option("sample_rate"),
-                        ".",
-                    )
+                    f"{printable(path)} states no sample rate for {feature.name!r}. Pass ",
+                    Option("sample_rate"),
+                    ".",
                 )
     return features
 

@@ -23,7 +23,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing, OnError
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, add_audio, locate_audio
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.sources.kaldi.directory import Use
 from agnostic_loader.sources.several import Paths, open_each
@@ -130,14 +130,12 @@ def _data_files(folder: str, names: list[str], use: Use | None) -> list[str]:
             found["features"].append(name)
     if use is None and len(found) > 1:
         raise DataError(
-            Message(
-                f"{printable(folder)} holds both audio ({found['audio'][0]!r}) and features "
-                f"({found['features'][0]!r}). Choose with ",
-                Option("use", "audio"),
-                " or ",
-                Option("use", "features"),
-                ".",
-            )
+            f"{printable(folder)} holds both audio ({found['audio'][0]!r}) and features "
+            f"({found['features'][0]!r}). Choose with ",
+            Option("use", "audio"),
+            " or ",
+            Option("use", "features"),
+            ".",
         )
     if not (files := found[use or ("features" if "features" in found else "audio")]):
         raise DataError(

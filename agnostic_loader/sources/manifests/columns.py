@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, require_choice, require_mapping
 from agnostic_loader.index.listing import Listing
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.sources.manifests.numbers import numbers_if_plain
 
 SPELLINGS: dict[str, tuple[str, ...]] = {
@@ -89,12 +89,10 @@ def assign_roles(
             roles[role] = found[0]
     if "path" in among and not any(role in roles for role in FILE_ROLES):
         raise DataError(
-            Message(
-                f"{origin} has no column that names a file; its columns are {list(names)}. "
-                "Say which does, as in ",
-                Option("columns", {"audio": "clip"}),
-                ".",
-            )
+            f"{origin} has no column that names a file; its columns are {list(names)}. "
+            "Say which does, as in ",
+            Option("columns", {"audio": "clip"}),
+            ".",
         )
     return roles
 

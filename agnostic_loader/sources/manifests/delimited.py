@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio import AUDIO_SUFFIXES, UNDECODABLE_SUFFIXES
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.messages import Option
 from agnostic_loader.sources.manifests.columns import normalised
 from agnostic_loader.sources.manifests.text_table import BLOCK_ROWS, TableBuilder, TextTable
 from agnostic_loader.storage.text import lines
@@ -157,11 +157,9 @@ def _headerless(path: str, head: list[str]) -> _Dialect:
         names = ["ljspeech_id", "text", "normalized_text"]
         return _Dialect("|", names[: first.count("|") + 1], 0, quotes_are_text=True)
     raise DataError(
-        Message(
-            f"{printable(path)} has no header with a column that names a file, such as 'path' or "
-            f"'audio'; it starts with {first[:80]!r}. Add a header, or say which column it is, "
-            "as in ",
-            Option("columns", {"audio": "clip"}),
-            ".",
-        )
+        f"{printable(path)} has no header with a column that names a file, such as 'path' or "
+        f"'audio'; it starts with {first[:80]!r}. Add a header, or say which column it is, "
+        "as in ",
+        Option("columns", {"audio": "clip"}),
+        ".",
     )

@@ -131,9 +131,7 @@ def _index(path: str, options: _Options) -> Index:
     choices = ("audio", "path") if options.use == "audio" else FILE_ROLES
     if not (file_role := next((role for role in choices if role in roles), None)):
         raise DataError(
-            Message(
-                f"{printable(path)} names no audio, which ", Option("use", "audio"), " asks for."
-            )
+            f"{printable(path)} names no audio, which ", Option("use", "audio"), " asks for."
         )
     written = by_role[file_role].fill_null("")
 
@@ -158,11 +156,7 @@ def _index(path: str, options: _Options) -> Index:
         _add_features(listing, layout or Layout("npy", {}), written, numbers, options)
     elif options.use == "features":
         raise DataError(
-            Message(
-                f"{printable(path)} names no features, which ",
-                Option("use", "features"),
-                " asks for.",
-            )
+            f"{printable(path)} names no features, which ", Option("use", "features"), " asks for."
         )
     else:
         stated = _stated_audio(numbers, options)

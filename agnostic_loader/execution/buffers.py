@@ -1,4 +1,4 @@
-"""Memory for batches: aligned, and the batch's own for as long as anything refers to it."""
+"""Aligned memory for batches and large intermediate values, reused once nothing refers to it."""
 
 import collections
 import contextlib
