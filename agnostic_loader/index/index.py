@@ -48,7 +48,7 @@ class Index(View):
         fields = {name: storage.field() for name, storage in self.storages.items()}
         fields |= {name: Field((), dtype) for name, dtype in self.metadata["scalars"].items()}
         origins = Strings(self._origins, len(batch))
-        self.schema = Schema(self._column("id"), fields, columns, origins, self._homes())
+        self.schema = Schema(self._column("id"), fields, columns, origins, self._record_files())
         dropped = [
             Dropped(reason, count, total, tuple(map(Message.load, faults)))
             for reason, count, total, faults in self.metadata["dropped"]
@@ -151,7 +151,7 @@ class Index(View):
     def _files(self, codes: Array) -> pa.Array:
         return next(iter(self.storages.values())).paths.dictionary.take(codes)
 
-    def _homes(self) -> RecordFiles | None:
+    def _record_files(self) -> RecordFiles | None:
         if not self.storages:
             return None
         paths = next(iter(self.storages.values())).paths

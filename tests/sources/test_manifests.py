@@ -158,3 +158,9 @@ def test_a_damaged_npy_file_is_named(manifest, tmp_path, damage, cause):
     (tmp_path / "a.npy").write_bytes(damage((tmp_path / "a.npy").read_bytes()))
     with pytest.raises(al.DataError, match=rf"'x'.*a\.npy.*{cause}"):
         al.open(manifest("id,path\nx,a.npy\n"))
+
+
+def test_json_keys_that_differ_only_in_case_are_refused(tmp_path):
+    (tmp_path / "m.jsonl").write_text('{"path": "a.wav", "text": "a", "Text": "b"}\n')
+    with pytest.raises(al.DataError, match=r"m\.jsonl:1: two of the keys .* are spelled alike"):
+        al.open(tmp_path / "m.jsonl")

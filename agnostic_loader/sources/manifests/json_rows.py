@@ -55,14 +55,14 @@ def read_objects(path: str, faults: list[str] | None) -> Iterator[Entry]:
 
 
 def tabulate(path: str, entries: Iterator[Entry], table: TableBuilder) -> TextTable:
-    formatted = functools.lru_cache(None)(normalised)
+    spelled = functools.lru_cache(None)(normalised)
     while block := list(itertools.islice(entries, BLOCK_ROWS)):
         records = [record for _, record in block]
         keys = dict.fromkeys(itertools.chain.from_iterable(records))
-        if len(set(map(formatted, keys))) < len(keys):
+        if len(set(map(spelled, keys))) < len(keys):
             records = [_respelled(path, *entry) for entry in block]
-            keys = dict.fromkeys(map(formatted, keys))
-        columns = {formatted(key): _strings(path, [r.get(key) for r in records]) for key in keys}
+            keys = dict.fromkeys(map(spelled, keys))
+        columns = {spelled(key): _strings(path, [r.get(key) for r in records]) for key in keys}
         table.add(columns, [line for line, _ in block])
     return table.finish()
 
@@ -99,7 +99,7 @@ def _respelled(path: str, line: int, record: dict[str, Any]) -> dict[str, Any]:
     respelled = {normalised(key): value for key, value in record.items()}
     if len(respelled) < len(record):
         raise DataError(
-            f"{printable(path)}:{line}: two of the keys {list(record)} are formatted alike."
+            f"{printable(path)}:{line}: two of the keys {list(record)} are spelled alike."
         )
     return respelled
 
