@@ -70,7 +70,7 @@ class Concatenation(View):
         for name in parts[0].arrays:
             operations = [part.arrays[name] for part in parts]
             records.arrays[name] = Combined(request, operations, owners, numbers)
-        order = np.argsort(owners, kind="stable").argsort()
+        order = np.cumsum([0, *(len(part.request) for part in parts)])[owners] + numbers
         for name in parts[0].numbers:
             records.numbers[name] = np.concatenate([part.numbers[name] for part in parts])[order]
         if columns := [record for part in parts for record in part.columns]:

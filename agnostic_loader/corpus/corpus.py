@@ -227,8 +227,7 @@ class Corpus:
 
     def _prepare(self, row: int) -> Records:
         """One record, unread, for `AddNoise` and `Reverb`, which cannot import this module."""
-        execution = Execution(self.schema, np.array([row]), self._view.applied.runs_user_code)
-        return prepare(self._view, execution.request())
+        return prepare(self._view, Execution(self.schema, np.array([row])).request())
 
 
 def concat(

@@ -81,8 +81,11 @@ class _UserMap(_Map):
 
     def prepare(self, records: Records) -> None:
         request = records.request
-        given = records.read(), request.rows.tolist(), records.random_keys().tolist()
-        records.load(request.for_each(self._call, *given), self.schema)
+        # A plain function takes no random generator, so its records' ids need no hashing.
+        is_random = isinstance(self._step, Transform)
+        keys = records.random_keys().tolist() if is_random else [0] * len(request)
+        results = request.for_each(self._call, records.read(), request.rows.tolist(), keys)
+        records.load(results, self.schema)
 
     def explain(self, needs: Needs) -> list[str]:
         needs.clear()

@@ -23,6 +23,7 @@ _JOB_REQUEST_VALUES = 2**17
 
 def prepare(view: View, request: Request) -> Records:
     """The records of `request`, unread except where a user's function or a length needed them."""
+    request.execution.with_columns |= view.applied.runs_user_code  # It gets whole records.
     views, requests = view.chain(), [request]
     for each in views[:-1]:
         requests.append(each.parent_request(requests[-1]))
@@ -44,8 +45,9 @@ def read_records(
     rows = np.asarray(rows, np.int64)
     size = _request_size(view, rows)
     for first in range(0, len(rows), size):
-        with_columns = field is None or view.applied.runs_user_code
-        execution = Execution(view.schema, rows[first : first + size], with_columns, skip=True)
+        execution = Execution(
+            view.schema, rows[first : first + size], with_columns=field is None, skip=True
+        )
         records = prepare(view, execution.request())
         if field is None:
             found = records.read()

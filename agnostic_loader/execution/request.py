@@ -55,7 +55,7 @@ class Execution:
     rows: Array
     """The records that the caller asked for, as rows of `schema`."""
     with_columns: bool = False
-    """Whether ids, texts and other columns are needed. A batch holds none of them."""
+    """Whether ids, texts and other columns are needed: by the caller, or by a user's function."""
     skip: bool = False
     """Whether a `DataError` is kept in `faults`. Otherwise it is raised, as other errors are."""
     cancelled: threading.Event | None = None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import re
 import struct
 from typing import Any, Literal
@@ -69,9 +70,9 @@ class Audio(Format):
         memory = out.values.reshape(-1).view(_PCM_16)
         samples = Ragged(memory, 2 * out.offsets, Spans(spans.records, spans.starts, stops))
         is_read = read_files_with_headers(places, expected, samples)
-        result = self._read_singly(places, out, (~is_read).nonzero()[0].tolist())
+        result = self._read_singly(places, out, is_read)
         sources, targets = samples.arrays(), out.arrays()
-        for number in is_read.nonzero()[0].tolist():
+        for number in itertools.compress(itertools.count(), is_read):
             source, target = sources[number], targets[number]
             _scaled(source, _PCM_16, target[: source.size])
             if source.size < target.size:

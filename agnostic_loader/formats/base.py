@@ -77,19 +77,21 @@ class Format(abc.ABC):
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
         """Fills each span of `out` from its place. A bad file does not stop the others."""
-        return self._read_singly(places, out, range(len(places.paths)))
+        return self._read_singly(places, out, [False] * len(places.paths))
 
     @abc.abstractmethod
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         """`len(out)` rows from `start` on: in `out` if that saves a copy, else in a new array."""
 
-    def _read_singly(self, places: Places, out: Ragged, numbers: range | list[int]) -> ReadResult:
+    def _read_singly(self, places: Places, out: Ragged, is_read: list[bool]) -> ReadResult:
+        """Reads, one at a time, each span that is not read yet."""
         result = ReadResult({}, {})
-        if not numbers:
+        if all(is_read):
             return result
-        reads = list(zip(places, out.spans.starts.tolist(), out.arrays(), strict=True))
-        for number in numbers:
-            place, start, target = reads[number]
+        reads = zip(places, out.spans.starts.tolist(), out.arrays(), strict=True)
+        for number, (place, start, target) in enumerate(reads):
+            if is_read[number]:
+                continue
             try:
                 if (values := self._read_rows(place, start, target)) is not target:
                     target[: len(values)] = cast(values, target.dtype)

@@ -69,7 +69,7 @@ def read_with_headers(
     ]
 
 
-def read_files_with_headers(places: Places, expected: list[bytes], out: Ragged) -> Array:
+def read_files_with_headers(places: Places, expected: list[bytes], out: Ragged) -> list[bool]:
     """As `read_with_headers`, for files that are not kept open. An empty header leaves one out."""
     is_read = np.zeros(len(expected), bool)
     (wanted,) = (
@@ -81,7 +81,7 @@ def read_files_with_headers(places: Places, expected: list[bytes], out: Ragged) 
         with opened_briefly([places.paths[n] for n in some.tolist()]) as descriptors:
             offsets, rows = places.offset[some], places.rows[some]
             is_read[some] = read_with_headers(descriptors, offsets, rows, headers, out[some])
-    return is_read
+    return list(is_read.tolist())
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

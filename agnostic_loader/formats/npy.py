@@ -27,8 +27,7 @@ class Npy(Format):
         """Files are read together, and singly where a header is not what the index expects."""
         shapes = [(rows, *places.row_shape) for rows in places.rows.tolist()]
         expected = [_usual_header(shape, out.values.dtype) for shape in shapes]
-        is_read = read_files_with_headers(places, expected, out)
-        return self._read_singly(places, out, (~is_read).nonzero()[0].tolist())
+        return self._read_singly(places, out, read_files_with_headers(places, expected, out))
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file, stop = File(place.path), start + len(out)

@@ -21,7 +21,7 @@ def first_record(view: View) -> Record:
     if not view.applied.runs_user_code:
         return {}
     for row in range(min(len(view.schema), _MOST_RECORDS_TRIED)):
-        execution = Execution(view.schema, np.array([row]), with_columns=True, skip=True)
+        execution = Execution(view.schema, np.array([row]), skip=True)
         (columns,) = prepare(view, execution.request()).columns
         if not execution.faults:
             return columns

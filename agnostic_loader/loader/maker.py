@@ -48,8 +48,7 @@ class BatchMaker:
             else:
                 fetch_records(files, rows)
 
-        with_columns = view.applied.runs_user_code
-        execution = Execution(view.schema, rows, with_columns, self.skip, cancelled, pool)
+        execution = Execution(view.schema, rows, skip=self.skip, cancelled=cancelled, pool=pool)
         request = execution.request(self.schedule.seed, epoch)
         if plan.occurrences is not None:  # A record that an epoch repeats gets new random draws.
             request = request.varied(plan.occurrences[placement.members].tolist())

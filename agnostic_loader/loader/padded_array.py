@@ -4,6 +4,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.execution.operation import Operation, run
+from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.ragged import Choice, Ragged, Spans, are_evenly_spaced
 
 
@@ -46,7 +47,7 @@ class PaddedArray:
     def number(self, segments: Array, positions: Array, not_failed: Choice) -> None:
         """Fills a packed batch's `<field>_segments` and `<field>_positions`."""
         segments[...] = positions[...] = 0
-        numbers = 1 + np.arange(len(self._rows)) - self._rows.searchsorted(self._rows)
+        numbers = 1 + occurrences(self._rows)
         places = self._places(segments, not_failed).arrays()
         for number, place in zip(numbers[not_failed], places, strict=True):
             place[...] = number

@@ -1,7 +1,6 @@
 """The mean and spread of each column of a field."""
 
 import dataclasses
-import struct
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.dsp.normalisation import safe_std
 from agnostic_loader.errors import DataError, UsageError, printable, require_choice
+from agnostic_loader.formats.kaldi.objects import MATRIX_SIZES
 from agnostic_loader.formats.kaldi.table import read_kaldi
 from agnostic_loader.randomness import derive
 from agnostic_loader.storage.documents import load_document, save_document
@@ -55,7 +55,7 @@ class Stats:
             return
         count = max(self.count.max(), 1)
         sums = [[*self.mean * count, count], [*(self.variance + self.mean**2) * count, 0]]
-        header = struct.pack("<5sbibi", b"\0BDM ", 4, 2, 4, len(self.mean) + 1)
+        header = b"\0BDM " + MATRIX_SIZES.pack(4, 2, 4, len(self.mean) + 1)
         with written_whole(path) as partial:
             partial.write_bytes(header + np.array(sums, "<f8").tobytes())
 

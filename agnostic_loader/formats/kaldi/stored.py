@@ -41,17 +41,14 @@ class Kaldi(Format):
         return Header(found.shape[0], found.shape[1:], dtype, encoding=encoding)
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
-        unread: list[int] = []
+        is_read = [False] * len(places.paths)
         for encoding, run in _runs(places, out.spans.lengths):
-            is_read = [False] * (run.stop - run.start)
             if encoding:
                 read = _read_floats if encoding == _FLOAT else _read_compressed
                 files = self._open(places.paths[run])
                 descriptors = [file.descriptor if file else -1 for file in files]
-                is_read = read(descriptors, places.offset[run], places.rows[run], out[run])
-            if not all(is_read):
-                unread += [number for number, done in enumerate(is_read, run.start) if not done]
-        return self._read_singly(places, out, unread)
+                is_read[run] = read(descriptors, places.offset[run], places.rows[run], out[run])
+        return self._read_singly(places, out, is_read)
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file, stop = kept_open(File, place.path, self), start + len(out)
