@@ -46,6 +46,11 @@ class JaxIterator(BatchIterator):
                 "With a sharding over several hosts, pass the whole loader, not loader.shard(): "
                 "each host then reads the rows that its devices hold."
             )
+        if run.maker.drops_filler and blocks.count > 1:
+            raise UsageError(
+                "A sharding gives each device as many rows as the others, so it needs filler. "
+                "Make the loader without filler='drop'."
+            )
         everything = Share(blocks.count, tuple(range(blocks.count)), interleaved=False)
         self._whole = dataclasses.replace(run.maker, shares=(*run.maker.shares, everything))
         run = shared_run(loader, everything._replace(owned=blocks.owned))
@@ -55,7 +60,11 @@ class JaxIterator(BatchIterator):
     @property
     def shapes(self) -> tuple[Shapes, ...]:
         """Every `{field: (shape, dtype)}` of the global arrays, for compiling ahead."""
-        return self._whole.shapes()
+        as_placed = jax.dtypes.canonicalize_dtype  # A loader's function may give 64-bit types.
+        return tuple(
+            {name: (shape, as_placed(dtype)) for name, (shape, dtype) in shapes.items()}
+            for shapes in self._whole.shapes()
+        )
 
 
 def to_jax(

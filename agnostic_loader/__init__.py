@@ -8,6 +8,7 @@ import typing
 from agnostic_loader.corpus.corpus import Corpus, concat
 from agnostic_loader.corpus.ctc import ctc_feasible
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
+from agnostic_loader.formats.intervals.reading import read_intervals
 from agnostic_loader.formats.kaldi.table import read_kaldi
 from agnostic_loader.jobs.export.exporting import export
 from agnostic_loader.jobs.statistics import compute_stats
@@ -35,9 +36,11 @@ from agnostic_loader.transforms.append import Append
 from agnostic_loader.transforms.augment import AddNoise, Gain, Reverb, SpecAugment
 from agnostic_loader.transforms.base import Transform
 from agnostic_loader.transforms.cmvn import Cmvn
+from agnostic_loader.transforms.copy import Copy
 from agnostic_loader.transforms.cuts import Crop, Trim
-from agnostic_loader.transforms.features import Fbank, Mfcc
 from agnostic_loader.transforms.framing import Deltas, Frame, Splice, Stack
+from agnostic_loader.transforms.frontends.kaldi import Fbank, Mfcc
+from agnostic_loader.transforms.frontends.log_mel import LogMel
 from agnostic_loader.transforms.resample import Resample, Speed
 from agnostic_loader.transforms.stats import Stats
 from agnostic_loader.transforms.tokenize import Tokenize
@@ -50,6 +53,7 @@ __all__ = [
     "Batches",
     "Buckets",
     "Cmvn",
+    "Copy",
     "Corpus",
     "Crop",
     "DataError",
@@ -61,6 +65,7 @@ __all__ = [
     "KeepVoiced",
     "Loader",
     "LoaderError",
+    "LogMel",
     "Mfcc",
     "Packed",
     "Resample",
@@ -95,6 +100,7 @@ __all__ = [
     "from_tar",
     "from_tfds",
     "open",
+    "read_intervals",
     "read_kaldi",
     "synthetic_corpus",
     "validate",

@@ -10,9 +10,11 @@ from agnostic_loader.errors import UsageError
 
 _NAMES_ELSEWHERE = {
     "batch_size": "the policy al.Batches(size)",
-    "collate_fn": "pad=, or a transform",
+    "collate_fn": "pad=, masks= and loader.map(function)",
     "drop_last": "al.Batches(size, drop_remainder=True)",
+    "hop_length": "hop=",
     "max_duration": "seconds=",
+    "n_mels": "bins=",
     "num_buckets": "count=",
     "num_ceps": "ceps=",
     "num_mel_bins": "bins=",

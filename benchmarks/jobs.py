@@ -128,6 +128,21 @@ def _clips(folder: Path, *steps: al.Transform) -> Job:
     return Job(title, items=items, peers=contenders, tolerance=2e-2, **ours)
 
 
+def _whisper(folder: Path) -> Job:
+    manifest = corpora.audio_files(folder, "wav")
+    corpus, items = al.open(manifest), corpora.locations(manifest)
+    ours = _with_each_engine(
+        lambda e: al.Loader(corpus.map(al.LogMel.whisper(engine=e)), al.Batches(16))
+    )
+    contenders: dict[str, Contender] = {
+        "torch + Hugging Face": partial(peers.whisper_loader, by_batch=False),
+        "the same, by batch": partial(peers.whisper_loader, by_batch=True),
+    }
+    # One epoch has only 19 batches, and the start of our threads is timed, unlike the peers'.
+    title = "WAV, Whisper's input"
+    return Job(title, items=items, peers=contenders, tolerance=1e-3, epochs=3, **ours)
+
+
 _MASKED = al.Cmvn(), al.SpecAugment()
 _KALDI_READERS = {"kaldiio": peers.read_kaldiio, "kaldi_native_io": peers.read_native_io}
 
@@ -171,6 +186,7 @@ JOBS: dict[str, Callable[[Path], Job]] = {
     "wav": partial(_fbank, suffix="wav"),
     "flac": partial(_fbank, suffix="flac", ceiling=("decoding alone", ceilings.decoding_alone)),
     "augmented": _augmented,
+    "whisper": _whisper,
     "clips": _clips,
     "masked-float": _masked_float,
     "masked-crops": _masked_crops,

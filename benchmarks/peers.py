@@ -20,6 +20,7 @@ import mlx.data.features
 import numpy as np
 import soundfile
 import torch
+import transformers
 from corpora import RATE
 
 Read = Callable[[Any], np.ndarray]
@@ -104,6 +105,24 @@ def mlx_loader(bins: int, batches: Batches, workers: int) -> Epoch:
         return (batch["audio"] for batch in stream)
 
     return epoch
+
+
+def whisper_loader(batches: Batches, workers: int, *, by_batch: bool) -> Epoch:
+    """Hugging Face's extractor, on its torch path: for each record, or once for each batch."""
+    extractor = transformers.WhisperFeatureExtractor()
+
+    def extract(audio: Any) -> torch.Tensor:
+        return extractor(audio, sampling_rate=RATE, return_tensors="pt")["input_features"]
+
+    def read(path: str) -> Any:
+        audio = _samples(path) / 32768
+        return audio if by_batch else extract(audio)[0]
+
+    def join(rows: list[torch.Tensor]) -> tuple[torch.Tensor, None]:
+        features = extract([row.numpy() for row in rows]) if by_batch else torch.stack(rows)
+        return features.mT, None  # A view, for comparing with ours.
+
+    return torch_loader(read, batches, workers, join)
 
 
 def read_kaldiio(location: str) -> np.ndarray:

@@ -31,7 +31,9 @@ def seconds_for(epoch: Epoch) -> float:
 def check_agreement(job: Job, name: str, epoch: Epoch) -> None:
     ours = job.loader.batch(0)
     theirs = np.asarray(next(iter(epoch())))
-    expected = ours["features"][ours["valid"], : ours["features_lengths"].max()]
+    expected = ours["features"][ours["valid"]]
+    if not job.loader.corpus.schema.fields["features"].unpadded:
+        expected = expected[:, : ours["features_lengths"].max()]
     if job.is_masked:
         in_both = (theirs != 0) & (expected != 0)
         assert in_both.mean() > 0.2

@@ -1,4 +1,4 @@
-"""What the five workflow scripts share: their arguments, and the choice of framework."""
+"""What the workflow scripts share: their arguments, and the choice of framework."""
 
 import argparse
 import atexit

@@ -71,6 +71,11 @@ def audio_manifests(folder: Path) -> None:
         )
 
 
+def recordings(folder: Path) -> None:
+    for record in al.synthetic_corpus():
+        soundfile.write(folder / f"{record['id']}.wav", record["audio"], 16000)
+
+
 def feature_manifests(folder: Path) -> None:
     rows = []
     for record in _features(64):

@@ -50,3 +50,21 @@ def kaldi():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Makes sure that a model of the Hugging Face Hub is in its cache, and gives its name."""
+
+    def fetch(name):
+        hub = pytest.importorskip("huggingface_hub")
+        pytest.importorskip("transformers")
+        try:
+            for file in ("config.json", "model.safetensors"):
+                hub.hf_hub_download(name, file)
+        except OSError as error:
+            reason = f"{name} cannot be downloaded: {error}"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        return name
+
+    return fetch

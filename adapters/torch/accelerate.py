@@ -10,8 +10,11 @@ import torch
 
 from agnostic_loader.adapters.torch.passes import Passes, Ranks
 from agnostic_loader.adapters.torch.transfer import Tensors
+from agnostic_loader.loader.iterator import BatchIterator, last_valid
 from agnostic_loader.loader.loader import Loader
 from agnostic_loader.loader.state import State
+
+_NO_ROW = -1
 
 
 @dataclasses.dataclass(eq=False)
@@ -20,6 +23,8 @@ class Progress:
 
     replicas: int
     """How many neighbouring processes get the same rows."""
+    is_uneven: bool
+    """Whether processes may have different numbers of rows."""
     valid: torch.Tensor | None = None
     """Which rows of the current batch are not filler."""
     end_of_dataloader: bool = False
@@ -38,12 +43,13 @@ class AcceleratedPasses(Passes):
             accelerator.gather_for_metrics = _GatherValidRows(accelerator)
 
     def __iter__(self) -> Generator[Tensors, None, None]:
-        progress, shared = Progress(self._replicas()), self._accelerator.gradient_state
+        progress = Progress(self._replicas(), self._run.maker.drops_filler)
+        shared = self._accelerator.gradient_state
         shared._add_dataloader(progress)
         try:
             with contextlib.closing(super().__iter__()) as batches:
                 for batch in batches:
-                    progress.valid = batch["valid"].reshape(len(batch["valid"]), -1).any(dim=1)
+                    progress.valid = self._valid
                     progress.end_of_dataloader = self.is_finished
                     yield batch
         finally:
@@ -54,6 +60,9 @@ class AcceleratedPasses(Passes):
         if accelerator.num_processes == replicas:
             return None
         return accelerator.process_index // replicas, accelerator.num_processes // replicas
+
+    def _hear_of(self, batches: BatchIterator) -> None:
+        self._valid = torch.from_numpy(last_valid(batches))
 
     def _replicas(self) -> int:
         """Tensor-parallel and context-parallel ranks are neighbours, and get the same rows."""
@@ -72,24 +81,36 @@ class _GatherValidRows:
         self._accelerator, self._gather = accelerator, accelerator.gather_for_metrics
 
     def __call__(self, input_data: Any, use_gather_object: bool = False) -> Any:
+        from accelerate.utils import recursively_apply  # Only its users have it installed.
+
         accelerator = self._accelerator
-        gathered = self._gather(input_data, use_gather_object)
         progress = accelerator.gradient_state.active_dataloader
         if not isinstance(progress, Progress) or progress.valid is None:
-            return gathered
-        valid = accelerator.gather(progress.valid.to(accelerator.device)).cpu()
-        by_process = torch.arange(len(valid)).reshape(accelerator.num_processes, -1)
+            return self._gather(input_data, use_gather_object)
+        try:
+            recursively_apply(lambda values: values, input_data, error_on_other_type=True)
+        except TypeError:  # It holds other things than tensors.
+            use_gather_object = True
+
+        marks = progress.valid.to(accelerator.device, torch.int32)
+        if progress.is_uneven:  # Tensors can be gathered only if all have one shape.
+            marks = accelerator.pad_across_processes(marks, pad_index=_NO_ROW)
+            if not use_gather_object:
+                input_data = accelerator.pad_across_processes(input_data)
+        gathered, marks = (
+            self._gather(input_data, use_gather_object),
+            accelerator.gather(marks).cpu(),
+        )
+        by_process = torch.arange(len(marks)).reshape(accelerator.num_processes, -1)
         rows = by_process[:: progress.replicas].T.reshape(-1)  # Ranks take rows in turn.
-        rows = rows[valid[rows]]
+        rows = rows[marks[rows] == 1]
 
         # What does not have one entry for each row, such as a batch's mean loss, stays whole.
         def of_tensor(values: torch.Tensor) -> torch.Tensor:
-            return values[rows.to(values.device)] if values.shape[:1] == valid.shape else values
+            return values[rows.to(values.device)] if values.shape[:1] == marks.shape else values
 
         if not use_gather_object:
-            from accelerate.utils import recursively_apply  # Only its users have it installed.
-
-            with contextlib.suppress(TypeError):  # It holds other things than tensors.
-                return recursively_apply(of_tensor, gathered, error_on_other_type=True)
-        is_by_row = isinstance(gathered, list) and len(gathered) == len(valid)
-        return [gathered[row] for row in rows.tolist()] if is_by_row else gathered
+            return recursively_apply(of_tensor, gathered)
+        counts = (marks != _NO_ROW).cumsum(0)
+        is_by_row = isinstance(gathered, list) and len(gathered) == counts[-1]
+        return [gathered[row] for row in (counts[rows] - 1).tolist()] if is_by_row else gathered

@@ -76,6 +76,10 @@ class TorchLoader(data.DataLoader[Any]):
         """Makes the next pass that epoch. For the epoch of a restored state, the step is kept."""
         self.passes.set_epoch(epoch)
 
+    def warmup(self) -> Iterator[Tensors]:
+        """As `Loader.warmup`, with this rank's rows on its device. The position stays."""
+        return self.passes.warmup()
+
     def state_dict(self) -> State:
         """As the core iterator's `get_state()`."""
         return self.passes.state_dict()

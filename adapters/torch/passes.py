@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import torch
@@ -79,6 +79,7 @@ class Passes:
                 self.seconds_waited += time.perf_counter() - started
                 if this_pass == self._pass:
                     self.step = batches.step
+                self._hear_of(batches)
                 yield batch
         finally:
             if self._run.processes and (batches.epoch, batches.step) == (epoch, steps):
@@ -102,6 +103,11 @@ class Passes:
     def is_finished(self) -> bool:
         """Whether an epoch's last batch is the last that was handed out."""
         return self.step > 0 and self.step == self.loader.steps(self._epoch)
+
+    def warmup(self) -> Iterator[Tensors]:
+        ranks, transfer = None if self._run.maker.shares else self.ranks(), Transfer(self._device)
+        batches = (self.loader.shard(*ranks) if ranks else self.loader).warmup()
+        return (transfer.arrive(transfer.send(batch)) for batch in batches)
 
     def set_epoch(self, epoch: int) -> None:
         self._trainer_epoch = None
@@ -143,6 +149,9 @@ class Passes:
         if not (distributed.is_available() and distributed.is_initialized()):
             return None
         return distributed.get_rank(self._group), distributed.get_world_size(self._group)
+
+    def _hear_of(self, batches: BatchIterator) -> None:
+        """Is called when `batches` has given a batch, before that is handed on."""
 
     def _start_at(self, epoch: int, restored_epoch: int) -> None:
         """A restored position is kept, if `epoch` is the one in which it was saved."""

@@ -1,7 +1,8 @@
 """Loaders in place of the datasets of a Transformers `Trainer`."""
 
 import contextlib
-from collections.abc import Callable, Generator
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class TrainerMixin:
         self.train_dataset = loader or self.train_dataset
         self._to_inputs = options.get("data_collator")
         self._losses = list[torch.Tensor]()
+        self._has_seen_labels = False
 
     def get_train_dataloader(self: Any) -> Any:
         if not isinstance(loader := self.train_dataset, Loader):
@@ -77,8 +79,15 @@ class TrainerMixin:
         return loss, *rest
 
     def _adapted(self: Any, loader: Loader) -> TorchLoader:
-        passes = _TrainerPasses(loader, self.accelerator, self._to_inputs or self._named_inputs)
+        passes = _TrainerPasses(loader, self.accelerator, self._inputs)
         return TorchLoader(loader.corpus, passes=passes)
+
+    def _inputs(self: Any, batch: Tensors) -> Any:
+        inputs = (self._to_inputs or self._named_inputs)(batch)
+        if not self._has_seen_labels:
+            self._has_seen_labels = True
+            _warn_of_a_doubled_start(inputs, getattr(self.model, "config", None))
+        return inputs
 
     def _named_inputs(self: Any, batch: Tensors) -> Tensors:
         if not self.args.remove_unused_columns:
@@ -96,9 +105,27 @@ class _TrainerPasses(AcceleratedPasses):
         with contextlib.closing(super().__iter__()) as batches:
             yield from map(self._to_inputs, batches)
 
+    def warmup(self) -> Iterator[Tensors]:
+        return map(self._to_inputs, super().warmup())
+
     def set_epoch(self, epoch: int) -> None:
         _require_usual_length(self.loader, epoch)
         super().set_epoch(epoch)
+
+
+def _warn_of_a_doubled_start(inputs: Any, config: Any) -> None:
+    """Whisper's tokenizer begins a text with the token that the model itself puts first."""
+    start = getattr(config, "decoder_start_token_id", None)
+    if start is None or not isinstance(inputs, Mapping) or "decoder_input_ids" in inputs:
+        return
+    if not isinstance(labels := inputs.get("labels"), torch.Tensor) or labels.ndim != 2:
+        return
+    if getattr(config, "is_encoder_decoder", False) and start in labels[:, :1]:
+        warnings.warn(
+            f"The labels begin with the decoder's start token, {start}, which the model adds "
+            "again. Leave it out, as in al.Tokenize(lambda text: tokenizer.encode(text)[1:]).",
+            stacklevel=1,
+        )
 
 
 def _require_usual_length(loader: Loader, epoch: int) -> None:

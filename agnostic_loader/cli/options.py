@@ -115,7 +115,9 @@ def source_options(command: Command) -> Command:
             callback=_columns,
             help="A role's column, by name or position from 0. ROLE= gives it none.",
         ),
-        click.option("--use", type=click.Choice(["features", "audio"]), help="If both are there."),
+        click.option(
+            "--use", type=click.Choice(["features", "audio", "codes"]), help="What to read."
+        ),
         click.option("--channel", callback=_channel, metavar="N|mean", help="Of several."),
         click.option("--sample-rate", type=POSITIVE, help="Trust durations, at this rate."),
         click.option("--split", help="Such as train; for TFDS also train[:10%]."),
@@ -189,6 +191,13 @@ def transformed(corpus: al.Corpus, transforms: list[al.Transform]) -> al.Corpus:
     """Records that are too short for one frame are left out, and counted."""
     corpus = corpus.map(*transforms)
     return corpus if corpus.lengths().all() else corpus.filter(min_frames=1)
+
+
+def with_characters(corpus: al.Corpus) -> tuple[al.Corpus, al.Vocabulary]:
+    """With a token for each character of the text."""
+    corpus = corpus.with_column("text", [text or "" for text in corpus.column("text")])
+    vocabulary = al.Vocabulary.from_text(corpus.column("text"))
+    return corpus.map(al.Tokenize(vocabulary)), vocabulary
 
 
 def report(figures: Mapping[str, Any], lines: list[str], as_json: bool) -> None:

@@ -44,9 +44,7 @@ def show(
     refuse_existing(output, overwrite)
     corpus, vocabulary = options.transformed(*prepare(source.open())), None
     if "text" in corpus.schema.columns:
-        corpus = corpus.with_column("text", [text or "" for text in corpus.column("text")])
-        vocabulary = al.Vocabulary.from_text(corpus.column("text"))
-        corpus = corpus.map(al.Tokenize(vocabulary))
+        corpus, vocabulary = options.with_characters(corpus)
     loader = al.Loader(corpus, al.Buckets(buckets, seconds=seconds))
     with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")

@@ -11,9 +11,12 @@ import numpy as np
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.description import Description, describe
+from agnostic_loader.corpus.intervals.later_steps import kept_in_step
+from agnostic_loader.corpus.intervals.segments import segmented
+from agnostic_loader.corpus.intervals.targets import TargetKind
 from agnostic_loader.corpus.join import Joining, join
 from agnostic_loader.corpus.mapped import Step, mapped
-from agnostic_loader.corpus.pieces import Chunking, Pieces
+from agnostic_loader.corpus.pieces import Chunking, Chunks
 from agnostic_loader.corpus.selection import Selected, WithColumn, split_mask, without
 from agnostic_loader.corpus.tables import Table
 from agnostic_loader.errors import UsageError, require_fraction, require_int
@@ -22,9 +25,11 @@ from agnostic_loader.execution.pipeline import prepare, read_or_raise
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
+from agnostic_loader.formats.intervals.reading import IntervalSource
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.schema.schema import Column, Schema
 from agnostic_loader.schema.strings import Strings, row_numbers
+from agnostic_loader.transforms.vocabulary import Vocabulary
 
 
 class Corpus:
@@ -124,7 +129,7 @@ class Corpus:
         """Applies transforms, or plain `record -> record` functions, whenever a record is read."""
         view = self._view
         for transform in transforms:
-            view = mapped(view, transform)
+            view = kept_in_step(view, mapped(view, transform))
         return Corpus(view)
 
     def filter(
@@ -218,40 +223,75 @@ class Corpus:
             min_length: the shortest tail to keep, in the same unit.
         """
         chunking = Chunking(frames, seconds, hop, count, keep_tail, min_length)
-        return Corpus(Pieces(self._view, chunking, by))
+        return Corpus(Chunks(self._view, chunking, by))
+
+    def segment(
+        self,
+        intervals: IntervalSource,
+        *,
+        max_seconds: float | None = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> "Corpus":
+        """A record for each interval, with its `text` and `speaker`, which reads only its own rows.
+
+            corpus.segment("talks.stm")                  # 'talk' becomes 'talk-0', 'talk-1', ...
+            corpus.segment("talks.stm", max_seconds=30)  # windows, with the column `parts`
+
+        These are pieces, as those of `chunk` are: all fields that vary in time are cut, and they
+        have the columns `source_id`, `start` and `start_seconds`.
+
+        Args:
+            intervals: what `read_intervals` gives or takes, or a dict from each recording's id to
+                its `(start, end[, text[, speaker]])` tuples, in seconds.
+            max_seconds: join neighbours into windows of at most this length. `parts` lists each
+                one's "start" and "end" within the window, its "text" and its "speaker". Intervals
+                that overlap stay in one window.
+            missing: "drop" leaves out, and counts, recordings without intervals, and intervals
+                that lie outside their recording, are empty, or fit no window.
+        """
+        return Corpus(segmented(self._view, intervals, max_seconds, missing))
 
     def join(
         self,
         field: str,
-        table: Table,
+        table: Table | IntervalSource,
         *,
-        kind: Kind | Literal["text"] | None = None,
+        kind: Kind | Literal["text"] | TargetKind | None = None,
         via: Table | None = None,
         missing: Literal["raise", "drop"] = "raise",
         aligned: bool | None = None,
         rate: float | None = None,
         repeat: bool | None = None,
+        vocabulary: Vocabulary | None = None,
     ) -> "Corpus":
         """Adds a table's value for each record, as `field`.
 
             corpus.join("pdf", "ark:ali.ark", kind="ints").join("ivector", "iv.scp", via="speaker")
+            corpus.join("activity", "meetings.rttm", kind="activity")
 
         Matrices and integers have one row a frame. If they differ from the primary field by under
         5 frames, all aligned fields are cut to the shorter. A vector belongs to the whole record.
 
         Args:
-            table: a Kaldi table's path or rspecifier, what `read_kaldi` gives, or a dict.
+            table: a Kaldi table's path or rspecifier, what `read_kaldi` gives, or a dict. Or
+                intervals, as for `segment`.
             kind: as for `read_kaldi`, where a "posterior" becomes each frame's best id; or "text"
                 for a file such as utt2spk, which becomes a column. Binary integers must be named.
+                Intervals become "activity", (T, speakers) float32 of 0 and 1, whose speakers are
+                in the column `<field>_speakers`; "labels", (T,) int32 positions in
+                `intervals.labels`; or "durations", the frames of each interval and gap, whose
+                labels are the field `<field>_tokens`.
             via: where to find the key, if it is not the id: a column, a map file or a dict.
             missing: "drop" leaves out, and counts, records with no value or one of a wrong length.
             aligned: False for values that have no rows in time, such as a sequence of tokens.
             rate: the table's rows a second, if that is not the primary field's.
             repeat: repeat the last row up to the primary field's length, as by default for a
                 matrix that is found by `via`.
+            vocabulary: fixes the ids of intervals' labels, where "" is a gap; or for "activity",
+                gives each speaker the same column in all recordings.
         """
-        how = Joining(kind, via, missing, aligned, rate, repeat)
-        return Corpus(join(self._view, field, table, how))
+        how = Joining(kind, via, missing, aligned, rate, repeat, vocabulary)
+        return Corpus(kept_in_step(self._view, join(self._view, field, table, how)))
 
     def _prepare(self, row: int) -> Records:
         """One record, unread, for `AddNoise` and `Reverb`, which cannot import this module."""
@@ -306,6 +346,7 @@ def _within(schema: Schema, by: str | None, bound_name: str, bound: float) -> Ar
     if not isinstance(bound, Real) or not float(bound) >= 0:
         raise UsageError(f"{bound_name} must be a number of at least 0, but is {bound!r}.")
     in_seconds = bound_name.endswith("seconds")
+    field = field.duration if in_seconds else field.without_padding()
     if in_seconds and field.rate is None:
         raise UsageError(
             f"{bound_name} needs a field with a rate, but {by or schema.primary!r} has none."

@@ -31,7 +31,8 @@ def ctc_feasible(
 
     def ctc_feasible(corpus: Corpus) -> Array:
         view = view_of(corpus)
-        tokens, frames = view.schema.varying(field).upper, view.schema.varying(by).lower
+        tokens = view.schema.varying(field).upper
+        frames = view.schema.varying(by).without_padding().lower
         if output_length is not None:
             distinct, positions = np.unique(frames, return_inverse=True)
             frames = np.array([int(output_length(n)) for n in distinct], np.int64)[positions]

@@ -91,7 +91,7 @@ def lengths_of(schema: Schema) -> tuple[str, Any]:
     """ "seconds" or "rows", and that many of each record's primary field."""
     if all(field.lengths is None for field in schema.fields.values()):
         return "rows", np.empty(0)
-    field = schema.varying()
+    field = schema.varying().duration
     return ("rows", field.upper) if field.rate is None else ("seconds", field.upper / field.rate)
 
 
@@ -99,7 +99,7 @@ def hours(schema: Schema) -> float | None:
     if not schema.timed:
         return None
     field = schema.timed.get(schema.primary) or next(iter(schema.timed.values()))
-    return float((field.upper / field.rate).sum() / 3600)
+    return float((field.duration.upper / field.duration.rate).sum() / 3600)
 
 
 def format_duration(hours: float) -> str:

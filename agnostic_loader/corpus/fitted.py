@@ -1,7 +1,7 @@
 """Making aligned fields equally long: by cutting them, or by repeating a last row."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.schema.schema import FRAME_TOLERANCE, rescale
+from agnostic_loader.transforms.cuts import with_bounds
 
 
 def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
@@ -35,12 +36,46 @@ def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
         common = np.minimum(*frames)
         limits = {
             each: np.where(differ, rescale(common, field.rate / coarse), field.upper)
-            for each, field in view.schema.timed.items()
+            for each, field in view.schema.aligned_with(primary).items()
+            if not field.unpadded
         }
         view = _Shortened(view, limits)
         note = f"{differ.sum():,} record(s) were cut to the shorter of {primary!r} and {name!r}"
         view.report = view.report.adding(note=note)
     return without(view, apart, f"{name!r} is of the wrong length")
+
+
+def with_targets_fitted(view: View, name: str, earlier: Iterable[str]) -> View:
+    """Features that are new are now comparable with the `earlier` fields of the same rate."""
+    aligned_fields, new = view.schema.aligned_with(name), view.schema.fields[name]
+    others = [
+        other
+        for other in earlier
+        if (old := aligned_fields.get(other))
+        and not (old.unpadded or new.unpadded)
+        and np.array_equal(old.rate, new.rate)
+    ]
+    for other in others:
+        view = aligned(view, other, name, drop=False)
+    # That went by upper bounds, which an estimated or random length may not reach.
+    fields = view.schema.fields
+    inexact = [each for each in (name, *others) if np.any(fields[each].lower != fields[each].upper)]
+    return _CutToShortest(view, inexact) if name in inexact and inexact[1:] else view
+
+
+class _CutToShortest(View):
+    def __init__(self, parent: View, names: list[str]) -> None:
+        super().__init__(parent)
+        self._names, fields = names, self.schema.fields
+        lower = np.min([fields[name].lower for name in names], axis=0)
+        upper = np.min([fields[name].upper for name in names], axis=0)
+        for name in names:
+            self.schema = with_bounds(self.schema, name, lower, upper)
+
+    def prepare(self, records: Records) -> None:
+        lengths = np.min([records.with_true_length(name).lengths for name in self._names], axis=0)
+        for name in self._names:
+            records.arrays[name] = Cut(records.arrays[name], 0, lengths)
 
 
 class _Shortened(View):

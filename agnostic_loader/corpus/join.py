@@ -2,55 +2,61 @@
 
 import dataclasses
 import os
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.corpus.fitted import Repeated, aligned
+from agnostic_loader.corpus.intervals.durations import Durations
+from agnostic_loader.corpus.intervals.matching import matched
+from agnostic_loader.corpus.intervals.targets import Activity, Labels, TargetKind
 from agnostic_loader.corpus.selection import WithColumn, without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
 from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
 from agnostic_loader.execution.pipeline import explain, prepare
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.formats.intervals.reading import as_intervals
+from agnostic_loader.formats.intervals.table import Intervals
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, Field, Schema, rescale
 from agnostic_loader.schema.strings import Strings, positions_in
+from agnostic_loader.transforms.vocabulary import Vocabulary
+
+_TIMED_SUFFIXES = (".rttm", ".uem", ".stm", ".ctm", ".textgrid", ".mlf")
+_TARGETS = {"activity": Activity, "labels": Labels, "durations": Durations}
 
 
 @dataclasses.dataclass(frozen=True)
 class Joining:
-    kind: Kind | Literal["text"] | None
+    kind: Kind | Literal["text"] | TargetKind | None
     via: Table | None
     missing: str
     aligned: bool | None
     rate: float | None
     repeat: bool | None
+    vocabulary: Vocabulary | None
 
 
-def join(view: View, name: str, table: Table, how: Joining) -> View:
-    require_choice("kind", how.kind, (*KINDS, "text", None))
+def join(view: View, name: str, table: Any, how: Joining) -> View:
+    require_choice("kind", how.kind, (*KINDS, "text", *_TARGETS, None))
     require_choice("missing", how.missing, ("raise", "drop"))
-    if name == "tokens" and how.aligned is None:
-        how = dataclasses.replace(how, aligned=False)
     if name in (*view.schema.fields, "id"):
         raise UsageError(f"The corpus already has {name!r}. Join under another name.")
-    keys = view.schema.ids
-    if isinstance(how.via, str) and how.via in (*view.schema.columns, "id"):
-        column = view.schema.column(how.via)
-        keys = column if isinstance(column, Strings) else Strings.of(map(str, column.tolist()))
-    elif how.via is not None:
-        if isinstance(how.via, str) and not os.path.exists(os.path.expanduser(how.via)):
-            raise UsageError(
-                f"via={how.via!r} is no file, and none of the columns {list(view.schema.columns)}."
-            )
-        mapping = text_table(how.via)
-        view, positions = _matched(view, keys, mapping, _format_table(how.via), how)
-        keys = Strings.of(mapping.schema.column(VALUE)).take(positions)
+    view, keys = _keys(view, how)
+    if (kind := how.kind) == "activity" or kind == "labels" or kind == "durations":
+        return _join_intervals(view, name, as_intervals(table), keys, how)
+    if how.vocabulary is not None or isinstance(table, Intervals) or _is_timed_file(table, how):
+        raise UsageError(
+            f"Intervals, and vocabulary=, need kind= to be one of {list(_TARGETS)}, "
+            f"but it is {how.kind!r}. For a record for each interval, use segment()."
+        )
+    if name == "tokens" and how.aligned is None:
+        how = dataclasses.replace(how, aligned=False)
 
-    source = text_table(table) if how.kind == "text" else array_table(table, how.kind)
+    source = text_table(table) if kind == "text" else array_table(table, kind)
     view, positions = _matched(view, keys, source, f"the table of {name!r}{_at(table)}", how)
     if VALUE in source.schema.columns:
         return WithColumn(view, name, source.schema.column(VALUE).take(positions))
@@ -78,6 +84,46 @@ def join(view: View, name: str, table: Table, how: Joining) -> View:
             "Join before Trim, Crop, KeepVoiced and Speed, which then keep all fields aligned.",
         )
     return aligned(joined, name, view.schema.primary, drop=how.missing == "drop")
+
+
+def _keys(view: View, how: Joining) -> tuple[View, Strings]:
+    keys = view.schema.ids
+    if isinstance(how.via, str) and how.via in (*view.schema.columns, "id"):
+        column = view.schema.column(how.via)
+        keys = column if isinstance(column, Strings) else Strings.of(map(str, column.tolist()))
+    elif how.via is not None:
+        if isinstance(how.via, str) and not os.path.exists(os.path.expanduser(how.via)):
+            raise UsageError(
+                f"via={how.via!r} is no file, and none of the columns {list(view.schema.columns)}."
+            )
+        mapping = text_table(how.via)
+        view, positions = _matched(view, keys, mapping, _format_table(how.via), how)
+        keys = Strings.of(mapping.schema.column(VALUE)).take(positions)
+    return view, keys
+
+
+def _is_timed_file(table: Any, how: Joining) -> bool:
+    """Lines of a key and a text may be in a file of any name."""
+    is_path = isinstance(table, str | os.PathLike)
+    return is_path and how.kind != "text" and os.fspath(table).lower().endswith(_TIMED_SUFFIXES)
+
+
+def _join_intervals(
+    view: View, name: str, intervals: Intervals, keys: Strings, how: Joining
+) -> View:
+    if how.aligned is not None or how.repeat is not None:
+        raise UsageError(f"aligned= and repeat= do not apply to kind={how.kind!r}.")
+    if not isinstance(how.vocabulary, Vocabulary | None):
+        raise UsageError(
+            "vocabulary must be a Vocabulary, such as al.Vocabulary.from_values(intervals.labels), "
+            f"but is {how.vocabulary!r:.60}."
+        )
+    found = matched(view, intervals, None if how.via is None else keys, how.missing)
+    found = found.without_overshoots()
+    if how.kind != "activity":
+        found = found.without_overlaps()
+    rate = _rate(found.view.schema, how.rate)
+    return _TARGETS[str(how.kind)](found, name, rate, how.vocabulary)
 
 
 class _Joined(View):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from agnostic_loader.aliases import Record
-from agnostic_loader.corpus.fitted import aligned
+from agnostic_loader.corpus.fitted import with_targets_fitted
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.records import Records
@@ -36,19 +36,18 @@ def mapped(parent: View, step: Step) -> View:
     _check_declaration(step, declared, len(parent.schema))
     # A subclass of a built-in that overrides __call__ is the user's code, and must be called.
     kind = _BuiltInMap if type(step).__call__ is BuiltIn.__call__ else _UserMap
+    for name, old in parent.schema.timed.items() if kind is _UserMap else ():
+        # A field that is declared anew is still the same view of the record.
+        if old.timeline and (new := declared.timed.get(name)) and not new.timeline:
+            declared = declared.with_field(name, dataclasses.replace(new, timeline=old.timeline))
     view: View = kind(parent, step, dataclasses.replace(declared, rejections=()))
     kept = np.ones(len(declared), bool)
     for rejected, reason in declared.rejections:
         view = without(view, rejected[kept], reason)
         kept &= ~rejected
     if isinstance(step, BuiltIn):
-        # Features made here are now comparable with labels that were joined to the audio.
         for name in sorted(declared.timed.keys() - parent.schema.fields.keys()):
-            for other, field in parent.schema.timed.items():
-                if other in declared.fields and np.array_equal(
-                    field.rate, declared.fields[name].rate
-                ):
-                    view = aligned(view, other, name, drop=False)
+            view = with_targets_fitted(view, name, parent.schema.timed)
     return view
 
 
@@ -71,7 +70,7 @@ class _Map(View):
             runs_user_code=before.runs_user_code or isinstance(self, _UserMap),
             is_random=before.is_random or self.is_random,
             moved_in_time=before.moved_in_time or getattr(step, "moves_in_time", False),
-            tokenized=before.tokenized | ({step.field} if isinstance(step, Tokenize) else set()),
+            tokenized=before.tokenized | set(step._names if isinstance(step, Tokenize) else ()),
         )
 
     def _vary_copies(self, records: Records) -> None:
@@ -94,6 +93,11 @@ class _BuiltInMap(_Map):
 
 class _UserMap(_Map):
     """Reads the records, calls the user's code on each, and holds it to what it declared."""
+
+    def __init__(self, parent: View, step: Step, schema: Schema) -> None:
+        super().__init__(parent, step, schema)
+        kept = {*schema.fields, *schema.columns}
+        self._removed = [name for name in parent.schema.fields if name not in kept]
 
     def prepare(self, records: Records) -> None:
         self._vary_copies(records)
@@ -118,6 +122,11 @@ class _UserMap(_Map):
             result = self._step(dict(record))
         if not isinstance(result, dict):
             raise UsageError(f"{_name(self._step)} must return the record, not {result!r:.60}.")
+        if returned := [name for name in self._removed if name in result]:
+            raise UsageError(
+                f"{_name(self._step)} returned {returned[0]!r}, which its declare() removes. "
+                "Leave that key out of the record, or keep the field in declare()."
+            )
         columns = {name: record[name] for name in self.schema.columns if name in record}
         result = {**columns, **result, "id": record["id"]}
         for name, field in self.schema.fields.items():

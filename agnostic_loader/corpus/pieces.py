@@ -1,7 +1,7 @@
-"""The view whose records are pieces of longer ones."""
+"""The views whose records are pieces of longer ones."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import Needs, View, needed_in_part
-from agnostic_loader.schema.schema import Schema, rescale
+from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, FRAME_TOLERANCE, Schema, rescale
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.settings import Settings
 
@@ -39,19 +39,25 @@ class Chunking(Settings):
         return np.maximum(1, rescale(require_positive(name, value), rate))
 
 
+class Cuts(NamedTuple):
+    """For each piece: its record, its number within that, and its rows of the field `by`."""
+
+    by: str
+    rows: Array
+    numbers: Array
+    starts: Array
+    stops: Array
+
+
 class Pieces(View):
-    def __init__(self, parent: View, chunking: Chunking, by: str | None) -> None:
+    """`identity` names the cuts in states, and `call` does so for `explain()`."""
+
+    def __init__(self, parent: View, cuts: Cuts, identity: str, call: str) -> None:
         super().__init__(parent)
-        old = parent.schema
-        self._by, self._identity = by or old.primary, chunking.identity()
-        if old.varying(self._by).rate is None:
-            raise UsageError(
-                f"The field {self._by!r} is not aligned in time, so it is not chunked."
-            )
-        totals, self._rows, self._numbers, self._starts, self._stops = _lay_out(
-            old, self._by, chunking
-        )
-        self._count, self._totals = chunking.count, totals
+        old, self._call = parent.schema, call
+        old.refuse_to_cut(old.timed, call)
+        _refuse_unequal_views(old, cuts.by, call)
+        self._by, self._rows, self._numbers, self._starts, self._stops = cuts
         self._cuts_pieces = parent.structure.are_pieces
         # A transcript, or tokens that are not aligned in time, would be wrong for a piece.
         untimed = [n for n, f in old.fields.items() if f.lengths is not None and f.rate is None]
@@ -61,27 +67,11 @@ class Pieces(View):
         self._also_cut = [name for name in self.schema.timed if name != self._by]
 
         self.structure = dataclasses.replace(self.structure, are_pieces=True)
-        identities = (*self.applied.identities, self._identity)
+        identities = (*self.applied.identities, identity)
         self.applied = dataclasses.replace(self.applied, identities=identities)
-        if not (chunking.hop or chunking.count) and len(old):
-            lost = 1 - (self._stops - self._starts).sum() / max(old.fields[self._by].upper.sum(), 1)
-            note = f"chunks leave out {lost:.1%} of the frames, at the ends of records"
-            self.report = self.report.adding(note=note if lost > 0 else None)
-        if chunking.count and (spare := np.maximum(0, totals - chunking.count).sum()):
-            self.report = self.report.adding(note=f"chunk(count=) leaves out {spare:,} chunk(s)")
-        if not totals.all():
-            dropped = Dropped.of(old, totals == 0, "too short for one chunk")
-            self.report = self.report.adding(dropped=dropped)
-        if chunking.count and (copies := np.maximum(0, chunking.count - totals[totals > 0]).sum()):
-            self.report = self.report.adding(note=f"chunk(count=) repeats {copies:,} chunk(s)")
 
     def parent_request(self, request: Request) -> Request:
-        rows = self._rows[request.rows]
-        if self._count:  # Each time that a chunk is repeated, earlier transforms draw anew.
-            numbers, totals = self._numbers[request.rows], self._totals[rows]
-            counts = (self._count - 1 - numbers % totals) // totals + 1
-            request = request.of_copies(numbers // totals, counts)
-        return request.at(rows)
+        return request.at(self._rows[request.rows])
 
     def prepare(self, records: Records) -> None:
         rows = records.request.rows
@@ -101,9 +91,8 @@ class Pieces(View):
             record["id"] = f"{record['id']}-{self._numbers.item(row)}"
 
     def explain(self, needs: Needs) -> list[str]:
-        call = self._identity.replace(Chunking.stored_name, "chunk", 1)
-        needed_in_part(needs, self.schema.timed, call)
-        return [call]
+        needed_in_part(needs, self.schema.timed, self._call)
+        return [self._call]
 
     def _declare(self, whole: Schema) -> Schema:
         rate = whole.fields[self._by].rate
@@ -129,6 +118,51 @@ class Pieces(View):
         }
         ids = whole.ids.joined(numbers=self._numbers)
         return dataclasses.replace(whole, ids=ids, fields=fields, columns=columns)
+
+
+class Chunks(Pieces):
+    def __init__(self, parent: View, chunking: Chunking, by: str | None) -> None:
+        old, identity = parent.schema, chunking.identity()
+        by = by or old.primary
+        if old.varying(by).rate is None:
+            raise UsageError(f"The field {by!r} is not aligned in time, so it is not chunked.")
+        totals, *laid_out = _lay_out(old, by, chunking)
+        call = identity.replace(Chunking.stored_name, "chunk", 1)
+        super().__init__(parent, Cuts(by, *laid_out), identity, call)
+        self._count, self._totals = chunking.count, totals
+
+        if not (chunking.hop or chunking.count) and len(old):
+            lost = 1 - (self._stops - self._starts).sum() / max(old.fields[by].upper.sum(), 1)
+            note = f"chunks leave out {lost:.1%} of the frames, at the ends of records"
+            self.report = self.report.adding(note=note if lost > 0 else None)
+        if chunking.count and (spare := np.maximum(0, totals - chunking.count).sum()):
+            self.report = self.report.adding(note=f"chunk(count=) leaves out {spare:,} chunk(s)")
+        if not totals.all():
+            dropped = Dropped.of(old, totals == 0, "too short for one chunk")
+            self.report = self.report.adding(dropped=dropped)
+        if chunking.count and (copies := np.maximum(0, chunking.count - totals[totals > 0]).sum()):
+            self.report = self.report.adding(note=f"chunk(count=) repeats {copies:,} chunk(s)")
+
+    def parent_request(self, request: Request) -> Request:
+        if self._count:  # Each time that a chunk is repeated, earlier transforms draw anew.
+            numbers, totals = self._numbers[request.rows], self._totals[self._rows[request.rows]]
+            counts = (self._count - 1 - numbers % totals) // totals + 1
+            request = request.of_copies(numbers // totals, counts)
+        return super().parent_request(request)
+
+
+def _refuse_unequal_views(schema: Schema, by: str, call: str) -> None:
+    own = schema.fields[by]
+    for name, other in schema.timed.items():
+        if other.timeline == own.timeline:
+            continue
+        # Framing takes a little off the end of a field.
+        slack = FRAME_TOLERANCE / np.minimum(np.minimum(own.rate, other.rate), DEFAULT_FRAME_RATE)
+        if np.any(np.abs(own.upper / own.rate - other.upper / other.rate) > slack):
+            raise UsageError(
+                f"{call} cuts all fields at the same instants, but {by!r} and {name!r} no longer "
+                "last equally long. Cut the records first, and then Copy and Crop."
+            )
 
 
 def _lay_out(schema: Schema, by: str, chunking: Chunking) -> tuple[Array, ...]:

@@ -1,6 +1,5 @@
-"""Blocks of samples to mel features, by Kaldi's steps."""
+"""Blocks of samples to mel features. Kaldi's steps include those of the other front ends."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,83 +7,62 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.dsp import mel
+from agnostic_loader.dsp.kaldi_mel import cepstral_matrix
 from agnostic_loader.dsp.spectrum import SINGLE_THREAD_PRODUCT, MelSpectrum
-from agnostic_loader.errors import UsageError
 from agnostic_loader.randomness import normals
 from agnostic_loader.scratch import scratch
 
 MAX_FRAME_SAMPLES = 2**14
-FLOOR = float(np.finfo(np.float32).eps)
+KALDI_FLOOR = float(np.finfo(np.float32).eps)
 
 # Fewer would stay in the CPU's cache, but threads would hand over the GIL more often.
 _FRAMES_AT_ONCE = 648
 
 
 class Options(NamedTuple):
-    bins: int
-    frame_length_ms: float
-    frame_shift_ms: float
-    snip_edges: bool
-    dither: float
-    remove_dc_offset: bool
-    preemphasis_coefficient: float
-    window_type: str
-    blackman_coeff: float
-    round_to_power_of_two: bool
-    low_freq: float
-    high_freq: float
-    use_energy: bool
-    raw_energy: bool
-    energy_floor: float
-    htk_compat: bool
-    scale: float
+    """By Kaldi's names. With the defaults, a frame is only windowed, filtered and its log taken."""
+
+    dither: float = 0
+    remove_dc_offset: bool = False
+    preemphasis_coefficient: float = 0
+    use_energy: bool = False
+    raw_energy: bool = True
+    energy_floor: float = 0
+    htk_compat: bool = False
+    scale: float = 1
     use_log_fbank: bool = True
     use_power: bool = True
     ceps: int = 0
     cepstral_lifter: float = 0
+    power_offset: float = 0
+    """Added to the power before its square root is taken."""
+    log_offset: float = 0
+    log_floor: float = KALDI_FLOOR
+    """The log is of `max(energy + log_offset, log_floor)`."""
 
 
 class Extractor:
-    def __init__(self, options: Options, rate: float) -> None:
-        self.options = options
-        # Kaldi holds these options as float32, which decides where the product is truncated.
-        self.length = int(rate * 0.001 * float(np.float32(options.frame_length_ms)))
-        self.shift = int(rate * 0.001 * float(np.float32(options.frame_shift_ms)))
-        if not 2 <= self.length <= MAX_FRAME_SAMPLES or self.shift < 1:
-            raise UsageError(
-                f"frame_length_ms={options.frame_length_ms:g} and frame_shift_ms="
-                f"{options.frame_shift_ms:g} give frames of {self.length:,} samples every "
-                f"{self.shift:,} at {rate:g} Hz; a frame has from 2 to {MAX_FRAME_SAMPLES:,}."
-            )
-        size = 2 ** (self.length - 1).bit_length() if options.round_to_power_of_two else self.length
-        if size % 2:
-            raise UsageError(
-                f"round_to_power_of_two=False needs an even frame, not {size} samples."
-            )
-        window = mel.window(options.window_type, self.length, options.blackman_coeff)
-        filters = mel.mel_filters(options.bins, size, rate, options.low_freq, options.high_freq)
-        self.window, self.filters = window.astype(np.float32), filters
-        self._spectrum = MelSpectrum(window * options.scale, size, filters)
+    def __init__(self, window: Array, shift: int, filters: Array, options: Options) -> None:
+        """`filters` is (mel bins, half the size of the DFT)."""
+        self.length, self.shift, self.options = len(window), shift, options
+        self.window, self.filters, bins = window.astype(np.float32), filters, len(filters)
+        self._spectrum = MelSpectrum(window * options.scale, 2 * filters.shape[1], filters)
 
         self.most_block_frames = self._spectrum.block_frames
-        self.width = options.ceps or options.bins + options.use_energy
-        self.cosines = np.empty((0, options.bins), np.float32)
+        self.width = options.ceps or bins + options.use_energy
+        self.cosines = np.empty((0, bins), np.float32)
         if options.ceps:
-            cosines = mel.cepstral_matrix(options.ceps, options.bins, options.cepstral_lifter)
+            cosines = cepstral_matrix(options.ceps, bins, options.cepstral_lifter)
             if options.htk_compat:
                 cosines = np.concatenate([cosines[1:], cosines[:1] * np.sqrt(2)])
             self.cosines = cosines.astype(np.float32)
 
     def frame_count(self, samples: Any) -> Any:
-        if self.options.snip_edges:
-            return (samples >= self.length) * ((samples - self.length) // self.shift + 1)
-        return (samples + self.shift // 2) // self.shift
+        """The frames that lie wholly within that many samples."""
+        return (samples >= self.length) * ((samples - self.length) // self.shift + 1)
 
-    def frame_start(self, frames: Any) -> Any:
-        """Each frame's first sample, which may lie before the audio."""
-        offset = 0 if self.options.snip_edges else self.shift // 2 - self.length // 2
-        return frames * self.shift + offset
+    def samples_covered(self, frames: Any) -> Any:
+        return (frames > 0) * ((frames - 1) * self.shift + self.length)
 
     def noise(self, key: int, first: int, count: int) -> Array:
         """The dither of `count` frames from frame `first` on, end to end."""
@@ -115,23 +93,30 @@ class Extractor:
             means /= np.float32(length)
         spectra, energy = self._spectra(blocks, means, shift)
         if not options.use_power:
+            if options.power_offset:
+                spectra += np.float32(options.power_offset)
             np.sqrt(spectra, out=spectra)
         mels = self._spectrum.filter(spectra)
-        if options.use_log_fbank:
+        if options.log_offset:
+            mels += np.float32(options.log_offset)
+        if options.use_log_fbank and options.log_floor:
             # NumPy's maximum is three times faster against an array than against a number.
-            floor = np.full(mels.shape[1:], FLOOR, np.float32)
-            np.log(np.maximum(mels, floor, out=mels), out=mels)
+            floor = np.full(mels.shape[1:], options.log_floor, np.float32)
+            np.maximum(mels, floor, out=mels)
+        if options.use_log_fbank:
+            np.log(mels, out=mels)
         values = (self._cepstra(mels) if options.ceps else mels).transpose(0, 2, 1)
         if not options.use_energy:
             return values
         if options.raw_energy:
             centred = _windows(blocks, count, length, shift) - means[..., None]
             energy = np.einsum("bij,bij->bi", centred, centred)
-        energy = np.log(np.maximum(energy * options.scale**2, max(FLOOR, options.energy_floor)))
+        least = max(options.log_floor, options.energy_floor)
+        energy = np.log(np.maximum(energy * options.scale**2, least))
         if options.ceps:
             values[..., -1 if options.htk_compat else 0] = energy
             return values
-        return np.insert(values, options.bins if options.htk_compat else 0, energy, axis=2)
+        return np.insert(values, len(self.filters) if options.htk_compat else 0, energy, axis=2)
 
     def _spectra(self, blocks: Array, means: Array, shift: int) -> tuple[Array, Array]:
         """(blocks, frequencies, frames) power, and the windowed energy if the options use it."""
@@ -139,10 +124,12 @@ class Extractor:
         coefficient = np.float32(options.preemphasis_coefficient)
         # What overlapping frames share is done once, on the signal: emphasis, and the turn that
         # puts time on the last axis.
-        emphasised = scratch("emphasised", *blocks.shape)
-        emphasised[:, 0] = 0
-        np.multiply(blocks[:, :-1], coefficient, out=emphasised[:, 1:])
-        np.subtract(blocks, emphasised, out=emphasised)
+        emphasised = blocks
+        if coefficient:
+            emphasised = scratch("emphasised", *blocks.shape)
+            emphasised[:, 0] = 0
+            np.multiply(blocks[:, :-1], coefficient, out=emphasised[:, 1:])
+            np.subtract(blocks, emphasised, out=emphasised)
         by_shift = emphasised.reshape(len(blocks), -1, shift).transpose(0, 2, 1)
         offsets = np.zeros((len(blocks), 1, by_shift.shape[2]), np.float32)
         offsets[:, 0, :count] = means - means * coefficient
@@ -167,15 +154,20 @@ class Extractor:
         All three arrays get rows of one width, so that NumPy subtracts whole blocks in one loop.
         """
         blocks, shift, width = by_shift.shape
-        turned, repeated = scratch("halfway", 2, blocks, shift, width)
-        turned[...], repeated[...] = by_shift, offsets
         padded = scratch("frames", blocks, self._spectrum.padded_length, width)
         padded[:, self.length :] = 0
+        turned, repeated = scratch("halfway", 2, blocks, shift, width)
+        turned[...] = by_shift
+        if has_offsets := self.options.remove_dc_offset:
+            repeated[...] = offsets
         turned, repeated, out = (each.reshape(blocks, -1) for each in (turned, repeated, padded))
         for later, row in enumerate(range(0, self.length, shift)):
             size = (min(shift, self.length - row) - 1) * width + count
-            target = out[:, row * width :][:, :size]
-            np.subtract(turned[:, later : later + size], repeated[:, :size], out=target)
+            samples, target = turned[:, later : later + size], out[:, row * width :][:, :size]
+            if has_offsets:
+                np.subtract(samples, repeated[:, :size], out=target)
+            else:
+                target[...] = samples
         return padded[..., :count]
 
     def _cepstra(self, mels: Array) -> Array:
@@ -189,6 +181,3 @@ class Extractor:
 def _windows(signals: Array, count: int, length: int, shift: int) -> Array:
     strides = (signals.strides[0], 4 * shift, 4)
     return as_strided(signals, (len(signals), count, length), strides, writeable=False)
-
-
-extractor = functools.lru_cache(32)(Extractor)

@@ -90,9 +90,8 @@ def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Ar
     """Fills rows of `out` with the features of spans of frames.
 
     Args:
-        spans: a row for each, of: where its record's first sample would be in `samples`; the
-            record's samples; the sample at which its first frame starts; its frames; and its first
-            row of `out`. Frames that reach past an end of the record mirror the samples there.
+        spans: a row for each, of: where its first frame starts in `samples`; its frames; and its
+            first row of `out`.
         noise: (frames of all spans, frame length) to add, or no rows.
     """
     length, size, bins = len(tables.window), 2 * len(tables.places), len(tables.mel.firsts)
@@ -101,19 +100,13 @@ def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Ar
     work = memory[-np.intp(memory.ctypes.data) % 64 // 4 :][:-_LANES]
     work = work[: len(work) // _LANES * _LANES].reshape(-1, _LANES)
     frames, spare, results = work[:size], work[size : 2 * size], work[2 * size :]
-    rows, done, count = np.empty(_LANES, np.int64), 0, spans[:, 3].sum()
+    rows, done, count = np.empty(_LANES, np.int64), 0, spans[:, 1].sum()
     for span in range(len(spans)):
-        origin, total, first, frame_count, row = spans[span]
+        first, frame_count, row = spans[span]
         for frame in range(frame_count):
-            lane, start = done % _LANES, first + frame * tables.shift
-            if 0 <= start <= total - length:
-                inside = samples[origin + start :]
-                for n in range(length):
-                    frames[n, lane] = inside[n]
-            else:
-                for n in range(length):
-                    at = (start + n) % (2 * total)
-                    frames[n, lane] = samples[origin + min(at, 2 * total - 1 - at)]
+            lane, own = done % _LANES, samples[first + frame * tables.shift :]
+            for n in range(length):
+                frames[n, lane] = own[n]
             for n in range(length if len(noise) else 0):
                 frames[n, lane] += noise[done, n]
             rows[lane], done = row + frame, done + 1
@@ -134,6 +127,8 @@ def _compute(tables: Tables, frames: Array, spare: Array, results: Array) -> Non
     for radix in tables.radices:
         if radix == 4:
             _pass_of_four(tables.turns, frames, length)
+        elif radix == 5:
+            _pass_of_five(tables.turns, frames, length)
         else:
             _pass(tables.turns, frames, length, radix, spare)
         length //= radix
@@ -141,11 +136,11 @@ def _compute(tables: Tables, frames: Array, spare: Array, results: Array) -> Non
     if not tables.use_power:
         magnitudes = spare[: len(tables.places)].reshape(-1)
         for n in range(len(magnitudes)):
-            magnitudes[n] = np.sqrt(magnitudes[n])
+            magnitudes[n] = np.sqrt(magnitudes[n] + tables.power_offset)
     _multiply(tables.mel, spare, results[1:])
-    _log(results[0], tables.energy_floor)
+    _log(results[0], _F(0), tables.energy_floor)
     if tables.use_log:
-        _log(results[1 : 1 + bins].reshape(-1), tables.floor)
+        _log(results[1 : 1 + bins].reshape(-1), tables.log_offset, tables.log_floor)
     _multiply(tables.cosines, results[1:], results[1 + bins :])
 
 
@@ -191,6 +186,30 @@ def _pass_of_four(turns: Array, values: Array, length: int) -> None:
 
 
 @_step
+def _pass_of_five(turns: Array, values: Array, length: int) -> None:
+    """Whisper's frames of 400 samples need two of these."""
+    step, stride = 2 * length // 5, len(values) // length
+    c1, c2 = _all(np.cos(0.4 * np.pi)), _all(np.cos(0.8 * np.pi))
+    s1, s2 = _all(np.sin(0.4 * np.pi)), _all(np.sin(0.8 * np.pi))
+    for n in range(length // 5):
+        for a in range(2 * n, len(values), 2 * length):
+            (br, bi), (er, ei) = _complex(values, a + step), _complex(values, a + 4 * step)
+            (cr, ci), (dr, di) = _complex(values, a + 2 * step), _complex(values, a + 3 * step)
+            pr, pi, mr, mi = br + er, bi + ei, br - er, bi - ei
+            qr, qi, nr, ni = cr + dr, ci + di, cr - dr, ci - di
+            ar, ai = _complex(values, a)
+            _put(values, a, (ar + pr + qr, ai + pi + qi))
+            for k, near, far in ((1, c1, c2), (2, c2, c1)):
+                # Frequencies k and 5 - k share their cosines, and their sines differ in sign.
+                xr, xi = ar + near * pr + far * qr, ai + near * pi + far * qi
+                yr = s1 * mr + s2 * nr if k == 1 else s2 * mr - s1 * nr
+                yi = s1 * mi + s2 * ni if k == 1 else s2 * mi - s1 * ni
+                low, high = turns[k * n * stride], turns[(5 - k) * n * stride]
+                _put(values, a + k * step, _turned(xr + yi, xi - yr, low[0], low[1]))
+                _put(values, a + (5 - k) * step, _turned(xr - yi, xi + yr, high[0], high[1]))
+
+
+@_step
 def _pass(turns: Array, values: Array, length: int, radix: int, spare: Array) -> None:
     size, step = len(values), 2 * length // radix
     for n in range(length // radix):
@@ -232,10 +251,10 @@ def _multiply(matrix: Any, values: Array, out: Array) -> None:
 
 
 @_step
-def _log(values: Array, floor: float) -> None:
+def _log(values: Array, offset: float, floor: float) -> None:
     """By the series of artanh, since the C library's logarithm cannot be vectorised."""
     for n in range(len(values)):
-        value = floor if values[n] < floor else values[n]
+        value = floor if values[n] + offset < floor else values[n] + offset
         bits = _F(value).view(np.int32)
         exponent = np.int32(bits - 0x3F3504F3) >> 23  # The rest is from sqrt(1/2) to sqrt(2).
         rest = np.int32(bits - (exponent << 23)).view(_F)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.dsp.extractor import FLOOR, Extractor
+from agnostic_loader.dsp.extractor import Extractor
 
 
 class Bands(NamedTuple):
@@ -30,10 +30,12 @@ class Tables(NamedTuple):
     """(size, 2): the real and imaginary parts of the roots of unity."""
     places: Array
     """Where the passes leave each frequency."""
+    power_offset: Any
     use_power: bool
     mel: Bands
     use_log: bool
-    floor: Any
+    log_offset: Any
+    log_floor: Any
     cosines: Bands
     raw_energy: bool
     energy_floor: Any
@@ -43,7 +45,7 @@ class Tables(NamedTuple):
 
 @functools.lru_cache(32)
 def tables_of(extractor: Extractor) -> Tables:
-    options, half = extractor.options, extractor.filters.shape[1]
+    options, (bins, half) = extractor.options, extractor.filters.shape
     radices, left = [], half
     for radix in (4, *range(2, half + 1)):
         while left % radix == 0:
@@ -51,12 +53,12 @@ def tables_of(extractor: Extractor) -> Tables:
             left //= radix
     angles = np.arange(2 * half) * (-np.pi / half)
 
-    first = 1 + options.bins if options.ceps else 1
-    columns = list(range(first, first + (options.ceps or options.bins)))
+    first = 1 + bins if options.ceps else 1
+    columns = list(range(first, first + (options.ceps or bins)))
     if options.use_energy and options.ceps:
         columns[-1 if options.htk_compat else 0] = 0
     elif options.use_energy:
-        columns.insert(options.bins if options.htk_compat else 0, 0)
+        columns.insert(bins if options.htk_compat else 0, 0)
     return Tables(
         extractor.shift,
         np.float32(options.scale),
@@ -66,13 +68,15 @@ def tables_of(extractor: Extractor) -> Tables:
         np.array(radices, np.int64),
         np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32),
         np.arange(half).reshape(radices).T.flatten(),
+        np.float32(options.power_offset),
         bool(options.use_power),
         _bands(extractor.filters),
         bool(options.use_log_fbank),
-        np.float32(FLOOR),
+        np.float32(options.log_offset),
+        np.float32(options.log_floor),
         _bands(extractor.cosines),
         bool(options.raw_energy),
-        np.float32(max(FLOOR, options.energy_floor)),
+        np.float32(max(options.log_floor, options.energy_floor)),
         np.array(columns),
     )
 

@@ -23,7 +23,7 @@ def safe_std(variance: Array) -> Array:
     return std
 
 
-def normalise(padded: Array, lengths: Array, *, variance: bool) -> None:
+def normalise(padded: Array, lengths: Array, *, variance: bool, epsilon: float = 0) -> None:
     """Each utterance of (utterances, frames, width) float32 by its first `lengths`, in place."""
     (_, frames, width), own_frames = padded.shape, lengths.tolist()
     folded, counts, shortest = Folded(padded), lengths.astype(np.float32)[:, None], min(own_frames)
@@ -35,7 +35,7 @@ def normalise(padded: Array, lengths: Array, *, variance: bool) -> None:
     is_inexact = lengths > folded.size * _MOST_FOLDS_IN_FLOAT32
     if variance:
         ends[is_padding] = zeros
-        std = np.sqrt(folded.sums_of_squares() / counts)
+        std = np.sqrt(folded.sums_of_squares() / counts + np.float32(epsilon))
         # And in a column that is nearly constant, the rounding of the mean would be magnified.
         least = np.maximum(np.abs(means) / _LARGEST_MEAN_OVER_STD, 2 * _SMALLEST_STD)
         is_inexact |= ~np.logical_and.reduce((least < std) & (std < np.inf), axis=1)
@@ -45,7 +45,7 @@ def normalise(padded: Array, lengths: Array, *, variance: bool) -> None:
         centred = padded[number, : own_frames[number]]
         values = centred - centred.mean(axis=0, dtype=np.float64)
         if variance:
-            values /= safe_std(np.einsum("tj,tj->j", values, values) / len(values))
+            values /= safe_std(np.einsum("tj,tj->j", values, values) / len(values) + epsilon)
         centred[...] = values
 
 
@@ -61,6 +61,7 @@ class SlidingWindow:
     center: bool
     min_size: int
     variance: bool
+    epsilon: float = 0
 
     def frames_needed(self, start: Array, stop: Array, total: Array) -> tuple[Array, Array]:
         """The input frames for frames `start` to `stop` of utterances of `total` frames."""
@@ -102,6 +103,7 @@ class SlidingWindow:
         mean = window_means(values)
         result: Array = values[frames] - mean
         if self.variance:
-            variance = np.maximum(window_means(values**2) - mean**2, _SLIDING_VARIANCE_FLOOR)
+            variance = window_means(values**2) - mean**2 + self.epsilon
+            variance = np.maximum(variance, _SLIDING_VARIANCE_FLOOR)
             result *= (counts > 1) / np.sqrt(variance)
         return result

@@ -9,7 +9,14 @@ from numpy.typing import DTypeLike
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.execution.operation import Mapper, Operation, Reader, read_arrays, run
+from agnostic_loader.execution.operation import (
+    Mapper,
+    Operation,
+    Reader,
+    announce,
+    read_arrays,
+    run,
+)
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import Ragged, Spans
 
@@ -139,9 +146,15 @@ class Combined(Reader):
         for owner in dict.fromkeys(owners.tolist()):
             own = owners == owner
             target = out[own]
-            spans = target.spans
-            renumbered = Spans(self._numbers[spans.records], spans.starts, spans.stops)
-            run(self._parts[owner], target.holding(renumbered))
+            run(self._parts[owner], target.holding(self._renumbered(target.spans)))
+
+    def expect(self, spans: Spans) -> None:
+        owners = self._owners[spans.records]
+        for owner in dict.fromkeys(owners.tolist()):
+            announce(self._parts[owner], self._renumbered(spans[owners == owner]))
+
+    def _renumbered(self, spans: Spans) -> Spans:
+        return Spans(self._numbers[spans.records], spans.starts, spans.stops)
 
 
 def either(mask: Array, chosen: Operation, other: Operation) -> Operation:

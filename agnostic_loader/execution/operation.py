@@ -64,6 +64,9 @@ class Reader(Operation, abc.ABC):
     def read(self, out: Ragged) -> None:
         """Fills `out`, and reports each bad record to `request.fail`."""
 
+    def expect(self, spans: Spans) -> None:
+        """Hears that `spans` will be read. One that runs other chains passes this on to them."""
+
 
 class Mapper(Operation):
     """By default it keeps its source's lengths, row shape and type."""
@@ -128,6 +131,15 @@ def run(operation: Operation, out: Ragged) -> None:
         _forward(mappers, reader, [each[group] for each in spans[1:]], result)
         if result is not target:
             target.copy_from(result)
+
+
+def announce(operation: Operation, spans: Spans) -> None:
+    """The backward pass alone. It lets a reader that feeds several fields read once for all."""
+    mappers, reader = _chain(operation)
+    if (spans := spans[spans.lengths > 0]).records.size:
+        for mapper in mappers:
+            spans = mapper.needs(spans)
+        reader.expect(spans)
 
 
 def read_arrays(operation: Operation, records: Array | None = None) -> list[Array]:

@@ -8,11 +8,12 @@ import numpy as np
 
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.execution.common import Loaded, Repeat, with_true_length
-from agnostic_loader.execution.operation import Operation, read_arrays
+from agnostic_loader.execution.operation import Operation, announce, read_arrays
 from agnostic_loader.execution.request import Request
 from agnostic_loader.randomness import Draws, derive_each
+from agnostic_loader.schema.ragged import Spans
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.schema.strings import Strings
+from agnostic_loader.schema.strings import NumberLists, Strings
 
 _FAILED: Record = {"id": "", "source_id": ""}
 """What later views see of a record that has failed. It never reaches the caller."""
@@ -52,6 +53,19 @@ class Records:
         rows = [each[None] if each.shape == field.shape else None for each in values]
         return Repeat(Loaded(self.request, rows, field.shape, field.dtype), lengths)
 
+    def real_lengths(self, name: str) -> Array:
+        """The field's rows, less any padding that it has of its own, as Whisper's features do."""
+        field, lengths = self.schema.fields[name], self.arrays[name].lengths
+        if field.unpadded is None or field.unpadded.column not in self.numbers:
+            return lengths
+        return np.minimum(lengths, field.rows_covering(self.numbers[field.unpadded.column]))
+
+    def announce(self) -> None:
+        """Call this before all fields are read, so that a field and its copy are read together."""
+        if self.request.execution.has_shared_reads:
+            for operation in self.arrays.values():
+                announce(operation, Spans.whole(operation.lengths))
+
     def rates(self, name: str) -> Array:
         """Each record's rows a second of that field."""
         return self.schema.fields[name].rates_of(self.request.rows)
@@ -64,7 +78,7 @@ class Records:
         values: list[Any] = (
             column.values_at(rows) if isinstance(column, Strings) else column[rows].tolist()
         )
-        return values
+        return list(map(column.value_of, values)) if isinstance(column, NumberLists) else values
 
     def draws(self) -> Draws:
         """Random choices for all records, keyed by seed, epoch, record and transform."""
@@ -108,6 +122,7 @@ class Records:
     def read(self) -> list[Record]:
         """The records as users see them. It needs `Execution.with_columns`."""
         records = [dict(columns) for columns in self.columns]
+        self.announce()
         for name, operation in self.arrays.items():
             for record, values in zip(
                 records, read_arrays(operation.with_header_lengths()), strict=True

@@ -65,6 +65,8 @@ class Execution:
     entry out again."""
     has_drawn: bool = False
     """Whether some transform has made a random choice."""
+    has_shared_reads: bool = False
+    """Whether some operation feeds several fields, and so wants to be told what each will read."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
 
     def request(self, seed: int = 0, epoch: int = 0) -> "Request":

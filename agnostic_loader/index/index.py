@@ -48,7 +48,7 @@ class Index(View):
             else:
                 columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
 
-        fields = {name: storage.field() for name, storage in self.storages.items()}
+        fields = {name: each.field(self._numbers) for name, each in self.storages.items()}
         fields |= {name: Field((), dtype) for name, dtype in self.metadata["scalars"].items()}
         origins = Strings(self._origins, len(batch))
         self.schema = Schema(self._column("id"), fields, columns, origins, self._record_files())

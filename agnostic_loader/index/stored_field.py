@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from agnostic_loader.formats.raw import Raw
 from agnostic_loader.formats.shards import Shard
 from agnostic_loader.messages import Message
 from agnostic_loader.schema.ragged import Ragged, Spans
-from agnostic_loader.schema.schema import Field
+from agnostic_loader.schema.schema import Field, Unpadded
 from agnostic_loader.schema.strings import string_reader
 
 FORMATS: dict[str, Callable[..., Format]] = {
@@ -53,6 +53,9 @@ class Layout:
     """Whether all records have one shape, and so no length."""
     hint: str = ""
     """What to say of a path that names nothing, as `Message.dump` gives it."""
+    timeline: int = 0
+    unpadded: tuple[str, float] | None = None
+    """For an export of Whisper's features: the column of the audio's samples, and their rate."""
 
     def open(self) -> Format:
         return FORMATS[self.format](**self.options)
@@ -79,13 +82,19 @@ class StoredField:
             del taken["least"]
         return StoredField(self.layout, self.paths.take(rows), **taken)
 
-    def field(self) -> Field:
+    def field(self, numbers: Mapping[str, Array]) -> Field:
+        """`numbers` are the index's numeric columns."""
         rates, least = self.numbers["rate"], self.numbers["least"]
         rate = rates if rates[:1].all() else None
         lengths = self.numbers["length"]
         if self.layout.fixed:
             return Field((lengths[0], *self._row_shape), self._dtype)
-        return Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
+        field = Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
+        unpadded = None
+        if self.layout.unpadded:
+            column, sample_rate = self.layout.unpadded
+            unpadded = Unpadded(Field(lengths=numbers[column], rate=sample_rate), column)
+        return dataclasses.replace(field, timeline=self.layout.timeline, unpadded=unpadded)
 
     @property
     def is_estimated(self) -> bool:

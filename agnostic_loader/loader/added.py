@@ -46,8 +46,8 @@ def added_fields(schema: Schema, record: Record) -> dict[str, Field]:
 class AddedFields:
     """A batch's arrays for them. The first record that is seen sets their shapes and types."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, masks: bool) -> None:
+        self._view, self._masks = view, masks
         self._fields: dict[str, Field] | None = None if view.applied.runs_user_code else {}
 
     def shapes(self, per_record: tuple[int, ...]) -> Shapes:
@@ -75,5 +75,5 @@ class AddedFields:
                 f"a function added {own} to this record, but {others} to another. What a plain "
                 f"function adds must have one shape and type. {HOW_TO_DECLARE}"
             )
-        refuse_reserved_names(found, self._view.schema.fields)
+        refuse_reserved_names(found, self._view.schema.fields, self._masks)
         return {n: cast(np.asarray(record[n]), np.dtype(field.dtype)) for n, field in found.items()}

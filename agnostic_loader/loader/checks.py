@@ -15,14 +15,14 @@ MAX_RECORDS = 2**31 - 1
 """A batch's `index` is int32."""
 
 
-def check_corpus(view: View, stream: TokenStream | None, *, skip: bool) -> None:
+def check_corpus(view: View, stream: TokenStream | None, *, skip: bool, masks: bool) -> None:
     schema = view.schema
     if not len(schema):
         causes = "".join(f" Dropped: {entry}." for entry in view.report.dropped if entry.count)
         raise DataError(f"The corpus has no records.{causes}")
     if len(schema) > MAX_RECORDS:
         raise UsageError(f"The corpus has {len(schema):,} records; the limit is {MAX_RECORDS:,}.")
-    refuse_reserved_names(schema.fields, schema.fields)
+    refuse_reserved_names(schema.fields, schema.fields, masks)
     if stream:
         return
     for name in schema.timed:
@@ -36,9 +36,12 @@ def check_corpus(view: View, stream: TokenStream | None, *, skip: bool) -> None:
         )
 
 
-def refuse_reserved_names(names: Mapping[str, Field], fields: Mapping[str, Field]) -> None:
+def refuse_reserved_names(
+    names: Mapping[str, Field], fields: Mapping[str, Field], masks: bool
+) -> None:
     varying = [name for name, field in fields.items() if field.lengths is not None]
-    derived = {f"{n}_{suffix}" for n in varying for suffix in ("lengths", "segments", "positions")}
+    suffixes = ["lengths", "segments", "positions", *["mask"] * masks]
+    derived = {f"{name}_{suffix}" for name in varying for suffix in suffixes}
     if taken := [name for name in names if name in BOOKKEEPING or name in derived]:
         raise UsageError(f"The batch has its own {taken[0]!r}. Give that field another name.")
 

@@ -12,22 +12,28 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.added import AddedFields
+from agnostic_loader.loader.batch_functions import BatchFunction
 from agnostic_loader.loader.checks import BOOKKEEPING
 from agnostic_loader.loader.padded_array import PaddedArray
 from agnostic_loader.planning.plan import BatchShape, Placement
 from agnostic_loader.planning.token_stream import TokenStream
 from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 
-_INT32 = np.dtype("int32")
+_INT32, _BOOL = np.dtype("int32"), np.dtype("bool")
 _MOST_RECORDS_HELD = 64
+_STREAM_MASKS = ("inputs_mask", "targets_mask")
 
 
 class Collator:
     """`stream` is the policy if that is a `TokenStream`, whose batches hold other arrays."""
 
-    def __init__(self, view: View, pad: Mapping[str, float], stream: TokenStream | None) -> None:
-        self.view, self.stream, self._pad = view, stream, pad
-        self._added = AddedFields(view)
+    def __init__(
+        self, view: View, pad: Mapping[str, float], stream: TokenStream | None, *, masks: bool
+    ) -> None:
+        self.view, self.stream, self._pad, self._masks = view, stream, pad, masks
+        self._added = AddedFields(view, masks)
+        self.functions: tuple[BatchFunction, ...] = ()
+        """What `Loader.map` has added. Worker processes get them with the collator."""
 
     def shapes(self, shape: BatchShape) -> Shapes:
         shapes = self.declared_shapes(shape)
@@ -49,7 +55,8 @@ class Collator:
         if self.stream:
             tokens, rows = ((shape.rows, self.stream.length), _INT32), (shape.rows,)
             counts = {"targets_lengths": (rows, _INT32), "valid": (rows, BOOKKEEPING["valid"])}
-            return {"inputs": tokens, "targets": tokens, **counts}
+            masks = dict.fromkeys(_STREAM_MASKS if self._masks else (), (tokens[0], _BOOL))
+            return {"inputs": tokens, "targets": tokens, **counts, **masks}
         per_record = (shape.rows, shape.segments) if shape.segments else (shape.rows,)
         shapes: Shapes = {}
         for name, field in self.view.schema.fields.items():
@@ -57,6 +64,8 @@ class Collator:
             shapes[name] = ((*outer, *field.shape), np.dtype(field.dtype))
             if name in shape.widths:
                 shapes[f"{name}_lengths"] = (per_record, _INT32)
+                if self._masks:
+                    shapes[f"{name}_mask"] = (outer, _BOOL)
         shapes |= {name: (per_record, dtype) for name, dtype in BOOKKEEPING.items()}
         for name, width in shape.widths.items() if shape.segments else ():
             for suffix in ("segments", "positions"):
@@ -66,8 +75,8 @@ class Collator:
     def _fill_rows(
         self, batch: Batch, request: Request, placement: Placement, shape: BatchShape
     ) -> None:
-        rows, slots = placement.batch_rows, placement.slots
-        fixed = [name for name in self.view.schema.fields if name not in shape.widths]
+        rows, slots, fields = placement.batch_rows, placement.slots, self.view.schema.fields
+        fixed = [name for name in fields if name not in shape.widths]
         varying = {
             name: PaddedArray(batch[name], rows, is_shared=bool(shape.segments))
             for name in shape.widths
@@ -83,6 +92,9 @@ class Collator:
             # gap in each of them, and the fields of a packed row stay aligned.
             for name, operation in operations.items():
                 varying[name].reserve(some, operation)
+                if fields[name].unpadded:
+                    varying[name].note_padding(some, records.real_lengths(name))
+            records.announce()
             for name, operation in operations.items():
                 varying[name].read(some, operation)
             for name in fixed:
@@ -101,7 +113,10 @@ class Collator:
             batch[name][~batch["valid"]] = self._pad.get(name, 0)
         for name, filled in varying.items():
             filled.pad(self._pad.get(name, 0), failed)
-            _scatter(batch[f"{name}_lengths"], slots[not_failed], filled.lengths[not_failed], 0)
+            lengths = filled.real_lengths[not_failed]
+            _scatter(batch[f"{name}_lengths"], slots[not_failed], lengths, 0)
+            if self._masks:
+                filled.mark(batch[f"{name}_mask"], not_failed)
             if shape.segments:
                 filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], not_failed)
 
@@ -127,6 +142,8 @@ class Collator:
         is_token = np.arange(stream.length) < batch["targets_lengths"][:, None]
         for name, values in (("inputs", tokens[:, :-1]), ("targets", tokens[:, 1:])):
             batch[name][...] = np.where(is_token, values, self._pad.get(name, 0))
+        for name in _STREAM_MASKS if self._masks else ():
+            batch[name][...] = is_token
 
     def _prepared(self, request: Request) -> Iterator[tuple[slice, Records]]:
         """A few records at a time if `prepare` has to decode them, to bound memory; else all."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.corpus.description import Description, format_duration, hours
+from agnostic_loader.corpus.description import Description, format_duration, hours, lengths_of
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.tally import Tally
@@ -20,13 +20,27 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
     used = np.concatenate([plan.used() for plan in plans])
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
     world_size = int(np.prod([share.parts for share in maker.shares]))
-    rows = round_up(np.concatenate([plan.rows for plan in plans]), world_size)
+    planned_rows = np.concatenate([plan.rows for plan in plans])
+    rows = round_up(planned_rows, world_size * planner.rows_together)
 
-    padding = None
-    if name := planner.measured_field:
+    if maker.drops_filler:
+        rows = np.concatenate([plan.filled_rows() for plan in plans]).clip(world_size)
+    paddings, cells = {}, None
+    for name in plans[0].widths:
         room = int(rows @ np.concatenate([plan.widths[name] for plan in plans]))
-        padding = max(0.0, 1 - int(planner.lengths[name][used].sum()) / room)
-    shapes = [{"rows": shape.rows, **shape.widths} for shape in maker.batch_shapes()]
+        real = int(schema.fields[name].without_padding().upper[used].sum())
+        paddings[name] = max(0.0, 1 - real / room)
+    if planner.cell_fields:
+        sizes = np.concatenate(list(map(planner.cells, plans))) / planned_rows * rows
+        cells = {
+            "of": planner.cell_fields,
+            "largest": round(sizes.max()),
+            "mean": sizes.mean().item(),
+        }
+    shapes = [
+        {"rows": None if maker.drops_filler else shape.rows, **shape.widths}
+        for shape in maker.batch_shapes()
+    ]
     figures: dict[str, Any] = {
         "records": len(schema),
         "hours": hours(schema),
@@ -34,7 +48,9 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
         "world_size": world_size,
         "epoch": epoch,
         "steps": len(rows),
-        "padding": padding,
+        "padding": paddings.get(planner.measured_field or ""),
+        "padding_by_field": paddings,
+        "cells": cells,
         "shapes": shapes,
         "records_left_out": len(schema) - distinct,
         "records_repeated": len(used) - distinct,
@@ -61,9 +77,10 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
             *figures["notes"],
             f"batched within {windows:,} window(s) of {size:,} shard(s)",
         ]
-    causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": schedule.mixture}
+    is_mixed = schedule.mixture and schedule.mixture.identity(epoch)
+    causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": is_mixed}
     figures["because"] = [name for name, value in causes.items() if value] + [
-        name for name in ("balance", "drop_remainder") if name in batching
+        name for name in ("balance", "drop_remainder", "group") if f"{name}=" in batching
     ]
     return Description.of(figures, _sections(figures))
 
@@ -83,32 +100,48 @@ def _sources(schema: Schema, used: Any) -> list[dict[str, Any]]:
         return []
     names, codes = group_codes(schema.columns["source"])
     sizes, taken = (np.bincount(c, minlength=len(names)).tolist() for c in (codes, codes[used]))
-    return [
+    sources = [
         {"name": name, "records": size, "in_epoch": count, "share": count / max(len(used), 1)}
         for name, size, count in zip(names, sizes, taken, strict=True)
     ]
+    unit, lengths = lengths_of(schema)
+    if unit == "seconds":
+        seconds = np.bincount(codes[used], lengths[used], len(names))
+        for source, own in zip(sources, seconds.tolist(), strict=True):
+            source |= {"hours": own / 3600, "share_of_hours": own / (seconds.sum().item() or 1)}
+    return sources
 
 
 def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
     duration = "" if figures["hours"] is None else f", {format_duration(figures['hours'])}"
     ranks = f", shared by {figures['world_size']} ranks" if figures["world_size"] > 1 else ""
-    padding, because = figures["padding"], f"by {' and '.join(figures['because'])}"
+    paddings = figures["padding_by_field"]
+    padding = ", ".join(
+        f"{share:.1%}" + f" of {n}" * (len(paddings) > 1) for n, share in paddings.items()
+    )
+    because = f"by {' and '.join(figures['because'])}"
     left_out, repeated = figures["records_left_out"], figures["records_repeated"]
     shapes = [
         ", ".join(f"{name} {'varies' if size is None else size}" for name, size in shape.items())
         for shape in figures["shapes"]
     ]
-    is_open = any(None in shape.values() for shape in figures["shapes"])
+    count: int | str = len(shapes)
+    if all(shape["rows"] is None for shape in figures["shapes"]):
+        count = "open, since filler is dropped"
+    elif any(None in shape.values() for shape in figures["shapes"]):
+        count = "open; Buckets closes them"
     return {
         "records": [f"{figures['records']:,}{duration}"],
         "batching": [figures["batching"] + ranks],
         "steps": [f"{figures['steps']:,} in epoch {figures['epoch']}"],
-        "padding": [] if padding is None else [f"{padding:.1%}, filler included"],
-        "shapes": ["open; Buckets closes them" if is_open else len(shapes), *shapes],
+        "padding": [f"{padding}, filler included"] if padding else [],
+        "cells": _cells(figures["cells"]) if figures["cells"] else [],
+        "shapes": [count, *shapes],
         "unbatched": figures["unbatched"],
         "sources": [
             f"{source['name']}: {source['share']:.1%} of the epoch, which takes "
             f"{source['in_epoch']:,} from its {source['records']:,} records"
+            + (f"; {source['share_of_hours']:.1%} of its hours" if "hours" in source else "")
             for source in figures["sources"]
         ],
         "dropped": [entry["text"] for entry in figures["dropped"]]
@@ -119,6 +152,13 @@ def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
         "cut": _counted(figures["cut"], "longer than stated so far"),
         "notes": figures["notes"],
     }
+
+
+def _cells(cells: dict[str, Any]) -> list[str]:
+    return [
+        f"{cells['largest']:,} in the largest batch, {cells['largest'] / cells['mean']:.2f} times "
+        f"the mean ({' x '.join(['rows', *cells['of']])}, with the filler of all ranks)"
+    ]
 
 
 def _counted(entries: list[str], what: str) -> list[str]:

@@ -3,12 +3,17 @@
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError, require_int
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
+from agnostic_loader.loader.warmup import warmup_batches
 from agnostic_loader.loader.workers import engine
 from agnostic_loader.loader.workers.handle import Workers
 from agnostic_loader.loader.workers.lookahead import ToDevice, placed
@@ -61,6 +66,7 @@ class BatchIterator:
     seconds_waited: float
     skipped: int
     _at_epoch_end: bool
+    _valid: Array | None = None
 
     def __init__(
         self,
@@ -99,7 +105,7 @@ class BatchIterator:
             # The position stays, so the next call tries this step again.
             self._halt()
             raise
-        self.epoch, self.step = epoch, step + 1
+        self.epoch, self.step, self._valid = epoch, step + 1, outcome.valid
         self._at_epoch_end = self.step == outcome.epoch_steps
         self.seconds_waited += time.perf_counter() - started
         return batch
@@ -128,6 +134,10 @@ class BatchIterator:
             )
         self._halt()
         self._move_to(epoch, step, at_end)
+
+    def warmup(self) -> Iterator[dict[str, Any]]:
+        """As `Loader.warmup`, with batches like this iterator's. Its position stays."""
+        return map(self._place or dict, warmup_batches(self._run.maker))
 
     def close(self) -> None:
         """Ends the workers. The state can still be read."""
@@ -173,6 +183,12 @@ class BatchIterator:
                 f"{outcome.skipped[-1][1]}"
             )
         self.skipped += len(outcome.skipped)
+
+
+def last_valid(batches: BatchIterator) -> Array:
+    """Which rows of the last batch hold a record, whatever a user's function has made of it."""
+    assert batches._valid is not None
+    return np.asarray(batches._valid.reshape(len(batches._valid), -1).any(axis=1))
 
 
 def _epoch_bounds(epochs: Epochs) -> tuple[int, int | None]:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ from agnostic_loader.errors import (
     require_mapping,
 )
 from agnostic_loader.execution.pipeline import explain
+from agnostic_loader.loader.batch_functions import BatchFunction, name_of
 from agnostic_loader.loader.checks import check_corpus, check_pad
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.description import describe
@@ -28,14 +29,17 @@ from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
+from agnostic_loader.loader.warmup import warmup_batches
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture, Weights
+from agnostic_loader.planning.packed import Packed
 from agnostic_loader.planning.plan import Policy, round_up
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.planning.share import Share
 from agnostic_loader.planning.token_stream import TokenStream
 from agnostic_loader.settings import KnowsOtherNames
+from agnostic_loader.transforms.base import Transform
 
 _MOST_DEFAULT_WORKERS = 8
 _FILLER_WORTH_A_WARNING = 0.1
@@ -57,8 +61,15 @@ class Loader(KnowsOtherNames):
         steps_per_epoch: end each epoch after this many steps, or go on with a new shuffle.
         weights: each source's share of an epoch's records, as a list, or a dict by name.
         temperature: instead of `weights`, shares in proportion to size ** (1 / temperature).
+        weigh: "seconds" makes those shares of an epoch's hours.
+        weight_schedule: other `weights` from later epochs on, as in `{10: [1, 3]}`. A saved state
+            holds if only the epochs after its own have changed.
+        shortest_first: take the batches of this many first epochs from short to long.
         shard_window: shuffle shards, and batch within this many at a time. For remote data.
         pad: a value for each field that is not padded with 0.
+        masks: add `<field>_mask`, (B, T) and true on real values, beside each `<field>_lengths`.
+        filler: "drop" leaves filler rows out, so that the number of rows varies. A rank that would
+            have none gets a copy of one record, with `valid` false.
         on_error: "skip" turns an unreadable record into a filler row, and logs and counts it.
         max_skipped: the most records that one epoch may skip; by default 1% of the corpus, but
             at least 25 and at most half.
@@ -84,6 +95,11 @@ class Loader(KnowsOtherNames):
         max_skipped: int | None = None,
         workers: int | None = None,
         processes: bool = False,
+        masks: bool = False,
+        filler: Literal["keep", "drop"] = "keep",
+        weigh: Literal["records", "seconds"] = "records",
+        weight_schedule: Mapping[int, Weights] | None = None,
+        shortest_first: int = 0,
     ) -> None:
         view, count = view_of(corpus), len(corpus)
         if not isinstance(batching, Policy):
@@ -92,6 +108,7 @@ class Loader(KnowsOtherNames):
                 f"not {batching!r}."
             )
         require_choice("on_error", on_error, ("raise", "skip"))
+        require_choice("filler", filler, ("keep", "drop"))
         if steps_per_epoch is not None:
             steps_per_epoch = require_int("steps_per_epoch", steps_per_epoch)
         if max_skipped is None:
@@ -99,12 +116,18 @@ class Loader(KnowsOtherNames):
         if workers is None:
             workers = min(usable_cores(), _MOST_DEFAULT_WORKERS)
         stream = batching if isinstance(batching, TokenStream) else None
-        check_corpus(view, stream, skip=on_error == "skip")
+        check_corpus(view, stream, skip=on_error == "skip", masks=bool(masks))
         mixture = None
-        if weights is not None or temperature is not None:
+        require_choice("weigh", weigh, ("records", "seconds"))
+        later_weights = require_mapping("weight_schedule", weight_schedule, "{10: [1, 3]}")
+        if weights is not None or temperature is not None or later_weights:
             if getattr(batching, "balance", None):
                 raise UsageError("balance= and weights= both set the sources' shares; give one.")
-            mixture = Mixture(view, weights, temperature)
+            mixture = Mixture(view, weights, temperature, weigh, later_weights)
+        elif weigh != "records":
+            raise UsageError(
+                "weigh= says what weights=, temperature= or weight_schedule= share out."
+            )
 
         locality = None
         if shard_window is not None:
@@ -114,13 +137,22 @@ class Loader(KnowsOtherNames):
         if not stream:
             warn_of_a_small_cache(view.schema.record_files, shard_window)
         seed, planner = require_int("seed", seed, 0), batching.planner(view.schema)
-        schedule = Schedule(
-            planner, mixture, seed, bool(shuffle), bool(reshuffle), steps_per_epoch, locality
-        )
+        if require_int("shortest_first", shortest_first, 0) and (
+            isinstance(batching, Packed) or not planner.measured_field
+        ):
+            raise UsageError(
+                "shortest_first= needs batches that differ in length, unlike those of "
+                f"{batching!r}."
+            )
+        order = bool(shuffle), bool(reshuffle), steps_per_epoch, locality, int(shortest_first)
+        schedule = Schedule(planner, mixture, seed, *order)
+        if getattr(batching, "group", None):
+            schedule.check_weights()
         pad = check_pad(view, stream, require_mapping("pad", pad, "{'tokens': -1}"))
         self._corpus, self._batching = corpus, batching
+        collator = Collator(view, pad, stream, masks=bool(masks))
         self._run = Run(
-            BatchMaker(schedule, Collator(view, pad, stream), skip=on_error == "skip"),
+            BatchMaker(schedule, collator, skip=on_error == "skip", drops_filler=filler == "drop"),
             Fingerprints(view, schedule, repr(batching)),
             Tally(),
             require_int("workers", workers, 0),
@@ -132,7 +164,9 @@ class Loader(KnowsOtherNames):
     def __repr__(self) -> str:
         seed, shares = self._run.maker.schedule.seed, self._run.maker.shares
         shards = "".join(f".shard({share.owned[0]}, {share.parts})" for share in shares)
-        return f"Loader({len(self._corpus):,} records, {self._batching!r}, seed={seed}){shards}"
+        maps = "".join(f".map({name_of(each)})" for each in self._run.maker.collator.functions)
+        settings = f"{len(self._corpus):,} records, {self._batching!r}, seed={seed}"
+        return f"Loader({settings}){shards}{maps}"
 
     def __len__(self) -> int:
         raise TypeError(
@@ -162,8 +196,8 @@ class Loader(KnowsOtherNames):
 
     @property
     def shapes(self) -> tuple[Shapes, ...]:
-        """Every `{field: (shape, dtype)}` that a batch can have. With `Batches`, a padded length
-        that varies is None."""
+        """Every `{field: (shape, dtype)}` that a batch can have. A size that varies is None: a
+        padded length with `Batches`, and the rows where filler is dropped."""
         return self._run.maker.shapes()
 
     def iterate(self, epochs: Epochs, state: State | None = None) -> BatchIterator:
@@ -184,13 +218,27 @@ class Loader(KnowsOtherNames):
         self._run.tally.add(result.skipped, result.cut_files)
         return result.batch
 
+    def warmup(self) -> Iterator[Batch]:
+        """One real batch of each of the `shapes`, the largest first. It moves no state.
+
+            for batch in loader.warmup():
+                loss_and_gradients(model, batch)  # It compiles now, or runs out of memory now.
+
+        All ranks get the same shapes in the same order. Where a length is open, as with `Batches`,
+        it is that of epoch 0's largest batch.
+        """
+        return warmup_batches(self._run.maker)
+
     def ids(self, batch: Mapping[str, Any]) -> list[str]:
         """The ids of a batch's valid rows, from NumPy, JAX or torch arrays.
 
         Of a JAX array over several hosts, they are those of the rows that this host holds.
         """
         if "index" not in batch:
-            raise UsageError("This batch has no 'index': a TokenStream's rows are not records.")
+            raise UsageError(
+                "This batch has no 'index'. A function given to map() must keep it; and a "
+                "TokenStream has none, since its rows are not records."
+            )
         if spans_hosts(index := batch["index"]):
             index = take_rows(index, held_rows(index))
         index = np.array(index.tolist(), np.int64).reshape(-1)
@@ -214,16 +262,38 @@ class Loader(KnowsOtherNames):
         else:
             needs = dict.fromkeys(view.schema.fields, "whole, since nothing cuts it")
         lines = [*explain(view, needs), f"write into the batch and pad, for {self._batching!r}"]
+        for function in self._run.maker.collator.functions:
+            lines.append(f"{name_of(function)}: your own code, called for each batch")
         return "\n".join(map(printable, lines))
+
+    def map(self, function: BatchFunction) -> "Loader":
+        """The loader whose batches pass through `function` on the workers. Its states are the same.
+
+            loader.map(lambda b: {"input_features": b["features"].swapaxes(1, 2)})
+
+        `function` gets one rank's batch as a dict of NumPy arrays, which it may change, and returns
+        such a dict. For `shapes` it is called on batches of zeros.
+        """
+        if isinstance(function, type | Transform) or not callable(function):
+            raise UsageError(
+                f"A loader's map() takes a function of a batch, not {function!r}. "
+                "Transforms go to the corpus's map()."
+            )
+        collator = copy.copy(self._run.maker.collator)
+        collator.functions += (function,)
+        maker = dataclasses.replace(self._run.maker, collator=collator)
+        return self._with(self._run._replace(maker=maker))
 
     def shard(self, rank: int, world_size: int) -> "Loader":
         """The loader of rows `rank::world_size` of every batch, with filler where they run out."""
         if require_int("rank", rank, 0) >= require_int("world_size", world_size):
             raise UsageError(f"rank must be below world_size={world_size}, but is {rank}.")
-        shard = copy.copy(self)
-        shard._run = shared_run(self, Share(int(world_size), (int(rank),), interleaved=True))
-        shard._was_looped_over = False
-        return shard
+        return self._with(shared_run(self, Share(int(world_size), (int(rank),), interleaved=True)))
+
+    def _with(self, run: Run) -> "Loader":
+        changed = copy.copy(self)
+        changed._run, changed._was_looped_over = run, False
+        return changed
 
 
 class _NoSuchStepError(UsageError, IndexError):
@@ -241,8 +311,10 @@ def shared_run(loader: Loader, share: Share) -> Run:
     run = run_of(loader)
     maker = dataclasses.replace(run.maker, shares=(*run.maker.shares, share))
     parts = int(np.prod([each.parts for each in maker.shares]))
+    parts *= maker.schedule.planner.rows_together
     rows = maker.schedule.planner.usual_rows()
-    if (waste := 1 - rows.sum() / round_up(rows, parts).sum()) > _FILLER_WORTH_A_WARNING:
+    waste = 1 - rows.sum() / round_up(rows, parts).sum()
+    if waste > _FILLER_WORTH_A_WARNING and not maker.drops_filler:
         warnings.warn(
             f"Batches of {rows.min()} to {rows.max()} rows do not divide by {parts}, so about "
             f"{waste:.0%} of the rows will be filler. Use larger batches, or a multiple of "

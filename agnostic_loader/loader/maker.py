@@ -1,55 +1,26 @@
 """One batch from its epoch and step: the function that every worker evaluates."""
 
 import dataclasses
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from agnostic_loader.aliases import Array, Batch, Shapes
+import numpy as np
+
+from agnostic_loader.aliases import Array, Shapes
+from agnostic_loader.errors import DataError
 from agnostic_loader.execution.buffers import BufferPool
-from agnostic_loader.execution.request import Execution
+from agnostic_loader.loader.batch_functions import (
+    mapped_shapes,
+)
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.fetching import fetch_records, fetch_windows
-from agnostic_loader.planning.plan import BatchShape, Placement
+from agnostic_loader.loader.task import Filler, StepResult, Task
+from agnostic_loader.planning.plan import BatchShape, Placement, Plan, Step
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.planning.share import Share, rank_rows
 
-
-class StepResult(NamedTuple):
-    batch: Batch
-    skipped: list[tuple[int, str]]
-    """The rows of unreadable records, with their errors."""
-    cut_files: list[str]
-    """Audio files that were longer than planned."""
-    seconds: dict[str, float]
-    """The time taken by reading, by each transform and by padding."""
-
-
-class Task(NamedTuple):
-    """One rank's part of a step. It holds all that a worker needs of the plan."""
-
-    seed: int
-    epoch: int
-    rows: Array
-    """The records, as rows of the corpus."""
-    copies: Array | None
-    """How often the epoch has had each of them before; None where it repeats none."""
-    placement: Placement
-    shape: BatchShape
-    skip: bool
-
-    def run(self, collator: Collator, pool: BufferPool, batch: Batch | None = None) -> StepResult:
-        """`batch` has the arrays to fill, if they are not to come from `pool`."""
-        if batch is None:
-            shapes = collator.declared_shapes(self.shape)
-            batch = {name: pool.empty(*each) for name, each in shapes.items()}
-        schema, rows = collator.view.schema, self.rows
-        execution = Execution(schema, rows, skip=self.skip, pool=pool)
-        request = execution.request(self.seed, self.epoch)
-        if self.copies is not None:  # A record that an epoch repeats gets new random draws.
-            request = request.of_copies(self.copies)
-        arguments = request, self.placement, self.shape, batch
-        execution.stopwatch.time("padding", collator.collate, *arguments)
-        skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
-        return StepResult(batch, skipped, execution.cut_files, execution.stopwatch.seconds)
+_MOST_STAND_INS_TRIED = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,39 +28,99 @@ class BatchMaker:
     schedule: Schedule
     collator: Collator
     skip: bool
+    drops_filler: bool = False
     shares: tuple[Share, ...] = ()
 
-    def make(self, epoch: int, number: int) -> StepResult:
-        """A single batch, in the caller's thread."""
-        return self.task(epoch, number, looks_ahead=False).run(self.collator, BufferPool())
+    def make(
+        self, epoch: int, number: int, run: Callable[[Task], StepResult] | None = None
+    ) -> StepResult:
+        """One batch: in this thread, or by a worker's `run`, for which later shards are fetched."""
+        return self.make_step(epoch, *self.schedule.epoch(epoch)[number], run)
 
-    def task(self, epoch: int, number: int, *, looks_ahead: bool) -> Task:
-        """It also starts the step's downloads, and with `looks_ahead` those of later steps."""
-        plan, step = self.schedule.epoch(epoch)[number]
-        own_rows = rank_rows(step.shape.rows, self.shares)
+    def make_step(
+        self, epoch: int, plan: Plan, step: Step, run: Callable[[Task], StepResult] | None = None
+    ) -> StepResult:
+        is_ahead, run = run is not None, run or (lambda task: task.run(self.collator, BufferPool()))
+        own_rows = self._own_rows(step.shape.rows)
         placement = self.schedule.planner.place(plan, step, own_rows)
-        view, rows = self.collator.view, plan.records[placement.members]
+        self._fetch(plan, step, placement, is_ahead)
+        if not self.drops_filler:
+            return run(self._task(epoch, plan, step, placement, len(own_rows), "keep"))
 
-        files = view.schema.record_files
-        if files and files.any_remote and not self.collator.stream:
-            if looks_ahead and plan.windows:
-                fetch_windows(files, plan, step.number)
-            else:
-                fetch_records(files, rows)
-
-        copies = None if plan.occurrences is None else plan.occurrences[placement.members]
-        shape = step.shape._replace(rows=len(own_rows))
-        return Task(self.schedule.seed, epoch, rows, copies, placement, shape, self.skip)
+        result = StepResult({}, np.zeros(0, bool), [], [], {})
+        if len(own_rows := own_rows[np.unique(placement.batch_rows)]):
+            placement = self.schedule.planner.place(plan, step, own_rows)
+            result = run(self._task(epoch, plan, step, placement, len(own_rows), "drop"))
+        if result.batch:
+            return result
+        for task in itertools.islice(self._stand_ins(epoch, plan, step), _MOST_STAND_INS_TRIED):
+            if (stand_in := run(task)).batch:  # Its faults are counted by the rank that owns it.
+                return stand_in._replace(skipped=result.skipped, cut_files=result.cut_files)
+        raise DataError(
+            f"A step of epoch {epoch} has no readable record, and nor have the next. "
+            f"The last fault was {stand_in.skipped[-1][1]}"
+        )
 
     def batch_shapes(self) -> list[BatchShape]:
-        """Every shape that this rank's part of a batch can have."""
-        schedule = self.schedule
-        shapes = schedule.planner.shapes(mixed=bool(schedule.mixture or schedule.locality))
-        return [shape._replace(rows=len(rank_rows(shape.rows, self.shares))) for shape in shapes]
+        """Every shape that this rank's part of a batch can have, with its filler."""
+        return list(map(self.own_part, self.schedule.shapes()))
+
+    def own_part(self, shape: BatchShape) -> BatchShape:
+        return shape._replace(rows=shape.rows and len(self._own_rows(shape.rows)))
 
     def shapes(self) -> tuple[Shapes, ...]:
         distinct = []
-        for shapes in map(self.collator.shapes, self.batch_shapes()):
+        for shapes in map(self._shapes, self.batch_shapes()):
             if shapes not in distinct:
                 distinct.append(shapes)
         return tuple(distinct)
+
+    def _own_rows(self, rows: int) -> Array:
+        return rank_rows(rows, self.shares, self.schedule.planner.rows_together)
+
+    def _shapes(self, shape: BatchShape) -> Shapes:
+        collator, lengths = self.collator, self.schedule.planner.lengths
+        if not collator.functions:
+            rows: Any = None if self.drops_filler else shape.rows
+            return collator.shapes(shape._replace(rows=rows))
+        extremes, is_open = [], self.drops_filler or shape.rows is None
+        for pick, rows in ((np.min, 1), (np.max, max(2, shape.rows or 0))):
+            widths = {n: w or max(1, int(pick(lengths[n]))) for n, w in shape.widths.items()}
+            sized = shape._replace(rows=rows if is_open else shape.rows, widths=widths)
+            if (shapes := collator.shapes(sized)) not in extremes:
+                extremes.append(shapes)
+        return mapped_shapes(collator.functions, extremes)
+
+    def _task(
+        self, epoch: int, plan: Plan, step: Step, placement: Placement, rows: int, filler: Filler
+    ) -> Task:
+        copies = None if plan.occurrences is None else plan.occurrences[placement.members]
+        records, shape = plan.records[placement.members], step.shape._replace(rows=rows)
+        is_for_devices = any(not share.interleaved for share in self.shares)
+        seed = self.schedule.seed
+        return Task(
+            seed, epoch, records, copies, placement, shape, self.skip, filler, is_for_devices
+        )
+
+    def _stand_ins(self, epoch: int, own_plan: Plan, own: Step) -> Iterator[Task]:
+        """The first record of each row, or a whole group, of this step and then of later ones."""
+        steps, planner = self.schedule.epoch(epoch), self.schedule.planner
+        later = (steps[(own.number + n) % len(steps)] for n in range(1, len(steps)))
+        for plan, step in itertools.chain([(own_plan, own)], later):
+            for first in range(0, step.shape.rows, planner.rows_together):
+                rows = first + np.arange(planner.rows_together)
+                if not len((placement := planner.place(plan, step, rows)).members):
+                    break
+                if step.shape.segments:
+                    first_place = np.zeros(1, int)
+                    placement = Placement(placement.members[:1], first_place, first_place, 1)
+                yield self._task(epoch, plan, step, placement, len(rows), "stand in")
+
+    def _fetch(self, plan: Plan, step: Step, placement: Placement, is_ahead: bool) -> None:
+        """Starts the step's downloads, and those of later steps if they are going to be made."""
+        files = self.collator.view.schema.record_files
+        if files and files.any_remote and not self.collator.stream:
+            if is_ahead and plan.windows:
+                fetch_windows(files, plan, step.number)
+            else:
+                fetch_records(files, plan.records[placement.members])

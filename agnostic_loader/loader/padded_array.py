@@ -23,6 +23,8 @@ class PaddedArray:
         self._offsets = rows * array.shape[1]
         self.lengths = np.zeros(len(rows), np.int64)
         """Of the records given room so far. One that had failed by then takes no room."""
+        self.real_lengths = self.lengths
+        """Shorter than `lengths` for a field that has padding of its own."""
 
     def reserve(self, some: slice, operation: Operation) -> None:
         """Makes room for the records `some`, whose operation this is."""
@@ -32,6 +34,11 @@ class PaddedArray:
             before = self.lengths.cumsum() - self.lengths
             in_row = before - before[self._rows.searchsorted(self._rows)]
             self._offsets = self._rows * self._array.shape[1] + in_row
+
+    def note_padding(self, some: slice, real_lengths: Array) -> None:
+        if self.real_lengths is self.lengths:
+            self.real_lengths = np.zeros_like(self.lengths)
+        self.real_lengths[some] = real_lengths
 
     def read(self, some: slice, operation: Operation) -> None:
         """Reads those records straight into their places."""
@@ -61,6 +68,14 @@ class PaddedArray:
             place[...] = number
         for place in self._places(positions, not_failed).arrays():
             place[...] = np.arange(place.size)
+
+    def mark(self, mask: Array, not_failed: Choice) -> None:
+        """Fills `<field>_mask`."""
+        mask[...], flat = False, mask.reshape(-1)
+        starts = self._offsets[not_failed]
+        stops = starts + self.real_lengths[not_failed]
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            flat[start:stop] = True
 
     def _places(self, array: Array, chosen: Choice) -> Ragged:
         """Where the records `chosen` lie in `array`, which has this one's rows and width."""

@@ -22,7 +22,7 @@ State = dict[str, Any]
 _DIGESTS = {
     "ids": "the corpus's ids, or their order, differ",
     "lengths": "the corpus's lengths differ",
-    "groups": "the shards, or the column that is balanced or mixed, differ",
+    "groups": "the shards, or the column that is balanced, grouped or mixed, differ",
 }
 
 
@@ -38,7 +38,7 @@ class Fingerprints:
 
     def state_at(self, epoch: int, step: int) -> State:
         versions = {"version": STATE_VERSION, "plan_version": PLAN_VERSION}
-        return {**versions, "epoch": epoch, "step": step, **self._values}
+        return {**versions, "epoch": epoch, "step": step, **self._values_at(epoch)}
 
     def position_in(self, state: object) -> tuple[int, int]:
         """The epoch and step of a state, if it belongs to this loader."""
@@ -52,7 +52,9 @@ class Fingerprints:
                     f"The state has {name} {state.get(name)!r}, but this release reads {current}. "
                     "Upgrade agnostic-loader."
                 )
-        if missing := [name for name in ("epoch", "step", *self._values) if name not in state]:
+        if missing := [
+            name for name in ("epoch", "step", *self._values_at(0)) if name not in state
+        ]:
             raise StateError(f"The state is incomplete: it lacks {', '.join(missing)}.")
         epoch, step = state["epoch"], state["step"]
         if not all(isinstance(n, Integral) and int(n) >= 0 for n in (epoch, step)):
@@ -61,7 +63,7 @@ class Fingerprints:
             )
         differences = [
             _DIGESTS.get(name) or f"{name} was {state[name]!r} and is now {value!r}"
-            for name, value in self._values.items()
+            for name, value in self._values_at(int(epoch)).items()
             if state[name] != value
         ]
         if differences:
@@ -76,11 +78,30 @@ class Fingerprints:
             )
         return int(epoch), int(step)
 
+    def _values_at(self, epoch: int) -> State:
+        """Weights that begin in a later epoch are left out, so that they can still be changed."""
+        mixture = self.schedule.mixture
+        weights = mixture.identity(epoch) if mixture else None
+        groups = self._groups[weights is not None]
+        return self._values | {"groups": groups, "weights": weights}
+
+    @forks.cached_property
+    def _groups(self) -> tuple[str, str]:
+        """The digest without the sources of a mixture, and with them."""
+        schedule = self.schedule
+        sources = schedule.mixture.rows if schedule.mixture else []
+        own, shards = schedule.planner.fingerprint(), b""
+        if schedule.locality:
+            shards = schedule.locality.fingerprint()
+        mixed = b"".join(rows.astype("<i8").tobytes() + b"/" for rows in sources)
+        plain, with_sources = (hashlib.sha256(own + each + shards) for each in (b"", mixed))
+        return plain.hexdigest()[:16], with_sources.hexdigest()[:16]
+
     @forks.cached_property
     def _values(self) -> State:
         """Nothing here may depend on paths, ranks, workers or the machine."""
         view, schedule = self.view, self.schedule
-        schema, mixture = view.schema, schedule.mixture
+        schema = view.schema
         lengths = hashlib.sha256()
         for name, field in sorted(schema.fields.items()):
             if field.lengths is not None:
@@ -88,23 +109,21 @@ class Fingerprints:
                     f"{name} {0 if field.rate is None else field.rate_of(0):.9g}".encode()
                 )
                 lengths.update(np.ascontiguousarray(field.lengths, "<i8").data)
-        groups = hashlib.sha256(schedule.planner.fingerprint())
-        for rows in mixture.rows if mixture else []:
-            groups.update(rows.astype("<i8").tobytes() + b"/")
         batching = self.batching
         if schedule.locality:
-            groups.update(schedule.locality.fingerprint())
             batching += f", shard_window={schedule.locality.size}"
+        if schedule.shortest_first:
+            batching += f", shortest_first={schedule.shortest_first}"
         return {
             "records": len(schema),
             "ids": schema.ids.digest().hex()[:16],
             "lengths": lengths.hexdigest()[:16],
-            "groups": groups.hexdigest()[:16],
+            "groups": None,
             "transforms": _shortened(" ".join(view.applied.identities)),
             "batching": batching,
             "seed": schedule.seed,
             "shuffle": schedule.shuffle,
             "reshuffle": schedule.reshuffle,
             "steps_per_epoch": schedule.steps_per_epoch,
-            "weights": " ".join(map(str, mixture.counts)) if mixture else None,
+            "weights": None,
         }

@@ -6,6 +6,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.planning.groups import GroupPlanner
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Policy
 from agnostic_loader.randomness import Draws, words
 from agnostic_loader.schema.groups import group_rows
@@ -19,12 +20,16 @@ class Batches(Policy, Settings):
 
         al.Batches(32, by_length=True)
         al.Batches(32, balance="source")
+        al.Batches(64, group="speaker", per_group=4)
 
     Args:
         by_length: batch neighbouring lengths, longest row first, regrouped each epoch.
         balance: a column, each of whose values gets an equal share of every batch. The rarest
             ends the epoch, and the others go on next epoch where they stopped.
         drop_remainder: leave out the short batch.
+        group: a column. Each batch then has `size / per_group` different values of it, each in
+            `per_group` neighbouring rows, which no rank divides. Records that fill no batch are
+            left out, others in each epoch.
     """
 
     size: int
@@ -32,11 +37,23 @@ class Batches(Policy, Settings):
     by_length: bool = False
     balance: str | None = None
     drop_remainder: bool = False
+    group: str | None = None
+    per_group: int | None = None
 
     def __post_init__(self) -> None:
         require_int("size", self.size)
+        if (self.group is None) != (self.per_group is None):
+            raise UsageError("Give group= and per_group= together, as in 'speaker' and 2.")
+        if not isinstance(self.group, str | None):
+            raise UsageError(f"group must be a column's name, but is {self.group!r}.")
+        if self.per_group is not None and self.size % require_int("per_group", self.per_group):
+            raise UsageError(f"size={self.size} must be a multiple of per_group={self.per_group}.")
+        if self.group is not None and (self.by_length or self.balance):
+            raise UsageError("group= decides a batch's rows, so it takes no by_length or balance.")
 
     def planner(self, schema: Schema) -> Planner:
+        if self.group is not None and self.per_group:
+            return GroupPlanner(schema, self.size, self.group, self.per_group)
         return _BatchPlanner(schema, self)
 
 
@@ -80,23 +97,16 @@ class _BatchPlanner(Planner):
             full = epoch.shuffled(self._longest_first(full), "steps")
             rest = self._longest_first(rest)
         records = np.append(full, rest[:, :0] if self._policy.drop_remainder else rest)
-
-        starts = np.arange(0, len(records), size)
-        stops = np.minimum(starts + size, len(records))
-        widths = {
-            name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
-            for name, lengths in self.lengths.items()
-        }
-        return Plan(records, starts, stops, stops - starts, widths)
+        return self._padded_to_longest(records, size)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        widths = {
-            name: max(int(lengths[0]), 1) if lengths.min() == lengths.max() else None
-            for name, lengths in self.lengths.items()
-        }
-        size = self._policy.size
+        size, widths = self._policy.size, self._shared_widths()
         short = 0 if self._policy.drop_remainder else self._count % size
         return [BatchShape(rows, widths) for rows in (size * (self._count >= size), short) if rows]
+
+    def shapes_for_any_count(self) -> list[BatchShape]:
+        rows = [self._policy.size, *[None] * (not self._policy.drop_remainder)]
+        return [BatchShape(each, self._shared_widths()) for each in rows]
 
     def window_multiple(self) -> int:
         return self._policy.size

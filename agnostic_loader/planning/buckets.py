@@ -1,24 +1,25 @@
 """Batches of similar lengths in a closed set of shapes."""
 
+import collections
 import dataclasses
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.messages import Message
-from agnostic_loader.planning.budget import (
-    SHORTER_RECORDS,
-    budget_in_rows,
-    check_budget,
-    format_length,
-)
+from agnostic_loader.planning.budget import SHORTER_RECORDS, budget_in_rows, format_length
+from agnostic_loader.planning.corners import choose_corners
 from agnostic_loader.planning.edges import optimal_edges
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Policy, round_up
+from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.settings import Settings
 
 MAX_BUCKETS = 1000
+MAX_FIELDS = 4
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -27,12 +28,18 @@ class Buckets(Policy, Settings):
 
         al.Buckets(8, seconds=600)
         al.Buckets(8, frames=20_000, row_multiple=jax.device_count())
+        al.Buckets(30, by=("features", "tokens"), cells=2_000_000, max_rows=128)
+
+    Give one or more budgets. Each is for the global batch, and all of them hold.
 
     Args:
-        seconds: the most that rows x padded length of a global batch may be; or give `frames`.
+        seconds: the most that rows x padded length may be, of the first field in `by`.
+        frames: the same, in rows of that field.
+        cells: the most that rows x the product of the padded lengths in `by` may be.
+        max_rows: the most rows.
         row_multiple: every batch's rows are a multiple of this.
-        length_multiple: every padded length of the measured field is a multiple of this.
-        by: the field that is measured; by default the primary one.
+        length_multiple: every padded length of the first field in `by` is a multiple of this.
+        by: the field that is measured, by default the primary one; or several.
     """
 
     count: int
@@ -41,75 +48,96 @@ class Buckets(Policy, Settings):
     frames: int | None = None
     row_multiple: int = 1
     length_multiple: int = 1
-    by: str | None = None
+    by: str | Sequence[str] | None = None
+    cells: float | None = None
+    max_rows: int | None = None
 
     def __post_init__(self) -> None:
         if require_int("count", self.count) > MAX_BUCKETS:
             raise UsageError(f"count must be at most {MAX_BUCKETS:,}, but is {self.count:,}.")
         require_int("row_multiple", self.row_multiple)
         require_int("length_multiple", self.length_multiple)
-        check_budget(self.seconds, self.frames)
+        budgets = {name: getattr(self, name) for name in ("seconds", "frames", "cells", "max_rows")}
+        if not (given := [name for name, value in budgets.items() if value is not None]):
+            raise UsageError("Buckets needs a budget: seconds=, frames=, cells= or max_rows=.")
+        for name in given:  # 2e6 is the usual way to write a number of cells.
+            (require_int if name in ("frames", "max_rows") else require_positive)(
+                name, budgets[name]
+            )
+        if self.max_rows is not None and self.max_rows < self.row_multiple:
+            raise UsageError(f"max_rows={self.max_rows} is below row_multiple={self.row_multiple}.")
+        if not isinstance(self.by, str | None):
+            are_names = isinstance(self.by, Sequence) and all(isinstance(n, str) for n in self.by)
+            if not are_names or not 0 < len(self.by) <= MAX_FIELDS:
+                raise UsageError(
+                    f"by must be a field's name, or a tuple of 1 to {MAX_FIELDS}, not {self.by!r}."
+                )
+            object.__setattr__(self, "by", tuple(self.by))
 
     def planner(self, schema: Schema) -> Planner:
         return _BucketPlanner(schema, self)
 
 
 class _BucketPlanner(Planner):
-    """Bucket 0 is the longest."""
+    """Bucket 0 is the largest, and none is covered by a later one."""
 
     def __init__(self, schema: Schema, policy: Buckets) -> None:
         super().__init__(schema)
-        self._by = by = policy.by or schema.primary
-        budget = budget_in_rows(schema, by, policy.seconds, policy.frames)
-        padded = round_up(np.maximum(schema.varying(by).upper, 1), policy.length_multiple)
-        times = f", times row_multiple={policy.row_multiple}," if policy.row_multiple > 1 else ""
-        needed = format_length(schema, by, padded.max() * policy.row_multiple)
-        schema.refuse(
-            padded * policy.row_multiple > budget,
-            lambda row: (
-                f"its padded length of {format_length(schema, by, padded[row])}{times} exceeds the "
-                f"budget of {format_length(schema, by, budget)} for a whole batch"
-            ),
-            Message(f"Raise the budget to {needed} or more, or use ", SHORTER_RECORDS, "."),
-        )
-        rising = optimal_edges(padded, policy.count)
-        edges = rising[::-1]
-        self._bucket = (len(edges) - 1 - np.searchsorted(rising, padded)).astype(np.uint16)
-        rows = budget // edges // policy.row_multiple * policy.row_multiple
-        self._rows = np.minimum(rows, round_up(len(schema), policy.row_multiple))
+        by = policy.by or schema.primary
+        self._policy, self._names = policy, [by] if isinstance(by, str) else list(by)
+        powers, first = collections.Counter(self._names), self._names[0]
+        padded = {name: np.maximum(schema.varying(name).upper, 1) for name in powers}
+        padded[first] = round_up(padded[first], policy.length_multiple)
+        most_frames = self._most_frames(padded[first])
+        self._require_room_for_cells(padded)
 
-        self._widths = {}
-        for name, lengths in self.lengths.items():
-            widest = np.ones(len(edges), np.int64)
-            np.maximum.at(widest, self._bucket, lengths)
-            # A batch may be topped up from any shorter bucket, whose tokens can be longer.
-            self._widths[name] = np.maximum.accumulate(widest[::-1])[::-1]
-            rate, by_rate = schema.fields[name].rate, schema.fields[by].rate
-            if rate and by_rate:
-                self._widths[name] = np.maximum(self._widths[name], rescale(edges, rate / by_rate))
-        self._widths[by] = edges
+        if len(powers) > 1:
+            exponents = list(powers.values()) if policy.cells else None
+            corners, self._bucket = choose_corners(list(padded.values()), policy.count, exponents)
+        else:
+            rising = optimal_edges(padded[first], policy.count, powers[first])
+            corners = rising[::-1, None]
+            self._bucket = (len(rising) - 1 - rising.searchsorted(padded[first])).astype(np.uint16)
+        edges = dict(zip(powers, corners.T, strict=True))
+        self._covers = np.triu((corners[:, None] >= corners).all(axis=2))
+        """Whether the records of one bucket (the column) fit the shape of another (the row)."""
+
+        limits = [np.full(len(corners), round_up(len(schema), policy.row_multiple))]
+        if most_frames is not None:
+            limits.append(most_frames // edges[first])
+        if policy.cells:
+            cells = math.prod(edges[name].astype(object) for name in self._names)
+            limits.append(np.minimum(int(policy.cells) // cells, limits[0]).astype(np.int64))
+        if policy.max_rows:
+            limits.append(limits[0].clip(0, min(policy.max_rows, 2**62)))
+        self._rows = np.min(limits, axis=0) // policy.row_multiple * policy.row_multiple
+        self._widths = {name: self._widths_of(name, edges) for name in self.lengths}
 
     @property
     def measured_field(self) -> str:
-        return self._by
+        return self._names[0]
+
+    @property
+    def cell_fields(self) -> list[str]:
+        is_chosen = len(self._names) > 1 or self._policy.cells
+        return self._names if is_chosen else super().cell_fields
 
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         records = epoch.shuffled(records, "records")
         buckets = self._bucket[records]
         records = records[np.argsort(buckets, kind="stable")]
-        bucket = self._bucket_of_each_step(buckets)
-        rows = self._rows[bucket]
-        stops = np.cumsum(rows)
+        bucket, counts, (firsts, ends) = self._steps(buckets)
+        if not np.array_equal(firsts[1:], ends[:-1]):
+            records = records[ranges_joined(firsts, ends)[0]]
+        stops = np.cumsum(counts)
         widths = {name: values[bucket] for name, values in self._widths.items()}
-        plan = Plan(records, stops - rows, np.minimum(stops, len(records)), rows, widths)
+        plan = Plan(records, stops - counts, stops, self._rows[bucket], widths)
         if epoch.seed is None:
             return plan.taking(np.argsort(records[plan.starts], kind="stable"))
         return plan.taking(epoch.shuffled(np.arange(len(plan)), "steps"))
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        used = (
-            range(len(self._rows)) if mixed else np.unique(self._bucket_of_each_step(self._bucket))
-        )
+        used = range(len(self._rows)) if mixed else np.unique(self._steps(self._bucket)[0])
         return [
             BatchShape(
                 int(self._rows[bucket]), {n: int(w[bucket]) for n, w in self._widths.items()}
@@ -118,14 +146,75 @@ class _BucketPlanner(Planner):
         ]
 
     def usual_rows(self) -> Array:
-        rows: Array = self._rows[self._bucket_of_each_step(self._bucket)]
+        rows: Array = self._rows[self._steps(self._bucket)[0]]
         return rows
 
-    def _bucket_of_each_step(self, buckets: Array) -> Array:
-        """Each bucket's last batch is topped up from the shorter ones, so only one has filler."""
-        steps, taken = [], 0
-        ends = np.cumsum(np.bincount(buckets, minlength=len(self._rows)))
-        for end, rows in zip(ends.tolist(), self._rows.tolist(), strict=True):
-            steps.append(max(0, -(-(end - taken) // rows)))
-            taken += steps[-1] * rows
-        return np.repeat(np.arange(len(steps)), steps)
+    def _steps(self, buckets: Array) -> tuple[Array, Array, Array]:
+        """Each step's bucket and its number of records; and (2, n) ranges that hold those in turn.
+
+        The ranges count among the records as sorted by bucket. A bucket's last batch is topped up
+        from the next buckets that fit it, so over one length only one batch has filler.
+        """
+        left = np.bincount(buckets, minlength=len(self._rows))
+        ends, ranges, totals = left.cumsum(), [], np.zeros_like(left)
+        for bucket, rows in enumerate(self._rows.tolist()):
+            room = round_up(left.item(bucket), rows)
+            for other in np.flatnonzero(self._covers[bucket] & (left > 0)).tolist():
+                if not (taken := min(room - totals.item(bucket), left.item(other))):
+                    break
+                ranges.append((ends[other] - left[other], ends[other] - left[other] + taken))
+                left[other] -= taken
+                totals[bucket] += taken
+        numbers, of_steps = ranges_joined(np.zeros_like(totals), -(-totals // self._rows))
+        rows = self._rows[of_steps]
+        return of_steps, np.minimum(rows, totals[of_steps] - numbers * rows), np.array(ranges).T
+
+    def _widths_of(self, name: str, edges: dict[str, Array]) -> Array:
+        if name in edges:
+            return edges[name]
+        widest = np.ones(len(self._rows), np.int64)
+        np.maximum.at(widest, self._bucket, self.lengths[name])
+        # A batch may be topped up from other buckets, whose tokens can be longer.
+        widths: Array = (self._covers * widest).max(axis=1)
+        rate, by_rate = (self.schema.fields[each].rate for each in (name, self._names[0]))
+        if rate and by_rate:
+            widths = np.maximum(widths, rescale(edges[self._names[0]], rate / by_rate))
+        return widths
+
+    def _most_frames(self, padded: Array) -> int | None:
+        """The budget on the first field, once all records are known to fit it."""
+        policy, schema, by = self._policy, self.schema, self._names[0]
+        budgets = [policy.frames] if policy.frames else []
+        budgets += [budget_in_rows(schema, by, policy.seconds, None)] if policy.seconds else []
+        if not budgets:
+            return None
+        budget, multiple = min(budgets), policy.row_multiple
+        times = f", times row_multiple={multiple}," if multiple > 1 else ""
+        needed = format_length(schema, by, padded.max() * multiple)
+        schema.refuse(
+            padded * multiple > budget,
+            lambda row: (
+                f"its padded length of {format_length(schema, by, padded[row])}{times} exceeds the "
+                f"budget of {format_length(schema, by, budget)} for a whole batch"
+            ),
+            Message(f"Raise the budget to {needed} or more, or use ", SHORTER_RECORDS, "."),
+        )
+        return budget
+
+    def _require_room_for_cells(self, padded: dict[str, Array]) -> None:
+        longest = [int(padded[name].max()) for name in self._names]
+        needed = math.prod(longest) * self._policy.row_multiple
+        if self._policy.cells and needed > self._policy.cells:
+            lengths = " and ".join(
+                f"{self.schema.where(int(values.argmax()))} has {values.max():,} rows of {name!r}"
+                for name, values in padded.items()
+            )
+            raise UsageError(
+                Message(
+                    f"cells={int(self._policy.cells):,} leaves no room for "
+                    f"{self._policy.row_multiple} row(s) of the largest shape: {lengths}. Raise it "
+                    f"to {needed:,} or more, or use ",
+                    SHORTER_RECORDS,
+                    ".",
+                )
+            )

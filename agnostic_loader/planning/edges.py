@@ -9,24 +9,17 @@ from agnostic_loader.aliases import Array
 _MOST_CANDIDATES = 4096
 
 
-def optimal_edges(lengths: Array, count: int) -> Array:
+def optimal_edges(lengths: Array, count: int, power: int = 1) -> Array:
     """At most `count` rising lengths, such that padding each record to the next one costs least.
 
-    That is exact up to 4,096 distinct lengths. Beyond, edges are chosen among that many.
+    A record costs its padded length to that `power`. The choice is exact up to 4,096 distinct
+    lengths. Beyond, edges are chosen among that many.
     """
-    values, counts = np.unique(lengths, return_counts=True)
-    totals = np.cumsum(counts)
-    if len(values) > _MOST_CANDIDATES:
-        # Half are spread by records and half by length, so that a sparse tail has some too.
-        steps = np.arange(1, _MOST_CANDIDATES // 2 + 1)
-        by_records = np.searchsorted(totals, totals[-1] * steps // len(steps))
-        by_length = np.searchsorted(values, values[-1] * steps // len(steps))
-        kept = np.union1d(by_records, by_length)
-        values, totals = values[kept], totals[kept]
+    values, totals = candidate_edges(lengths, _MOST_CANDIDATES)
     if len(values) <= count:
         return values
 
-    edges, below = values.tolist(), totals.tolist()
+    edges, below = [value**power for value in values.tolist()], totals.tolist()
     costs = [edge * total for edge, total in zip(edges, below, strict=True)]
     choices = []
     for _ in range(count - 1):
@@ -38,6 +31,19 @@ def optimal_edges(lengths: Array, count: int) -> Array:
             break
         chosen.append(previous[chosen[-1]])
     return values[chosen[::-1]]
+
+
+def candidate_edges(lengths: Array, most: int) -> tuple[Array, Array]:
+    """At most that many of the lengths, the longest among them, and the records up to each."""
+    values, counts = np.unique(lengths, return_counts=True)
+    totals = np.cumsum(counts)
+    if len(values) <= most:
+        return values, totals
+    # Half are spread by records and half by length, so that a sparse tail has some too.
+    steps = np.arange(1, most // 2 + 1)
+    by_records = np.searchsorted(totals, totals[-1] * steps // len(steps))
+    kept = np.union1d(by_records, np.searchsorted(values, values[-1] * steps // len(steps)))
+    return values[kept], totals[kept]
 
 
 def _with_one_more_bucket(

@@ -1,5 +1,6 @@
 """Which records an epoch takes from each source of a concatenation."""
 
+import bisect
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -7,49 +8,114 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.errors import UsageError, require_one, require_positive
+from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
 from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import EpochSeed
 from agnostic_loader.schema.groups import group_rows
+from agnostic_loader.schema.schema import Schema
 
 Weights = Mapping[Any, float] | Sequence[float]
 
+_MICROSECONDS = 10**6
+
 
 class Mixture:
-    """An epoch has as many records as the corpus, shared among the sources by weight."""
+    """A pass has as many records, or seconds, as the corpus, shared among the sources by weight.
 
-    def __init__(self, view: View, weights: Weights | None, temperature: float | None) -> None:
+    A *phase* is a run of epochs with the same weights. An *amount* is of records, or by
+    `weigh="seconds"` of microseconds.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        weights: Weights | None,
+        temperature: float | None,
+        weigh: str,
+        schedule: Mapping[int, Weights],
+    ) -> None:
         schema, self._given_order = view.schema, view.structure.sources
-        require_one(weights=weights, temperature=temperature)
         if "source" not in schema.columns:
-            raise UsageError("weights= and temperature= mix the sources of al.concat([...]).")
+            raise UsageError(
+                "weights=, temperature= and weight_schedule= mix the sources of al.concat([...])."
+            )
         self.names, self.rows = group_rows(schema.columns["source"])
-        if weights is None:
-            exponent = 1 / require_positive("temperature", temperature)
-            largest = max(map(len, self.rows))
-            # Rounding keeps the last bits of `**`, which differ by machine, out of the plan.
-            shares = [float(f"{(len(rows) / largest) ** exponent:.12g}") for rows in self.rows]
-        else:
-            shares = self._in_order(weights)
-        self.counts = _apportion(len(schema), shares)
-        for name, share, count in zip(self.names, shares, self.counts, strict=True):
-            if share and not count:
-                raise UsageError(
-                    f"The source {name!r} would get none of an epoch's {len(schema):,} records. "
-                    "Raise its weight, or set it to 0."
-                )
-
-    def draw(self, epoch: EpochSeed) -> Array:
-        parts = [
-            epoch.window(rows, count, "source", number)
-            for number, (rows, count) in enumerate(zip(self.rows, self.counts, strict=True))
+        self._durations = _microseconds(schema) if weigh == "seconds" else None
+        self._sizes = [
+            len(rows) if self._durations is None else int(self._durations[rows].sum())
+            for rows in self.rows
         ]
+        phases: dict[int, list[int] | None] = {0: None}
+        if weights is not None or temperature is not None:
+            require_one(weights=weights, temperature=temperature)
+            if 0 in schedule:
+                raise UsageError("weight_schedule has epoch 0, so give no weights or temperature.")
+            shares = self._tempered(temperature) if weights is None else self._in_order(weights)
+            phases[0] = self._amounts(shares)
+        for epoch, each in schedule.items():
+            first = require_int("An epoch of weight_schedule", epoch, 0)
+            try:
+                phases[first] = self._amounts(self._in_order(each))
+            except UsageError as error:
+                raise UsageError(f"In weight_schedule, at epoch {first}: {error}") from None
+        self.first_epochs = sorted(phases)
+        self.amounts = [phases[epoch] for epoch in self.first_epochs]
+        """What a pass of each phase takes from each source; None for every record once."""
+
+    @property
+    def varies_in_records(self) -> bool:
+        return self._durations is not None
+
+    def phase_of(self, epoch: int) -> int:
+        return bisect.bisect_right(self.first_epochs, epoch) - 1
+
+    def identity(self, epoch: int) -> str | None:
+        """For a state: the weights up to that epoch, so that later ones may still change."""
+        texts = [
+            f"from epoch {first}: " * bool(first) + " ".join(map(str, amounts))
+            for first, amounts in zip(self.first_epochs, self.amounts, strict=True)
+            if amounts and first <= epoch
+        ]
+        return "; ".join(texts) + " microseconds" * self.varies_in_records if texts else None
+
+    def draw(self, epoch: EpochSeed, passes: Sequence[int]) -> Array:
+        """`passes` is how many came before this one, in each phase up to its own."""
+        if (amounts := self.amounts[len(passes) - 1]) is None:
+            return np.arange(sum(map(len, self.rows)))
+        before = [(own, n) for own, n in zip(self.amounts, passes, strict=False) if own]
+        parts = []
+        for number, (rows, amount) in enumerate(zip(self.rows, amounts, strict=True)):
+            cycle = epoch.cycle(rows, "source", number)
+            start = sum(own[number] * count for own, count in before) % self._sizes[number]
+            first, stop = (self._records_before(cycle, each) for each in (start, start + amount))
+            parts.append(cycle[np.arange(first, stop) % len(cycle)])
         # Evenly interleaved, so that the sources are mixed even when nothing is shuffled.
-        progress = np.concatenate(
-            [(np.arange(count) + 0.5) / max(count, 1) for count in self.counts]
-        )
+        progress = np.concatenate([(np.arange(len(p)) + 0.5) / max(len(p), 1) for p in parts])
         records = np.concatenate(parts)
         return records if epoch.seed is not None else records[np.argsort(progress, kind="stable")]
+
+    def _records_before(self, cycle: Array, amount: int) -> int:
+        """How many records of the endless `cycle` start before `amount` is used up."""
+        if self._durations is None:
+            return amount
+        ends = self._durations[cycle].cumsum()
+        rounds, rest = divmod(amount, int(ends[-1]))
+        return rounds * len(cycle) + int((ends - self._durations[cycle]).searchsorted(rest))
+
+    def _tempered(self, temperature: float | None) -> list[float]:
+        exponent, largest = 1 / require_positive("temperature", temperature), max(self._sizes)
+        # Rounding keeps the last bits of `**`, which differ by machine, out of the plan.
+        return [float(f"{(size / largest) ** exponent:.12g}") for size in self._sizes]
+
+    def _amounts(self, shares: list[float]) -> list[int]:
+        amounts = _apportion(sum(self._sizes), shares)
+        for name, share, amount in zip(self.names, shares, amounts, strict=True):
+            if share and not amount:
+                raise UsageError(
+                    f"The source {name!r} would get none of an epoch's "
+                    f"{sum(map(len, self.rows)):,} records. Raise its weight, or set it to 0."
+                )
+        return amounts
 
     def _in_order(self, weights: Weights) -> list[float]:
         if not isinstance(weights, Mapping):
@@ -84,3 +150,12 @@ def _apportion(total: int, shares: list[float]) -> list[int]:
     for number in by_remainder[: total - sum(counts)]:
         counts[number] += 1
     return counts
+
+
+def _microseconds(schema: Schema) -> Array:
+    if (field := schema.varying().duration).rate is None:
+        raise UsageError(
+            f"weigh='seconds' needs a field with a rate, but {schema.primary!r} has none."
+        )
+    durations: Array = np.rint(field.upper * _MICROSECONDS / field.rate).astype(np.int64).clip(1)
+    return durations

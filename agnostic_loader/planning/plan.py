@@ -27,18 +27,22 @@ class EpochSeed(NamedTuple):
     def shuffled(self, values: Array, *purpose: int | str) -> Array:
         return values[permutation(self.key(*purpose), len(values))]
 
+    def cycle(self, values: Array, *purpose: int | str) -> Array:
+        """`values` in one shuffled order, which is the same for all passes."""
+        return EpochSeed(self.seed, -1).shuffled(values, *purpose)
+
     def window(self, values: Array, size: int, *purpose: int | str) -> Array:
         """`size` of `values`, going on where the last pass stopped and cycling at the end."""
-        cycle = EpochSeed(self.seed, -1).shuffled(values, *purpose)
+        cycle = self.cycle(values, *purpose)
         return cycle[(self.number * size % len(cycle) + np.arange(size)) % len(cycle)]
 
 
 class BatchShape(NamedTuple):
     """The sizes of a global batch."""
 
-    rows: int
+    rows: Any
     widths: dict[str, Any]
-    """The padded length of each field that varies; None where it is not known in advance."""
+    """The padded length of each field that varies. A size is None if it is not known in advance."""
     segments: int | None = None
     """For packed batches: the most records in a row."""
 
@@ -131,6 +135,15 @@ class Plan:
             widths={name: values[steps] for name, values in self.widths.items()},
         )
 
+    def filled_rows(self) -> Array:
+        """Each step's rows that are not filler."""
+        if self.token_starts is not None:
+            return self.rows
+        if self.row_starts is None:
+            return np.asarray(self.stops - self.starts)
+        (filled,) = np.diff(self.row_starts[: self.rows.sum() + 1]).nonzero()
+        return np.bincount(self.rows.cumsum().searchsorted(filled, "right"), minlength=len(self))
+
     def used(self) -> Array:
         """The records that some step holds, with repeats."""
         edges = np.zeros(len(self.records) + 1, np.int32)
@@ -141,6 +154,9 @@ class Plan:
 
 class Planner(abc.ABC):
     """A policy, fitted to one corpus."""
+
+    rows_together = 1
+    """How many neighbouring rows always go to the same rank."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -153,6 +169,10 @@ class Planner(abc.ABC):
     @abc.abstractmethod
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
         """Every shape that a step can have; if `mixed`, for any choice of records."""
+
+    def shapes_for_any_count(self) -> list[BatchShape]:
+        """As `shapes(mixed=True)`, where passes also differ in their number of records."""
+        return self.shapes(mixed=True)
 
     def usual_rows(self) -> Array:
         """The rows of a typical run of steps."""
@@ -173,12 +193,44 @@ class Planner(abc.ABC):
         """The field whose padding is reported."""
         return self.schema.primary if self.lengths else None
 
+    @property
+    def cell_fields(self) -> list[str]:
+        """The fields whose padded lengths are multiplied, for a batch's size in cells."""
+        if not (measured := self.measured_field):
+            return []
+        untimed = [n for n in self.lengths if n != measured and n not in self.schema.timed]
+        return [measured, *untimed[:1]]
+
+    def cells(self, plan: Plan) -> Array:
+        """Each step's rows times its padded lengths of the `cell_fields`, as floats."""
+        cells: Array = np.prod(
+            [plan.rows, *map(plan.widths.__getitem__, self.cell_fields)], 0, float
+        )
+        return cells
+
     def fingerprint(self) -> bytes:
         """What shapes the plan besides the policy's settings and the records' lengths."""
         return b""
 
     def notes(self, plan: Plan) -> list[str]:
         return []
+
+    def _padded_to_longest(self, records: Array, size: int) -> Plan:
+        """Steps of `size` records in that order, of which the last may be short."""
+        starts = np.arange(0, len(records), size)
+        stops = np.minimum(starts + size, len(records))
+        widths = {
+            name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
+            for name, lengths in self.lengths.items()
+        }
+        return Plan(records, starts, stops, stops - starts, widths)
+
+    def _shared_widths(self) -> dict[str, int | None]:
+        """Each field's length if all records have the same."""
+        return {
+            name: max(int(lengths[0]), 1) if lengths.min() == lengths.max() else None
+            for name, lengths in self.lengths.items()
+        }
 
 
 class Policy(abc.ABC):

@@ -20,12 +20,16 @@ class Share(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def rank_rows(rows: int, shares: tuple[Share, ...]) -> Array:
-    """The row numbers left after taking each share in turn. Rows that do not divide get filler."""
-    kept = np.arange(rows)
+def rank_rows(rows: int, shares: tuple[Share, ...], together: int = 1) -> Array:
+    """The row numbers left after taking each share in turn. Rows that do not divide get filler.
+
+    Runs of `together` rows are shared out whole.
+    """
+    kept = np.arange(0, rows, together)
     for parts, owned, interleaved in shares:
         kept = np.append(kept, np.full(round_up(len(kept), parts) - len(kept), FILLER))
         by_part = kept.reshape(-1, parts).T if interleaved else kept.reshape(parts, -1)
         kept = by_part[list(owned)].reshape(-1)
+    kept = (kept[:, None] + np.arange(together)).reshape(-1)
     kept.flags.writeable = False
     return kept

@@ -46,8 +46,8 @@ def chained(schemas: list[Schema]) -> Schema:
 def field_kinds(schema: Schema) -> dict[str, tuple[object, ...]]:
     """What must be equal in schemas that are chained."""
     return {
-        name: (field.shape, field.dtype, field.lengths is None, field.rate is None)
-        for name, field in schema.fields.items()
+        name: (f.shape, f.dtype, f.lengths is None, f.rate is None, f.timeline, not f.unpadded)
+        for name, f in schema.fields.items()
     }
 
 
@@ -76,23 +76,30 @@ def _fields(schemas: list[Schema]) -> dict[str, Field]:
     for schema in schemas[1:]:
         if field_kinds(schema) != field_kinds(schemas[0]):
             first, other = (
-                f"{s.where(0)} has " + ", ".join(f"{n}: {f}" for n, f in s.fields.items())
+                f"{s.where(0)} has " + ", ".join(map(_described, s.fields.items()))
                 for s in (schemas[0], schema)
             )
             raise UsageError(
                 f"Corpora must have the same fields to be joined: {first}, but {other}."
             )
-    fields = dict(schemas[0].fields)
-    for name, field in fields.items():
-        if field.lengths is None:
-            continue
-        parts = [schema.fields[name] for schema in schemas]
-        exact = all(part.min_lengths is None for part in parts)
-        rates = [np.broadcast_to(part.rate, len(part.upper)) for part in parts]
-        fields[name] = dataclasses.replace(
-            field,
-            lengths=np.concatenate([part.upper for part in parts]),
-            min_lengths=None if exact else np.concatenate([part.lower for part in parts]),
-            rate=None if field.rate is None else np.concatenate(rates),
-        )
-    return fields
+    return {name: _field([each.fields[name] for each in schemas]) for name in schemas[0].fields}
+
+
+def _field(parts: list[Field]) -> Field:
+    if (first := parts[0]).lengths is None:
+        return first
+    exact = all(part.min_lengths is None for part in parts)
+    rates = [np.broadcast_to(part.rate, len(part.upper)) for part in parts]
+    durations = [part.duration for part in parts]
+    return dataclasses.replace(
+        first,
+        lengths=np.concatenate([part.upper for part in parts]),
+        min_lengths=None if exact else np.concatenate([part.lower for part in parts]),
+        rate=None if first.rate is None else np.concatenate(rates),
+        unpadded=first.unpadded and first.unpadded._replace(audio=_field(durations)),
+    )
+
+
+def _described(named: tuple[str, Field]) -> str:
+    name, field = named
+    return f"{name}: {field}" + " (not aligned)" * bool(field.timeline)

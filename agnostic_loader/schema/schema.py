@@ -1,8 +1,8 @@
 """Every record's fields, widths and lengths, known without reading any."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +21,14 @@ FRAME_TOLERANCE = 5
 Column = Strings | Array
 
 
+class Unpadded(NamedTuple):
+    """The audio behind a field that is padded to a fixed duration, as Whisper's features are."""
+
+    audio: "Field"
+    column: str
+    """The number that holds each record's samples, once it is read."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Field:
     """One numeric field of all records. Each field goes into the batch.
@@ -35,6 +43,8 @@ class Field:
         min_lengths: the lower bound, where a length is random or estimated.
         rate: rows a second, or None for a field that is not aligned in time, such as tokens.
             It is an array, with a rate for each record, only where they differ.
+        timeline: fields with the same number are cropped together. `Copy` may start a new one.
+        unpadded: how long the records really are, if `LogMel.whisper` has padded them.
     """
 
     shape: tuple[int, ...] = ()
@@ -42,6 +52,9 @@ class Field:
     lengths: Array | None = None
     min_lengths: Array | None = None
     rate: Any = None
+    _: dataclasses.KW_ONLY
+    timeline: int = 0
+    unpadded: Unpadded | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
@@ -94,7 +107,29 @@ class Field:
         if self.lengths is None:
             return self
         rate = self.rate[rows] if isinstance(self.rate, np.ndarray) else self.rate
-        return self.resized(lambda lengths: lengths[rows], rate=rate)
+        unpadded = self.unpadded and self.unpadded._replace(audio=self.unpadded.audio.take(rows))
+        return self.resized(lambda lengths: lengths[rows], rate=rate, unpadded=unpadded)
+
+    @property
+    def duration(self) -> "Field":
+        """The field whose lengths and rate give the records' true durations."""
+        return self.unpadded.audio if self.unpadded else self
+
+    def without_padding(self) -> "Field":
+        """This field with only the rows that its records' true durations cover."""
+        if self.unpadded is None:
+            return self
+        return self.unpadded.audio.resized(
+            lambda samples: np.minimum(self.upper, self.rows_covering(samples)),
+            shape=self.shape,
+            dtype=self.dtype,
+            rate=self.rate,
+        )
+
+    def rows_covering(self, samples: Array) -> Array:
+        """The rows that start within that many samples of the unpadded audio."""
+        rows: Array = np.ceil(samples * (self.rate / self.duration.rate) - 1e-6).astype(np.int64)
+        return rows
 
     def __repr__(self) -> str:
         if self.lengths is None or not len(self.lengths):
@@ -159,9 +194,11 @@ class Schema:
         if name == "id":
             return self.ids
         if name not in self.columns:
+            hint = "with_column() adds one, and from_manifest(columns=) names one by another name."
+            if name == "parts":
+                hint = "segment(max_seconds=) makes it, and later cuts and Speed remove it."
             raise UsageError(
-                f"There is no column {name!r}; the columns are {['id', *self.columns]}. "
-                "with_column() adds one, and from_manifest(columns=) names one of another spelling."
+                f"There is no column {name!r}; the columns are {['id', *self.columns]}. {hint}"
             )
         return self.columns[name]
 
@@ -188,14 +225,36 @@ class Schema:
 
     @forks.cached_property
     def primary(self) -> str:
-        """The field that `frames` counts: `features`, else the coarsest one."""
-        varying = [name for name, field in self.fields.items() if field.lengths is not None]
+        """The field that `frames` counts: `features`, else the coarsest one.
+
+        A copy that is not aligned, and what is made from it, comes last.
+        """
+        varying = {name: field for name, field in self.fields.items() if field.lengths is not None}
         if not varying:
             raise UsageError(f"No field varies in length; the fields are {list(self.fields)}.")
-        if "features" in varying:
-            return "features"
         timed = self.timed
-        return min(timed, key=lambda name: np.min(timed[name].rate)) if timed else varying[0]
+        first = min((field.timeline for field in timed.values()), default=0)
+        if "features" in varying and varying["features"].timeline <= first:
+            return "features"
+        if not timed:
+            return next(iter(varying))
+        return min(timed, key=lambda name: (timed[name].timeline, np.min(timed[name].rate)))
+
+    def aligned_with(self, name: str) -> dict[str, Field]:
+        """The fields that are cut at the same instants as `name`, which is among them."""
+        own = self.varying(name)
+        if own.rate is None:
+            return {name: own}
+        return {n: field for n, field in self.timed.items() if field.timeline == own.timeline}
+
+    def refuse_to_cut(self, names: Iterable[str], cutter: str) -> None:
+        """Raises if one of these fields has padding, whose start would no longer be known."""
+        for name in names:
+            if self.fields[name].unpadded:
+                raise UsageError(
+                    f"{name!r} is padded to a fixed duration, so {cutter} cannot cut it. "
+                    "Cut the audio, before LogMel.whisper."
+                )
 
     def single_rate(self, name: str) -> float:
         """The rate that all records share for the field `name`."""
@@ -257,11 +316,11 @@ def rescale(position: Any, ratio: Any) -> Any:
 
 
 _FIELD_HINTS = {
-    "features": "Fbank or Mfcc makes it from audio; field= names another.",
+    "features": "Fbank, Mfcc or LogMel makes it from audio; field= names another.",
     "tokens": "Tokenize makes it from text.",
     "audio": Message(
-        "Fbank and Mfcc replace it, so transforms of audio come before them. A source that also "
-        "has stored features gives its audio with ",
+        "Fbank, Mfcc and LogMel replace it, so transforms of audio come before them, or work on a "
+        "Copy. A source that also has stored features gives its audio with ",
         Option("use", "audio"),
         ".",
     ),

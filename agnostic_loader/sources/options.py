@@ -12,7 +12,7 @@ from agnostic_loader.index.listing import OnError
 from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.storage.urls import absolute
 
-Use = Literal["features", "audio"]
+Use = Literal["features", "audio", "codes"]
 Columns = Mapping[str, str | int | None]
 
 
@@ -30,9 +30,13 @@ class Options:
     frame_rate: float | None = None
     split: str | None = None
     executor: Executor | None = dataclasses.field(default=None, repr=False)
+    as_codes: bool = False
+    """`use="codes"` becomes this and `use="features"`, since it finds the same files."""
 
     def __post_init__(self) -> None:
-        require_choice("use", self.use, (None, "features", "audio"))
+        require_choice("use", self.use, (None, "features", "audio", "codes"))
+        if self.use == "codes":
+            self.__dict__.update(use="features", as_codes=True)
         for name in ("sample_rate", "frame_rate"):
             if (rate := getattr(self, name)) is not None:
                 require_positive(name, rate)

@@ -8,10 +8,10 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError
-from agnostic_loader.execution.operation import Operation, Reader, run
+from agnostic_loader.execution.operation import Operation, Reader, announce, run
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs
-from agnostic_loader.schema.ragged import Ragged
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.base import BuiltIn
 
@@ -90,3 +90,7 @@ class _SideBySide(Reader):
             with np.errstate(all="ignore"):  # Padding may hold what float32 cannot.
                 result[..., left : left + width] = values.padded().reshape(*result.shape[:2], width)
             left += width
+
+    def expect(self, spans: Spans) -> None:
+        for part in self._parts:
+            announce(part, spans)

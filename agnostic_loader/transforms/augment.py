@@ -194,7 +194,8 @@ class SpecAugment(_Augmentation):
         return len(field.shape) == 1
 
     def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
-        frames, (width,), count = source.lengths, source.row_shape, self.time_masks
+        frames = records.real_lengths(self.field)
+        (width,), count = source.row_shape, self.time_masks
         # Time masks come first. For each mask: its axis's size, and then the most that it covers.
         sizes, most = np.empty((2, count + self.frequency_masks, len(keys)), np.int64)
         sizes[:count], sizes[count:] = frames, width

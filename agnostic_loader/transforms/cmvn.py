@@ -11,8 +11,8 @@ import numpy as np
 
 from agnostic_loader.aliases import Array, PathLike
 from agnostic_loader.dsp.folding import by_column
-from agnostic_loader.dsp.normalisation import SlidingWindow, normalise
-from agnostic_loader.errors import DataError, UsageError, require_int
+from agnostic_loader.dsp.normalisation import SlidingWindow, normalise, safe_std
+from agnostic_loader.errors import DataError, UsageError, require_int, require_positive
 from agnostic_loader.execution.common import WholeRecords
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
@@ -33,6 +33,7 @@ class Cmvn(BuiltIn):
         al.Cmvn(stats)                                # all by al.compute_stats(...)
         al.Cmvn("data/train/cmvn.scp", by="speaker")  # by the speaker's
         al.Cmvn(window=300, center=True)              # as Kaldi's apply-cmvn-sliding
+        al.Cmvn(field="audio", epsilon=1e-7)          # as wav2vec2's feature extractor
 
     Args:
         stats: `Stats` or the path of saved ones; with `by`, a Kaldi table or a dict of them.
@@ -40,6 +41,7 @@ class Cmvn(BuiltIn):
         variance: False subtracts the mean only, which is Kaldi's default.
         window: frames to slide over. If not `center`, they are those before the frame, but at
             the start at least `min_window`.
+        epsilon: added to the variance, which keeps near silence from being amplified.
     """
 
     stats: Stats | PathLike | Mapping[str, Any] | None = None
@@ -50,8 +52,11 @@ class Cmvn(BuiltIn):
     center: bool = False
     min_window: int = 100
     field: str = "features"
+    epsilon: float = 0.0
 
     def __post_init__(self) -> None:
+        if self.epsilon:
+            require_positive("epsilon", self.epsilon)
         stats = self.stats
         if self.window is not None:
             require_int("window", self.window)
@@ -98,10 +103,12 @@ class Cmvn(BuiltIn):
         source = records.with_true_length(self.field)
         result: Operation
         if self.window is not None:
-            window = SlidingWindow(self.window, self.center, self.min_window, self.variance)
+            window = SlidingWindow(
+                self.window, self.center, self.min_window, self.variance, self.epsilon
+            )
             result = _BySlidingWindow(source, window)
         elif self.stats is None:
-            result = WholeRecords(_ByUtterance(source, self.variance))
+            result = WholeRecords(_ByUtterance(source, self.variance, self.epsilon))
         else:
             result = _ByStats(source, self._means_and_stds(records), self.variance)
         records.arrays[self.field] = result
@@ -115,7 +122,7 @@ class Cmvn(BuiltIn):
         shape, count = records.schema.fields[self.field].shape, len(records.request)
         table = np.ones((count, 2, math.prod(shape)), np.float32)
         if isinstance(self.stats, Stats):
-            table[:] = self.stats.mean, self.stats.std
+            table[:] = self._mean_and_std(self.stats)
         else:
             look_up = functools.cache(functools.partial(self._look_up, math.prod(shape)))
             keys = map(str, records.column(str(self.by)))
@@ -131,19 +138,22 @@ class Cmvn(BuiltIn):
             raise DataError(
                 f"the statistics of {key!r} have {len(stats.mean)} columns, not {width}."
             )
-        return stats.mean, stats.std
+        return self._mean_and_std(stats)
+
+    def _mean_and_std(self, stats: Stats) -> tuple[Array, Array]:
+        return stats.mean, safe_std(stats.variance + self.epsilon)
 
 
 class _ByUtterance(Mapper):
     in_place = True
 
-    def __init__(self, source: Operation, variance: bool) -> None:
+    def __init__(self, source: Operation, variance: bool, epsilon: float) -> None:
         super().__init__(source, dtype=np.float32)
-        self._variance = variance
+        self._variance, self._epsilon = variance, epsilon
 
     def apply(self, values: Ragged, out: Ragged) -> None:
         if (frames := _as_float32(values, out)).size:
-            normalise(frames, out.spans.lengths, variance=self._variance)
+            normalise(frames, out.spans.lengths, variance=self._variance, epsilon=self._epsilon)
 
 
 def _as_float32(values: Ragged, out: Ragged) -> Array:

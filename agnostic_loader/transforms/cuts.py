@@ -1,28 +1,34 @@
 """Transforms that keep some instants of a record, in all fields that vary in time."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.errors import require_int
-from agnostic_loader.execution.common import Cut, true_lengths
+from agnostic_loader.errors import (
+    UsageError,
+    require_choice,
+    require_int,
+    require_one,
+    require_positive,
+)
+from agnostic_loader.execution.common import Cut, either, true_lengths
+from agnostic_loader.execution.extension import Extended
+from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_in_part
 from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.transforms.base import BuiltIn
 
 
-def row_ratios(
-    schema: Schema, field: str | None, records: Records | None = None
-) -> tuple[str, dict[str, Any]]:
-    """The measured field, and how many rows each aligned field has for one of its rows."""
-    name = field or schema.primary
-    if schema.varying(name).rate is None:
-        return name, {name: 1.0}
-    rates = {n: records.rates(n) if records else f.rate for n, f in schema.timed.items()}
-    return name, {other: rate / rates[name] for other, rate in rates.items()}
+def row_ratios(schema: Schema, by: str, records: Records | None = None) -> dict[str, Any]:
+    """How many rows each field that is aligned with `by` has for one of its rows."""
+    if schema.varying(by).rate is None:
+        return {by: 1.0}
+    aligned = schema.aligned_with(by)
+    rates = {name: records.rates(name) if records else f.rate for name, f in aligned.items()}
+    return {name: rate / rates[by] for name, rate in rates.items()}
 
 
 def with_bounds(schema: Schema, name: str, lower: Array, upper: Array) -> Schema:
@@ -36,7 +42,20 @@ class Cutting(BuiltIn):
     field: str | None
 
     def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        needed_in_part(needs, row_ratios(schema, self.field)[1], repr(self))
+        for by in self._measured(schema):
+            needed_in_part(needs, schema.aligned_with(by), repr(self))
+
+    def _measured(self, schema: Schema) -> list[str]:
+        """`field`; or else the primary field, and then one for each other timeline."""
+        names = [self.field or schema.primary]
+        if self.field is None and schema.varying().rate is not None:
+            timelines = {field.timeline for field in schema.timed.values()}
+            for timeline in sorted(timelines - {schema.varying().timeline}):
+                own = {n: f for n, f in schema.timed.items() if f.timeline == timeline}
+                names.append(dataclasses.replace(schema, fields=own).primary)
+        for name in names:
+            schema.refuse_to_cut(schema.aligned_with(name), type(self).__name__)
+        return names
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -56,59 +75,101 @@ class Trim(Cutting):
         require_int("n", self.n, 0)
 
     def declare(self, schema: Schema) -> Schema:
-        by, ratios = row_ratios(schema, self.field)
-        measured = schema.fields[by]
-        for name, ratio in ratios.items():
-            old, start = schema.fields[name], rescale(self.n, ratio)
-            lower, upper = (
-                np.maximum(0, np.minimum(own, rescale(frames - self.n, ratio)) - start)
-                for own, frames in ((old.lower, measured.lower), (old.upper, measured.upper))
-            )
-            schema = with_bounds(schema, name, lower, upper)
+        for by in self._measured(schema):
+            measured = schema.fields[by]
+            for name, ratio in row_ratios(schema, by).items():
+                old, start = schema.fields[name], rescale(self.n, ratio)
+                lower, upper = (
+                    np.maximum(0, np.minimum(own, rescale(frames - self.n, ratio)) - start)
+                    for own, frames in ((old.lower, measured.lower), (old.upper, measured.upper))
+                )
+                schema = with_bounds(schema, name, lower, upper)
         return schema
 
     def prepare(self, records: Records) -> None:
-        by, ratios = row_ratios(records.schema, self.field, records)
-        stops = records.with_true_length(by).lengths - self.n
-        for name, ratio in ratios.items():
-            first, last = rescale(self.n, ratio), rescale(stops, ratio)
-            records.arrays[name] = Cut(records.arrays[name], first, last)
+        for by in self._measured(records.schema):
+            stops = records.with_true_length(by).lengths - self.n
+            for name, ratio in row_ratios(records.schema, by, records).items():
+                first, last = rescale(self.n, ratio), rescale(stops, ratio)
+                records.arrays[name] = Cut(records.arrays[name], first, last)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Crop(Cutting):
-    """Keeps `frames` frames from a random start, drawn anew each epoch, in all aligned fields.
+    """Keeps a stretch from a random start, drawn anew each epoch, in all aligned fields.
 
         corpus.filter(min_frames=200).map(al.Crop(200))  # always (200, D)
+        corpus.map(al.Crop(seconds=3, short="wrap"))     # always 3 s
 
-    Only those rows are read, where the earlier transforms allow. A shorter record stays whole.
+    Only those rows are read, where the earlier transforms allow.
+
+    Args:
+        frames: rows of `field`; or give `seconds`.
+        field: by default the primary one. A `Copy` that is not aligned gets a start of its own,
+            or is left alone if `field` names another.
+        short: what becomes of a shorter record. "keep" leaves it whole, "pad" adds zeros, and
+            "wrap" repeats it. Its length then counts what was added.
     """
 
-    frames: int
+    frames: int | None = None
     _: dataclasses.KW_ONLY
     field: str | None = None
+    seconds: float | None = None
+    short: Literal["keep", "pad", "wrap"] = "keep"
 
     def __post_init__(self) -> None:
-        require_int("frames", self.frames)
+        require_one(frames=self.frames, seconds=self.seconds)
+        if self.seconds is None:
+            require_int("frames", self.frames)
+        else:
+            require_positive("seconds", self.seconds)
+        require_choice("short", self.short, ("keep", "pad", "wrap"))
 
     @property
     def is_random(self) -> bool:
         return True
 
     def declare(self, schema: Schema) -> Schema:
-        by, ratios = row_ratios(schema, self.field)
-        last_start = np.maximum(0, schema.fields[by].upper - self.frames)
-        for name, ratio in ratios.items():
-            old, size = schema.fields[name], rescale(self.frames, ratio)
-            left = old.lower if name == by else old.lower - rescale(last_start, ratio)
-            schema = with_bounds(schema, name, np.clip(left, 0, size), np.minimum(old.upper, size))
+        for by in self._measured(schema):
+            measured = schema.fields[by]
+            if self.seconds and measured.rate is None:
+                raise UsageError(f"seconds= needs a field with a rate, but {by!r} has none.")
+            frames = self._frames(measured.rate)
+            last_start = np.maximum(0, measured.upper - frames)
+            for name, ratio in row_ratios(schema, by).items():
+                old, size = schema.fields[name], rescale(frames, ratio)
+                if self.short == "keep":
+                    left = old.lower if name == by else old.lower - rescale(last_start, ratio)
+                    bounds = np.clip(left, 0, size), np.minimum(old.upper, size)
+                else:  # There is nothing to lengthen in an empty record.
+                    bounds = size * (old.lower > 0), size * (old.upper > 0)
+                schema = with_bounds(schema, name, *bounds)
         return schema
 
     def prepare(self, records: Records) -> None:
-        by, ratios = row_ratios(records.schema, self.field, records)
-        records.arrays[by] = records.arrays[by].with_header_lengths()
-        last_starts = np.maximum(0, true_lengths(records.arrays[by]) - self.frames)
-        starts = records.draws().below(last_starts + 1)
-        for name, ratio in ratios.items():
-            first, size = rescale(starts, ratio), rescale(self.frames, ratio)
-            records.arrays[name] = Cut(records.arrays[name], first, first + size)
+        draws = records.draws()
+        for by in self._measured(records.schema):
+            records.arrays[by] = records.arrays[by].with_header_lengths()
+            frames = self._frames(records.rates(by) if self.seconds else None)
+            lengths = true_lengths(records.arrays[by])
+            starts = draws.below(np.maximum(0, lengths - frames) + 1)
+            for name, ratio in row_ratios(records.schema, by, records).items():
+                first, size = rescale(starts, ratio), rescale(frames, ratio)
+                source = records.arrays[name]
+                if self.short != "keep":
+                    # All fields repeat after the same time, whatever their last rows add to it.
+                    periods = np.where(lengths < frames, rescale(lengths, ratio), first + size)
+                    source = self._lengthened(records, name, periods, first + size)
+                records.arrays[name] = Cut(source, first, first + size)
+
+    def _frames(self, rate: Any) -> Any:
+        return self.frames or np.maximum(1, rescale(self.seconds, rate))
+
+    def _lengthened(self, records: Records, name: str, periods: Array, stops: Array) -> Operation:
+        """The field with at least `stops` rows. Records that have as many are left as they are."""
+        source = records.with_true_length(name, records.arrays[name].min_lengths < stops)
+        longer = Extended(source, stops, "constant")
+        if self.short == "wrap":
+            longer = Extended(Extended(source, np.maximum(periods, 1), "constant"), stops, "wrap")
+        is_short = (source.lengths < stops) | (periods < stops)
+        return either(is_short, longer, source)

@@ -82,10 +82,11 @@ class Speed(BuiltIn):
 
     def declare(self, schema: Schema) -> Schema:
         old = schema.varying(self.field)
-        if others := [name for name in schema.timed if name != self.field]:
+        if others := [name for name in schema.aligned_with(self.field) if name != self.field]:
             raise UsageError(
                 f"Speed would put {self.field!r} out of step with {others}, "
-                "which are aligned with it in time."
+                "which are aligned with it in time. A Copy can come after it, but frame targets "
+                "cannot be combined with it."
             )
         upper = resampled_length(old.upper, min(self.factors), 1)
         exact = old.min_lengths is None and len(set(self.factors)) == 1

@@ -1,12 +1,14 @@
 """Transcripts to token numbers."""
 
-import contextlib
 import dataclasses
 import hashlib
-import itertools
+import inspect
 import pickle
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
+import cloudpickle
 import numpy as np
 
 from agnostic_loader.aliases import Array
@@ -14,13 +16,17 @@ from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs
-from agnostic_loader.schema.schema import Field, Schema
+from agnostic_loader.schema.dtypes import cast
+from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.storage.cache import cached_array
 from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.unknown_tokens import unknown_token
 from agnostic_loader.transforms.vocabulary import Vocabulary, count_characters
 
 _TEXTS_CHECKED = 250
+_TEXTS_AT_ONCE = 2**16
+_UNKNOWN_WORTH_A_WARNING = 0.1
 
 
 class Tokenizer(Protocol):
@@ -33,101 +39,173 @@ class Tokenize(BuiltIn):
 
         corpus.map(al.Tokenize(al.Vocabulary.from_text(corpus.column("text"))))
         corpus.map(al.Tokenize(sentencepiece.SentencePieceProcessor("bpe.model")))
+        corpus.map(al.Tokenize(lambda text, language: [...], field=("text", "language")))
 
-    `tokenizer` is anything whose `encode(text)` gives numbers, or an object with `ids` as Hugging
-    Face's does. It must be deterministic: every text is encoded once here, to find its length.
-    With `on_error="drop"`, records that the vocabulary cannot spell are left out and counted.
+    It warns if over a tenth of all tokens are the tokenizer's unknown token.
+
+    Args:
+        tokenizer: anything with `encode(text)`, or a function. It gives numbers, or an object with
+            `ids` or `input_ids` as Hugging Face's do. It must be deterministic: every text is
+            encoded once here, to find its length.
+        field: the column to encode; for a function, also several, which are its arguments.
+        on_error: "drop" leaves out, and counts, the records that cannot be encoded.
     """
 
-    tokenizer: Tokenizer
+    tokenizer: Tokenizer | Callable[..., Any]
     _: dataclasses.KW_ONLY
-    field: str = "text"
+    field: str | Sequence[str] = "text"
     into: str = "tokens"
     on_error: Literal["raise", "drop"] = "raise"
 
     def __post_init__(self) -> None:
         require_choice("on_error", self.on_error, ("raise", "drop"))
-        if isinstance(self.tokenizer, str) or not hasattr(self.tokenizer, "encode"):
+        is_usable = hasattr(self.tokenizer, "encode") or callable(self.tokenizer)
+        if isinstance(self.tokenizer, str | type) or not is_usable:
             raise UsageError(
-                "Tokenize takes an object with encode(text), such as a Vocabulary or a loaded "
-                f"SentencePiece model, not {self.tokenizer!r}."
+                "Tokenize takes a function, or an object with encode(text), such as a Vocabulary "
+                f"or a loaded SentencePiece model, not {self.tokenizer!r}."
             )
+        if not isinstance(self.field, str):
+            if not self.field or not self._is_function:
+                raise UsageError(
+                    f"field={self.field!r} needs a function with one argument for each column."
+                )
+            object.__setattr__(self, "field", tuple(self.field))
+        if inspect.isfunction(self.tokenizer):
+            try:
+                inspect.signature(self.tokenizer).bind(*self._names)
+            except TypeError as error:
+                raise UsageError(
+                    f"The function gets the columns {list(self._names)}, but does not take them: "
+                    f"{error}. Name one for each argument, as in field=('text', 'language')."
+                ) from None
+
+    @property
+    def _names(self) -> Sequence[str]:
+        return [self.field] if isinstance(self.field, str) else self.field
 
     def declare(self, schema: Schema) -> Schema:
-        if not isinstance(texts := schema.column(self.field), Strings):
-            raise UsageError(f"Tokenize needs text, but the column {self.field!r} holds numbers.")
+        columns = [self._column(schema, name) for name in self._names]
 
         def is_current(known: Array) -> bool:
-            rows = np.r_[:_TEXTS_CHECKED, len(texts) - _TEXTS_CHECKED : len(texts)]
+            rows = np.r_[:_TEXTS_CHECKED, len(schema) - _TEXTS_CHECKED : len(schema)]
             if type(self.tokenizer) is not Vocabulary:  # Dropped texts are never read again.
                 rows = np.append(rows, np.flatnonzero(known < 0))
-            return np.array_equal(self._lengths(texts.take(rows).tolist()), known[rows])
+            return np.array_equal(self._count(schema, rows)[:-1], known[rows])
 
-        lengths = cached_array(
-            texts.cache_key("token counts", self._fingerprint()) if texts.cache_key() else None,
-            lambda: self._all_lengths(texts),
+        counts = cached_array(
+            self._cache_key(columns),
+            lambda: self._count(schema, np.arange(len(schema))),
             is_current,
         )
+        lengths, unknown = counts[:-1], counts.item(-1)
         failed = lengths < 0
         if failed.any():
             if self.on_error == "raise":
                 self._refuse(schema, int(np.argmax(failed)))
             lengths = np.maximum(lengths, 0)
+        if unknown and unknown > _UNKNOWN_WORTH_A_WARNING * (total := int(lengths.sum())):
+            warnings.warn(
+                f"{unknown / total:.0%} of the {total:,} tokens are the tokenizer's unknown token. "
+                "It may expect another case or script; with_column() replaces the text.",
+                stacklevel=4,
+            )
         tokenized = schema.with_field(self.into, Field((), "int32", lengths))
-        return tokenized.rejecting(failed, f"{self.field} cannot be tokenized")
+        return tokenized.rejecting(failed, f"{' and '.join(self._names)} cannot be tokenized")
 
     def prepare(self, records: Records) -> None:
-        def encode(text: object) -> Array:
-            return np.asarray(self._encode(text), np.int32)
+        def encode(*values: object) -> Array:
+            return cast(np.asarray(self._encode(*values)), np.dtype(np.int32))
 
-        tokens = records.request.for_each(encode, records.column(self.field))
+        tokens = records.request.for_each(encode, *map(records.column, self._names))
         records.remove(self.into)
         records.arrays[self.into] = Loaded(records.request, tokens, (), np.int32)
 
     def explain_needs(self, needs: Needs, schema: Schema) -> None:
         needs.pop(self.into, None)
 
-    def _all_lengths(self, texts: Strings) -> Array:
-        blocks = (self._lengths(block.to_pylist()) for block in texts.blocks())
-        return np.fromiter(itertools.chain.from_iterable(blocks), np.int64, len(texts))
+    @property
+    def _is_function(self) -> bool:
+        """A Hugging Face tokenizer can be called too, but counts as an object."""
+        return not hasattr(self.tokenizer, "encode")
 
-    def _lengths(self, texts: list[str]) -> list[int]:
-        """-1 for a text that cannot be encoded."""
-        is_plain = type(self.tokenizer) is Vocabulary and None not in texts
-        if is_plain and (lengths := count_characters(self.tokenizer, texts)):  # type: ignore[arg-type]
-            return lengths
-        lengths = [-1] * len(texts)
-        for number, text in enumerate(texts):
-            with contextlib.suppress(DataError):
-                lengths[number] = len(self._encode(text))
-        return lengths
+    def _column(self, schema: Schema, name: str) -> Column:
+        column = schema.column(name)
+        if not isinstance(column, Strings) and (column.ndim > 1 or not self._is_function):
+            raise UsageError(f"Tokenize needs text, but the column {name!r} holds numbers.")
+        return column
+
+    def _count(self, schema: Schema, rows: Array) -> Array:
+        """The tokens of each row, or -1 if it cannot be encoded; and last, all unknown tokens."""
+        counts, unknown = np.full(len(rows) + 1, -1), unknown_token(self.tokenizer)
+        unknown_total, columns = 0, list(map(schema.column, self._names))
+        for first in range(0, len(rows), _TEXTS_AT_ONCE):
+            values = [column.take(rows[first:][:_TEXTS_AT_ONCE]).tolist() for column in columns]
+            is_plain = type(self.tokenizer) is Vocabulary and None not in values[0]
+            if is_plain and (counted := count_characters(self.tokenizer, values[0])):  # type: ignore[arg-type]
+                counts[first:][: len(values[0])] = counted[0]
+                unknown_total += counted[1]
+                continue
+            for position, arguments in enumerate(zip(*values, strict=True), first):
+                try:
+                    counts[position] = len(numbers := self._encode(*arguments))
+                except DataError:
+                    continue
+                except Exception as error:
+                    if self._is_function:
+                        raise schema.blame(rows.item(position), error) from error
+                    raise
+                unknown_total += 0 if unknown is None else list(numbers).count(unknown)
+        counts[-1] = unknown_total
+        return counts
+
+    def _cache_key(self, columns: list[Column]) -> object:
+        keys = [column.cache_key() if isinstance(column, Strings) else None for column in columns]
+        if None in keys or (fingerprint := self._fingerprint()) is None:
+            return None
+        return "tokens and unknown tokens", fingerprint, *keys
 
     def _fingerprint(self) -> str | None:
         """A pickle holds a tokenizer's model but not its code, so some lengths are checked too."""
         if type(self.tokenizer) is Vocabulary:
             return self.tokenizer.identity()
         try:
-            return hashlib.sha256(pickle.dumps(self.tokenizer)).hexdigest()
+            dumps = cloudpickle.dumps if self._is_function else pickle.dumps
+            return hashlib.sha256(dumps(self.tokenizer)).hexdigest()
         except Exception:
             return None
 
     def _refuse(self, schema: Schema, row: int) -> None:
         try:
-            self._encode(schema.column(self.field)[row])
+            self._encode(*(schema.column(name)[row : row + 1].tolist()[0] for name in self._names))
         except DataError as error:
             raise DataError(
                 f"{schema.where(row)}: {error} Tokenize(on_error='drop') leaves such records "
                 "out, and with_column() replaces the text."
             ) from None
 
-    def _encode(self, text: object) -> Array | list[int]:
-        if not isinstance(text, str):
-            raise DataError(f"{self.field!r} is {text!r}, not a text.")
+    def _encode(self, *values: object) -> Array | list[int]:
+        encode: Any = getattr(self.tokenizer, "encode", self.tokenizer)
+        is_function = encode is self.tokenizer
+        for name, value in zip(self._names, values, strict=True):
+            if value is None or not (is_function or isinstance(value, str)):
+                raise DataError(f"{name!r} is {value!r}, not a text.")
         try:
-            encoded = self.tokenizer.encode(text)
+            encoded = encode(*values)
         except (LookupError, ValueError) as error:
-            raise DataError(f"the tokenizer fails on {text!r:.80} with {error!r}.") from error
+            given = ", ".join(f"{value!r:.80}" for value in values)
+            raise DataError(f"the tokenizer fails on {given} with {error!r}.") from error
         numbers: Array | list[int] = getattr(encoded, "ids", encoded)
-        if len(numbers) and isinstance(numbers[0], str):
-            raise UsageError(f"The tokenizer must give numbers, but gives {numbers[:3]!r}.")
+        if type(numbers) is not list and isinstance(encoded, Mapping):
+            numbers = encoded.get("input_ids", encoded)
+        if not _is_a_row(numbers):
+            raise UsageError(f"The tokenizer must give numbers, in one row, not {numbers!r:.60}.")
         return numbers
+
+
+def _is_a_row(numbers: Any) -> bool:
+    if isinstance(numbers, Mapping | str) or not hasattr(numbers, "__len__"):
+        return False
+    if not len(numbers) or type(first := numbers[0]) is int:
+        return True
+    return not isinstance(first, str) and not np.ndim(first)

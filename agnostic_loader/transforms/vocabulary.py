@@ -165,13 +165,17 @@ class Vocabulary:
         return {symbol: number for number, symbol in enumerate(self.symbols)}
 
 
-def count_characters(vocabulary: Vocabulary, texts: list[str]) -> list[int] | None:
-    """How many numbers each text would be, if it is clear without encoding that all can be."""
+def count_characters(vocabulary: Vocabulary, texts: list[str]) -> tuple[list[int], int] | None:
+    """Each text's tokens, and all unknown ones, if it is clear without encoding that none fails."""
+    if not vocabulary.characters:
+        return None
     texts = [_normalised(text, vocabulary.upper, vocabulary.strip) for text in texts]
-    is_clear = vocabulary.characters and (
-        vocabulary.unknown is not None or _characters(texts) <= set(vocabulary.symbols)
-    )
-    return list(map(len, texts)) if is_clear else None
+    unlisted = _characters(texts) - (set(vocabulary.symbols) - {vocabulary.unknown})
+    if unlisted and vocabulary.unknown is None:
+        return None
+    joined = "".join(texts) if unlisted else ""
+    known = joined.translate(dict.fromkeys(map(ord, unlisted)))
+    return list(map(len, texts)), len(joined) - len(known)
 
 
 def _characters(texts: list[str]) -> set[str]:

@@ -15,7 +15,7 @@ from agnostic_loader.formats.kaldi.vectors import blocks, float_vectors
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.transforms.cuts import Cutting, row_ratios, with_bounds
+from agnostic_loader.transforms.cuts import Cutting, with_bounds
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -39,9 +39,9 @@ class KeepVoiced(Cutting):
         object.__setattr__(self, "vad", as_table(self.vad, "vector"))
 
     def declare(self, schema: Schema) -> Schema:
-        by, ratios = row_ratios(schema, self.field)
-        frames = schema.fields[by].upper
-        for name in ratios:
+        by = self._measured(schema)[0]
+        frames, aligned = schema.fields[by].upper, schema.aligned_with(by)
+        for name in aligned:
             field = schema.fields[name]
             if field.min_lengths is not None or not np.array_equal(field.upper, frames):
                 raise UsageError(
@@ -60,16 +60,16 @@ class KeepVoiced(Cutting):
                         f"{schema.where(row)}: {error} "
                         "KeepVoiced(on_error='drop') leaves such records out."
                     ) from None
-        for name in ratios:
+        for name in aligned:
             schema = with_bounds(schema, name, lengths, lengths)
         return schema.rejecting(lengths == 0, "no usable voice activity decisions")
 
     def prepare(self, records: Records) -> None:
-        by, ratios = row_ratios(records.schema, self.field, records)
+        by = self.field or records.schema.primary
         frames = records.arrays[by].lengths.tolist()
         found = records.request.for_each(self._voiced, records.column("id"), frames)
         voiced = [np.empty(0, np.int64) if rows is None else rows for rows in found]
-        for name in ratios:
+        for name in records.schema.aligned_with(by):
             records.arrays[name] = _ChosenRows(records.with_true_length(name), voiced)
 
     def _voiced(self, id_: str, frames: int) -> Array:

@@ -86,6 +86,33 @@ def test_accelerate_steps_a_schedule_once_and_gathers_the_valid_rows_in_order(tm
         assert found["gathered"] == found["ids"] == valid_rows()
 
 
+def test_ranks_with_unequal_rows_and_no_valid_in_their_batches_are_gathered(tmp_path):
+    pytest.importorskip("transformers")
+    code = """
+    from transformers import Trainer, TrainingArguments
+
+    class SpeechTrainer(TrainerMixin, Trainer): ...
+
+    class Model(torch.nn.Linear):
+        def forward(self, labels):
+            loss = labels.float().mean() + 0 * self.weight.sum()
+            return {"loss": loss, "logits": labels[:, None]}
+
+    loader = al.Loader(corpus[:31], al.Batches(5), filler="drop", workers=0)
+    loader = loader.map(lambda batch: {"labels": batch["label"]})
+    arguments = TrainingArguments(folder, use_cpu=True, ddp_backend="gloo", num_train_epochs=1)
+    trainer = SpeechTrainer(Model(1, 1, False), arguments, train_dataset=loader)
+    trainer.train()
+    output, gather = trainer.predict(loader), trainer.accelerator.gather_for_metrics
+    listed = [gather(batch["labels"].tolist()) for batch in trainer.get_test_dataloader(loader)]
+    result = [output.predictions[:, 0].tolist(), sum(listed, []), output.metrics["test_loss"]]
+    """
+    expected = np.concatenate(order(al.Loader(LOADER.corpus[:31], al.Batches(5)))).tolist()
+    for predicted, listed, loss in run(tmp_path, TORCH + code):
+        assert predicted == listed == expected
+        assert loss == pytest.approx(15)
+
+
 def test_the_trainer_resumes_and_evaluates(tmp_path):
     pytest.importorskip("transformers")
     code = """

@@ -148,6 +148,16 @@ def test_plan(tmp_path):
     ]
 
 
+def test_plan_by_frames_and_characters(tmp_path):
+    for name, samples in {"a": 8240, "b": 16240}.items():  # 50 and 100 frames
+        write_wav(tmp_path / f"{name}.wav", samples)
+    (tmp_path / "m.csv").write_text("path,text\na.wav,four\nb.wav,a\n")
+    arguments = ["plan", tmp_path / "m.csv", "--buckets=1", "--by=features", "--by=tokens"]
+    assert "25.0% of features, 37.5% of tokens" in run(*arguments).stdout
+    (plan,) = json.loads(run(*arguments, "--cells=799", "--json").stdout)["plans"]
+    assert (plan["steps"], plan["cells"]["largest"], plan["cells"]["mean"]) == (2, 400, 400)
+
+
 def test_stats_are_saved_and_overwrite_nothing(tmp_path):
     arrays = matrices([50, 70])
     arguments = ["stats", write_ark(tmp_path / "x", arrays), "-o", tmp_path / "stats.json"]

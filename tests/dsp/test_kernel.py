@@ -1,4 +1,4 @@
-"""The compiled engine. `transforms/test_features.py` holds it to Kaldi's values."""
+"""The compiled engine. `transforms/frontends/` holds it to the references' values."""
 
 import os
 import shutil

@@ -47,3 +47,17 @@ def test_masks_cover_values_that_are_no_numbers(fill):
     )
     assert set(np.unique(ones)) == {fill, 1}
     np.testing.assert_array_equal(holes, np.where(ones == 1, np.nan, fill))
+
+
+@pytest.mark.parametrize("how", ["utterance", "statistics", "speaker", "window"])
+def test_epsilon_is_added_to_the_variance(how):
+    values = np.random.default_rng(0).normal(0.3, 0.1, (50, 3)).astype("f4")
+    stats = al.Stats(50, values.mean(axis=0), values.var(axis=0))
+    options = {
+        "statistics": {"stats": stats},
+        "speaker": {"stats": {"s": stats}, "by": "speaker"},
+        "window": {"window": 100, "center": True},
+    }.get(how, {})
+    found = al.Cmvn(epsilon=0.02, **options)({"features": values, "speaker": "s"})["features"]
+    expected = (values - values.mean(axis=0)) / np.sqrt(values.var(axis=0) + 0.02)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

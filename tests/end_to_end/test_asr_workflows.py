@@ -86,7 +86,8 @@ def test_an_unknown_character_raises_or_drops_or_has_a_symbol():
     kept = corpus.map(al.Tokenize(RUSSIAN, on_error="drop"))
     assert (kept.ids, kept.dropped[0].examples) == (["u0"], ("'u1'",))
     lenient = al.Vocabulary(RUSSIAN.symbols, upper=True, unknown="<unk>")
-    assert corpus.map(al.Tokenize(lenient))[1]["tokens"].tolist() == [6, 35]
+    with pytest.warns(UserWarning, match="25% of the 4 tokens"):
+        assert corpus.map(al.Tokenize(lenient))[1]["tokens"].tolist() == [6, 35]
 
 
 def test_ctc_needs_a_frame_more_for_each_repeat():

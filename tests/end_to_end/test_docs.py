@@ -21,11 +21,13 @@ def blocks(page):
 
 @pytest.mark.filterwarnings("ignore:::lightning")
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+def test_a_pages_code_runs(page, tmp_path, monkeypatch, pretrained):
     for module in re.findall(
         r"\b(jax|torch|flax|matplotlib|lhotse|lightning|transformers)\b", str(blocks(page))
     ):
         pytest.importorskip(module)
+    for name in re.findall(r'from_pretrained\(\s*"([^"]+)"', page.read_text("utf-8")):
+        pretrained(name)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "speech").symlink_to(ROOT / "agnostic_loader/sources/synthetic_speech")
     names = {"__name__": __name__}

@@ -167,3 +167,39 @@ def test_explain_shows_each_source_joined_tables_and_what_is_not_read(tmp_path):
 
     tokens = corpus.with_column("text", ["ab"] * 8).map(al.Tokenize(al.Vocabulary("ab")))
     assert "features is not read" in al.Loader(tokens, al.TokenStream(2, 4)).explain()
+
+
+@pytest.mark.parametrize("through", ["loader", "position"])
+@pytest.mark.parametrize(
+    ("steps", "most"),
+    [
+        ([al.Gain(probability=0.5)], 16_000),
+        ([al.AddNoise([{"audio": noise(99), "sample_rate": 16000}]), al.Crop(800)], 16_000),
+        ([al.Copy("clean", into="third"), al.Gain(), al.Crop(800)], 800),
+        ([al.LogMel.hifigan(sample_rate=16000), al.Crop(8)], 16_000),
+        ([al.Copy("audio", into="view", aligned=False), al.Crop(800)], 16_000),
+    ],
+)
+def test_a_field_and_its_copies_are_read_once(tmp_path, reads, steps, most, through):
+    for number in range(6):
+        write_wav(tmp_path / f"{number}.wav", 16_000)
+    copied = al.from_folder(tmp_path).map(al.Copy("audio", into="clean"))
+    corpus = al.concat([copied[:2], copied[2:]]).map(*steps)
+    al.Loader(corpus, al.Batches(6)).batch(0) if through == "loader" else list(corpus)
+    assert len({place for place, _, _ in reads["together"]}) == len(reads["together"]) == 6
+    assert max(rows for _, _, rows in reads["together"]) <= most
+
+
+def test_two_views_of_a_long_recording_do_not_read_what_lies_between(tmp_path, reads):
+    write_wav(tmp_path / "a.wav", 6_000_000)
+    corpus = al.from_folder(tmp_path).map(al.Copy("audio", into="b", aligned=False), al.Crop(99))
+    list(al.Loader(corpus, al.Batches(1), workers=0).iterate(9))
+    rows = [rows for _, _, rows in reads["together"]]
+    assert rows.count(99) >= 6 and max(rows) < 1_100_000
+
+
+def test_log_mel_reads_only_what_a_crop_needs(tmp_path, reads, engine):
+    write_wav(tmp_path / "a.wav", 1_600_000)
+    al.from_folder(tmp_path).map(al.LogMel(engine=engine), al.Crop(100))[0]
+    ((_, _, rows),) = reads["together"]
+    assert rows <= {"numba": 99 * 160 + 400, "numpy": 2 * 216 * 160 + 400}[engine]

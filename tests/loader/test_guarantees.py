@@ -44,13 +44,27 @@ class Case:
             al.Packed(2, frames=self.budget // 2),
         ][seed % 4]
         self.options = {"seed": int(rng.integers(99)), "shuffle": bool(rng.integers(5))}
+        if seed >= 48:
+            by = [("features", "tokens"), ("features", "features"), ("features", "tokens") * 2]
+            budgets = {
+                "cells": int(rng.integers(4, 9)) * 550 ** (1 + (seed % 3 > 0)),
+                "max_rows": 7,
+            }
+            self.policy = al.Buckets(
+                int(rng.integers(1, 9)),
+                by=by[seed % 3],
+                frames=self.budget,
+                row_multiple=int(rng.integers(1, 3)),
+                **{name: value for name, value in budgets.items() if rng.integers(2)},
+            )
+            self.options["shortest_first"] = int(rng.integers(3))
         self.whole = list(self.loader(workers=0).iterate(2))
 
     def loader(self, **options):
         return al.Loader(self.corpus, self.policy, **self.options, **options)
 
 
-@pytest.fixture(scope="module", params=range(48))
+@pytest.fixture(scope="module", params=range(72))
 def case(request):
     return Case(request.param)
 
@@ -84,6 +98,22 @@ def test_shapes_are_known_in_advance_and_within_the_budget(case):
             assert {name: (v.shape, v.dtype) for name, v in batch.items()} in loader.shapes
             assert rows * length <= case.budget
             assert len(loader.shapes) <= getattr(case.policy, "count", 1)
+            if isinstance(by := case.policy.by, tuple):
+                cells = rows * np.prod([batch[name].shape[1] for name in by])
+                assert cells <= (case.policy.cells or cells) and rows <= (
+                    case.policy.max_rows or rows
+                )
+
+
+def test_a_warmup_has_each_shape_once_with_real_records(case):
+    shard = case.loader().shard(1, 2)
+    batches, listed = list(shard.warmup()), shard.shapes
+    assert len(batches) == len(listed)
+    if not isinstance(case.policy, al.Batches):
+        found = [{name: (v.shape, v.dtype) for name, v in batch.items()} for batch in batches]
+        assert all(shapes in found for shapes in listed)
+    known = {batch["features"].tobytes() for batch in shard.iterate(1)}
+    assert all(batch["features"].tobytes() in known for batch in batches)
 
 
 def test_ranks_stay_in_step_and_share_the_unsharded_batch(case):

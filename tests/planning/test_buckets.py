@@ -103,7 +103,7 @@ def test_batches_have_a_fixed_size_and_a_short_last_one():
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda c: al.Buckets(8), "exactly one of seconds and frames"),
+        (lambda c: al.Buckets(8), "needs a budget: seconds=, frames="),
         (lambda c: al.Buckets(0, seconds=1), "count must be an integer of at least 1, but is 0"),
         (lambda c: al.Loader(c, 32), "al.Batches"),
         (lambda c: al.Loader([], al.Batches(1)), "from_records"),

@@ -16,8 +16,9 @@ from agnostic_loader.cli.main import main
 
 # What the library's own parts call on each other.
 INTERNAL = set(
-    """blame identity explain_needs is_random moves_in_time origins planner prepare rate_of
-    rates_of record_files refuse rejections row_shape single_rate stored_name take where""".split()
+    """aligned_with blame duration identity explain_needs is_random moves_in_time origins planner
+    prepare rate_of rates_of record_files refuse refuse_to_cut rejections row_shape rows_covering
+    single_rate stored_name take where without_padding""".split()
 )
 MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
 

@@ -23,6 +23,8 @@ def loaders():
         for some in (lengths[:18], lengths[18:])
     ]
     corpus = al.concat(parts, prefixes=["a", "b"]).map(al.Stack(2))
+    speakers = corpus.with_column("speaker", [f"s{n * n % 7}" for n in range(24)])
+    both, scheduled = ("features", "tokens"), {"weight_schedule": {0: [1, 1], 1: [3, 1]}}
     return {
         "buckets": al.Loader(corpus, al.Buckets(3, seconds=1.6), seed=7),
         "batches": al.Loader(corpus, al.Batches(5)),
@@ -30,6 +32,10 @@ def loaders():
         "balanced": al.Loader(corpus, al.Batches(4, balance="source")),
         "packed": al.Loader(corpus, al.Packed(2, frames=40)),
         "mixed": al.Loader(corpus, al.Buckets(2, frames=90), temperature=3),
+        "corners": al.Loader(corpus, al.Buckets(4, by=both, frames=70)),
+        "cells": al.Loader(corpus, al.Buckets(4, by=both, cells=200, max_rows=6), shortest_first=1),
+        "hours": al.Loader(corpus, al.Batches(5), weigh="seconds", **scheduled),
+        "groups": al.Loader(speakers, al.Batches(4, group="speaker", per_group=2)),
         "long": al.Loader(corpus.split(0.5, seed=1)[1], al.Batches(5), steps_per_epoch=4),
     }
 

@@ -1,6 +1,6 @@
 """The exact text in a loader's state and in an export, so that no renaming can change a format.
 
-stored/spellings-1.json was written by the release of version 1. Add to it; never rewrite it.
+stored/spellings-1.json has each text as it was first written. Add to it; never rewrite it.
 """
 
 import json
@@ -47,6 +47,12 @@ def pipelines():
         "Fbank": al.Fbank(80, snip_edges=False, dither=1.0, low_freq=40.5, into="mels"),
         "Frame": al.Frame(400, 160, field="audio"),
         "Gain": al.Gain((-10, 3), probability=0.25),
+        "Copy": al.Copy("audio", into="view", aligned=False),
+        "Crop by seconds": al.Crop(seconds=0.6, short="wrap"),
+        "LogMel": al.LogMel(20, n_fft=256, hop=80, htk=True, norm=None),
+        "LogMel.hifigan": al.LogMel.hifigan(sample_rate=8000, fmax=None),
+        "LogMel.nemo": al.LogMel.nemo(sample_rate=8000, normalize=False),
+        "Tokenize by a function": al.Tokenize(lambda *_: [1], field=("text", "speaker")),
         "Mfcc": al.Mfcc(20, bins=30, use_energy=False, window_type="hamming"),
         "Resample": al.Resample(16000),
         "Reverb": al.Reverb(sounds),
@@ -73,6 +79,8 @@ def pipelines():
     return {
         **{name: audio.map(step) for name, step in on_audio.items()},
         **{name: features.map(step) for name, step in on_features.items()},
+        "LogMel.whisper": audio.map(al.Resample(16000), al.LogMel.whisper(128)),
+        "segment": audio[:1].segment({"u0": [(0.1, 0.2), (0.3, 0.4)]}, max_seconds=0.25),
         "chunk": features.chunk(3),
         "chunk by seconds": audio.chunk(
             seconds=0.2, hop=0.1, count=2, keep_tail=True, min_length=0.05
@@ -144,3 +152,16 @@ def test_a_new_export_has_the_keys_and_index_of_the_stored_one(tmp_path):
 
 def test_what_an_export_keeps_of_the_views_and_transforms(tmp_path):
     assert export_of_pieces(tmp_path) == PINNED["export of pieces"]
+
+
+def whisper_and_a_view():
+    corpus = speech()[:2].map(al.Resample(16000), al.Copy("audio", into="view", aligned=False))
+    return corpus.map(al.LogMel.whisper(2), al.Resample(100, field="view"))
+
+
+def test_a_stored_export_keeps_true_durations_and_fields_that_are_not_aligned():
+    stored = al.open(STORED / "export-1-padded")
+    assert stored.filter(max_seconds=0.55).ids == ["u0"]
+    batch = al.Loader(stored.map(al.Crop(5, field="view")), al.Batches(2), shuffle=False).batch(0)
+    assert batch["features_lengths"].tolist() == [50, 60] and batch["view"].shape == (2, 5)
+    np.testing.assert_allclose(batch["features"][1], whisper_and_a_view()[1]["features"], atol=1e-3)

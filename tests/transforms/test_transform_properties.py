@@ -29,6 +29,14 @@ ON_AUDIO = {
         snip_edges=any_of(r, True, False), dither=any_of(r, 0, 1), use_energy=True
     ),
     "Mfcc": lambda r, c: al.Mfcc(snip_edges=any_of(r, True, False), frame_shift_ms=count(r, 3, 40)),
+    "LogMel": lambda r, c: any_of(
+        r,
+        al.LogMel(9, hop=count(r, 30, 500), pad_mode=any_of(r, "constant", "reflect")),
+        al.LogMel(9, n_fft=256, win_length=count(r, 9, 256), center=False),
+        al.LogMel.hifigan(9, sample_rate=8000, fmax=None),
+        al.LogMel.nemo(9, sample_rate=8000, normalize=any_of(r, True, False)),
+    ),
+    "Copy": lambda r, c: al.Copy("audio", into="other", aligned=any_of(r, True, False)),
     "Resample": lambda r, c: al.Resample(any_of(r, 4000, 8000, 11025, 16000, 44100)),
     "Speed": lambda r, c: al.Speed(*any_of(r, [0.9, 1, 1.1], [1.1], [0.8], [2.0])),
     "Gain": lambda r, c: al.Gain(probability=0.7),
@@ -44,7 +52,7 @@ ON_FEATURES = {
     "Splice": lambda r, c: al.Splice(count(r, 0), any_of(r, True, False)),
     "Deltas": lambda r, c: al.Deltas(count(r, 1, 4), count(r, 1, 4)),
     "Trim": lambda r, c: al.Trim(count(r, 0)),
-    "Crop": lambda r, c: al.Crop(count(r, 1, 60)),
+    "Crop": lambda r, c: al.Crop(count(r, 1, 60), short=any_of(r, "keep", "pad", "wrap")),
     "Append": lambda r, c: al.Append(["features", "vector", "features"]),
     "Cmvn": lambda r, c: any_of(
         r, al.Cmvn(), al.Cmvn(al.compute_stats(c)), al.Cmvn(window=count(r, 2, 400))
@@ -79,7 +87,7 @@ def random_corpus(name, rng):
     return al.from_records(records, rates={} if name == "KeepVoiced" else {"fine": 250})
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("name", [*ON_AUDIO, *ON_FEATURES])
 def test_declared_shapes_are_true_and_a_chunk_is_a_slice(name, seed):
     rng = np.random.default_rng([seed, *name.encode()])

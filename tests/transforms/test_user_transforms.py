@@ -138,3 +138,21 @@ def test_a_built_in_can_be_called_on_a_plain_record():
     result = al.Stack(3)(record, np.random.default_rng(0))
     assert (result["features"].tolist(), result["text"]) == ([[1, 2, 3], [4, 5, 6]], "x")
     assert record["features"].shape == (7, 1)
+
+
+@pytest.mark.parametrize(
+    "read", [lambda c: c[0], lambda c: al.Loader(c, al.Batches(2), on_error="skip").batch(0)]
+)
+def test_returning_a_field_that_was_declared_removed_is_an_error_that_says_so(read):
+    class Loudness(al.Transform):
+        def declare(self, schema):
+            return schema.without("audio").with_field("peak", al.Field())
+
+        def __call__(self, record, rng):
+            return {**record, "peak": record["audio"].max()}
+
+    corpus = al.synthetic_corpus().map(al.Copy("audio", into="other"), Loudness())
+    with pytest.raises(
+        al.UsageError, match=r"Loudness returned 'audio', which its declare\(\) removes"
+    ):
+        read(corpus)

@@ -43,6 +43,12 @@ class ToShards(Target):
                 "fixed": field.lengths is None,
                 "is_audio": is_audio(name, field),
             }
+            | ({"timeline": field.timeline} if field.timeline else {})
+            | (
+                {"unpadded": (field.unpadded.column, field.duration.rate)}
+                if field.unpadded and field.unpadded.column in job.scalars
+                else {}
+            )
             for name, field in job.arrays.items()
         }
         with parquet_writer(job, INDEX) as writer:

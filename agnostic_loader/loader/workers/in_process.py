@@ -10,12 +10,13 @@ import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
+from typing import Any
 
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.loader.collator import Collator
-from agnostic_loader.loader.maker import StepResult, Task
-from agnostic_loader.loader.workers.ring import arrays_in
+from agnostic_loader.loader.task import StepResult, Task
+from agnostic_loader.loader.workers.ring import arrays_in, described
 from agnostic_loader.loader.workers.steps import MOST_IDLE_BUFFERS
 from agnostic_loader.messages import Message
 from agnostic_loader.parallel.shipping import InFile
@@ -52,7 +53,7 @@ class _Worker:
     def run(
         self, descriptor: int, task: Task, block: int, existing: set[int]
     ) -> StepResult | LoaderError:
-        """The result's batch has only what the block does not: the fields that users' code adds."""
+        """The result's batch says where its arrays lie in the block, and holds only the others."""
         if isinstance(self._collator, LoaderError):
             return self._collator
         try:
@@ -63,7 +64,11 @@ class _Worker:
             shapes = self._collator.declared_shapes(task.shape)
             batch = arrays_in(self._blocks[block], shapes)
             result = task.run(self._collator, self._pool, batch=batch)
-            return result._replace(batch={n: v for n, v in batch.items() if n not in shapes})
+            sent: dict[str, Any] = {
+                name: described(values, self._blocks[block])
+                for name, values in result.batch.items()
+            }
+            return result._replace(batch=sent)
         except BaseException as error:
             return _plain(error)
         finally:

@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 from agnostic_loader.cancellation import SECONDS_BETWEEN_LOOKS, stop_if_cancelled
 from agnostic_loader.errors import LoaderError, UsageError
 from agnostic_loader.loader.collator import Collator
-from agnostic_loader.loader.maker import StepResult, Task
+from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.in_process import serve
 from agnostic_loader.loader.workers.ring import Block, Ring, handed_out
 from agnostic_loader.parallel.shipping import in_file
@@ -79,7 +79,7 @@ class _Dispatcher:
                 raise
         if isinstance(result, LoaderError):
             raise result
-        return result._replace(batch=handed_out(memory, shapes, self._most_ahead) | result.batch)
+        return result._replace(batch=handed_out(memory, result.batch, self._most_ahead))
 
     def _ask(self, task: Task, block: Block) -> StepResult | LoaderError:
         ours, theirs = multiprocessing.Pipe()

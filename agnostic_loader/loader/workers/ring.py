@@ -10,6 +10,8 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,11 +66,31 @@ def arrays_in(memory: Array | mmap.mmap, shapes: Shapes) -> Batch:
     return {name: np.ndarray(*each, memory, offset) for (name, each), offset in places}
 
 
-def handed_out(memory: Array, shapes: Shapes, most_ahead: int) -> Batch:
+class InBlock(NamedTuple):
+    """An array that lies in a block, as a worker describes it to its parent."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    strides: tuple[int, ...]
+
+
+def described(values: Array, block: mmap.mmap) -> Array | InBlock:
+    """Any view of the block, such as a transposed one, is sent without its values."""
+    offset = values.ctypes.data - np.frombuffer(block, np.uint8).ctypes.data
+    is_inside = values.size and 0 <= offset < len(block)
+    return InBlock(values.shape, values.dtype, offset, values.strides) if is_inside else values
+
+
+def handed_out(memory: Array, sent: Mapping[str, Array | InBlock], most_ahead: int) -> Batch:
     """`most_ahead` is how many batches may be waiting for the caller."""
-    batch, has_room = arrays_in(memory, shapes), len(_handed_out) < _MOST_BLOCKS_HELD + most_ahead
+    batch, has_room = {}, len(_handed_out) < _MOST_BLOCKS_HELD + most_ahead
     _handed_out[id(memory)] = memory
-    for name, values in batch.items():
+    for name, each in sent.items():
+        if not isinstance(each, InBlock):
+            batch[name] = each
+            continue
+        batch[name] = values = np.ndarray(each.shape, each.dtype, memory, each.offset, each.strides)
         if values.nbytes < _SMALLEST_HANDED_OUT or not has_room:
             batch[name] = aligned_empty(values.shape, values.dtype)
             batch[name][...] = values

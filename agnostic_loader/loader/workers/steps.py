@@ -2,13 +2,15 @@
 
 import bisect
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable
 
-from agnostic_loader.aliases import Batch
+from agnostic_loader.aliases import Array, Batch
 from agnostic_loader.cancellation import Cancelled, watch
 from agnostic_loader.execution.buffers import BufferPool
-from agnostic_loader.loader.maker import BatchMaker, StepResult, Task
+from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.waiting import WaitingTime
 
 MOST_IDLE_BUFFERS = 16
@@ -25,6 +27,7 @@ class Outcome:
     epoch_steps: int = 0
     skipped: list[tuple[int, str]] = dataclasses.field(default_factory=list)
     cut_files: list[str] = dataclasses.field(default_factory=list)
+    valid: Array | None = None
     error: BaseException | None = None
 
 
@@ -61,11 +64,13 @@ class Steps:
             if (position := self._locate(index)) is None:
                 return {}, Outcome()
             epoch, step, steps = position
-            task = self.maker.task(epoch, step, looks_ahead=True)
-            result = waiting.time(self.run, task) if (waiting := self.waiting) else self.run(task)
+            run = (
+                functools.partial(waiting.time, self.run) if (waiting := self.waiting) else self.run
+            )
+            result = self.maker.make(epoch, step, run)
             if index >= _STEPS_OF_A_START and 2 * step >= steps:
                 self.maker.schedule.prepare(epoch + 1)
-            return result.batch, Outcome(*position, result.skipped, result.cut_files)
+            return result.batch, Outcome(*position, result.skipped, result.cut_files, result.valid)
         except Cancelled:
             return {}, Outcome()
         except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from agnostic_loader.loader.maker import StepResult, Task
+from agnostic_loader.loader.task import StepResult, Task
 
 _SECONDS_JUDGED = 2
 _LEAST_BUSY_SHARE = 0.55

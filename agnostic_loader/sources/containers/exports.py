@@ -124,6 +124,7 @@ def _index(folder: str) -> Index:
     for name, field in about["arrays"].items():
         options = {"export": about["export"], "is_audio": field["is_audio"]}
         layout = Layout("shard", options, field["row_shape"], field["dtype"], fixed=field["fixed"])
+        layout.timeline, layout.unpadded = field.get("timeline", 0), field.get("unpadded")
         numbers = {
             key: column(f"{name}/{key}") for key in ("offset", "rows", "length", "least", "rate")
         }

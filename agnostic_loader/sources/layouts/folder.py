@@ -33,7 +33,8 @@ def from_folder(
 
     Args:
         on_error: "drop" leaves out, and counts, the records that cannot be indexed.
-        use: "audio" or "features", for a folder that holds both.
+        use: "audio" or "features", for a folder that holds both. "codes" keeps arrays of integers,
+            such as a codec's tokens, as integers in the field `codes`.
         channel: of audio with several: a number from 0, "mean" or "all".
         frame_rate: feature rows a second; by default an HTK file's own, or 100.
         executor: scans the headers, in place of local threads.

@@ -29,7 +29,7 @@ _FOLDER_OF_TRANSCRIPTS = re.compile(r"trans|te?xt(/|$)|words|prompt")
 _PROSE = re.compile(r"([^\W\d]+ ){3}[^\W\d]|[\u0e00-\u109f\u3040-\u30ff\u3400-\u9fff]{2}")
 _ABOUT_THE_CORPUS = re.compile(r"readme|licen[cs]e|copying|citation|changelog|md5|sha\d|checksum")
 _NOT_TEXT = frozenset(
-    ".png .jpg .jpeg .pdf .npy .npz .pt .pk .f0 .lf0 .mid .py .sh .md .log".split()
+    ".png .jpg .jpeg .pdf .npy .npz .pt .pk .f0 .lf0 .mid .py .sh .md .log .rttm .uem".split()
 )
 
 
@@ -60,8 +60,9 @@ def warn_of_transcripts(
             f"{printable(os.path.join(top, examples[0]))} looks like transcripts or a "
             f"manifest{others}, but is not read, so the records have no text. A table that names "
             "the files opens in place of the folder, and lines of an id and a text are added with "
-            "join('text', PATH, kind='text'). Parse any other format yourself, and give join a "
-            "dict, or al.from_table the rows. To say that no text is wanted, give al.open ",
+            "join('text', PATH, kind='text'). STM, CTM, TextGrid and HTK label files go to "
+            "segment() or join(kind=). Parse any other format yourself, and give join a dict, or "
+            "al.from_table the rows. To say that no text is wanted, give al.open ",
             Option("columns", {"text": None}),
             ".",
         )

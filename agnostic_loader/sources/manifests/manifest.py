@@ -42,7 +42,8 @@ def from_manifest(
         columns: for a role, the name of its column, or its position from 0, or None for no column.
             Any other key makes a further field of a column of files.
         on_error: "drop" leaves out, and counts, the records that cannot be indexed.
-        use: "audio" reads the audio of a manifest that also names features.
+        use: "audio" reads the audio of a manifest that also names features. "codes" reads its
+            arrays of integers, such as a codec's tokens, into the field `codes`.
         channel: of audio with several: a number from 0, "mean" or "all".
         sample_rate: the audio's rate. With it, stated durations spare the scan of headers.
         frame_rate: feature rows a second; by default 100.

@@ -196,7 +196,9 @@ class Locator:
     def _arrays(self, files: _Files, layout: Layout, field: str, is_main: bool) -> StoredField:
         where = {"offset": files.offset, "selections": files.selections}
         if not is_main:
-            rate: Any = None if field == "features" else 0
+            rate: Any = 0
+            if field == "features":
+                rate = self.options.frame_rate if self.options.as_codes else None
             return locate_arrays(self.listing, layout, files.paths, rate=rate, **where)
         self.listing.fail_where(
             np.any([self._numbers(role) > 0 for role in SEGMENT_ROLES], axis=0),

@@ -1,5 +1,6 @@
 """The one route from a table to an index."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,7 +13,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, Listing
 from agnostic_loader.messages import Message, Option
 from agnostic_loader.sources import splits
-from agnostic_loader.sources.options import Options
+from agnostic_loader.sources.options import Columns, Options
 from agnostic_loader.sources.rows.checks import check_roles
 from agnostic_loader.sources.rows.evidence import sample
 from agnostic_loader.sources.rows.fields import Locator, field_columns, without_data_root
@@ -45,6 +46,8 @@ def index_table(
         cause = f" {table.faults[0]}" if table.faults else ""
         cause += "".join(f" Left out: {entry}." for entry in table.findings.left_out)
         raise EmptyListingError(f"{shown} lists no records.{cause}")
+    if options.as_codes:
+        options = dataclasses.replace(options, columns=_with_codes(table, options.columns))
     roles = assign_roles(table, options.columns, shown)
     fields = field_columns(table, roles, options, shown)
     for name in set(fields.values()) - table.members.keys():
@@ -88,9 +91,32 @@ def index_table(
         listing.fail_where(refusals.is_valid(), lambda row: Message.load(refusals[row].as_py()))
     _add_columns(listing, table, roles, {*fields, *options.columns.keys() & DESCRIBING_ROLES})
     Locator(listing, table, roles, options, rule).add(fields)
+    if options.as_codes:
+        _keep_as_codes(listing)
     if times and not are_already_cut(listing, times):
         findings.warn(advice(shown, times))
     return listing.finish(table.faults)
+
+
+def _with_codes(table: Table, columns: Columns) -> Columns:
+    """The column of codes, if it is named or has that name, is looked for as that of features."""
+    name = columns.get("codes", "codes" if "codes" in table.columns else None)
+    others = {role: column for role, column in columns.items() if role != "codes"}
+    return others if name is None else {"features": name} | others
+
+
+def _keep_as_codes(listing: Listing) -> None:
+    """Under the name `features` they would become floats."""
+    stored = listing.storages.pop("features", None)
+    if stored is None or (stored.layout.dtype != "int32" and not listing.failed.all()):
+        raise DataError(
+            f"{printable(listing.origin)} has no arrays that are all of integers, which ",
+            Option("use", "codes"),
+            " asks for.",
+        )
+    listing.storages = {"codes": stored, **listing.storages}
+    listing.findings.roles["codes"] = listing.findings.roles.pop("features")
+    listing.columns.pop("codes", None)
 
 
 def _mark_splits(table: Table, roles: dict[str, str], files: str, origin: str) -> None:

@@ -33,6 +33,7 @@ def test_other_files_are_listed_without_a_warning(tmp_path):
     put_clips(tmp_path, 2, "take_{}.wav")
     put(tmp_path / "README.txt", "take_0 is the best")
     put(tmp_path / "config.json", '{"rate": 16000}')
+    put(tmp_path / "dev.rttm", "SPEAKER take_0 1 0.0 0.1 <NA> <NA> ann <NA> <NA>")
     put(tmp_path / "cover.jpg", b"\xff\xd8")
     assert "not read  'README.txt'\n          'config.json'" in al.open(tmp_path).describe()
 

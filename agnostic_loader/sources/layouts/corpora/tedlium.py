@@ -7,13 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
+from agnostic_loader.formats.intervals.stm import IGNORED, MALFORMED, stm_lines
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.manifests.json_rows import Entry
 from agnostic_loader.sources.rows.table import REFUSAL, Table
-from agnostic_loader.storage.text import lines
 
 NAME = "TED-LIUM (STM files)"
-_IGNORED = "ignore_time_segment_in_scoring"
 _CHANNELS = {"2": "1", "B": "1"}
 _PLACES = (("../sph/", "sph"), ("../wav/", "wav"), ("", "sph"), ("", "wav"), ("", "flac"))
 _ROLES = ("id", "audio", "channel", "speaker", "offset", "end", "text")
@@ -33,8 +32,8 @@ def read(candidate: Candidate) -> Table:
     if len(table):
         table.roles = {role: role for role in _ROLES}
         table.findings.roles = dict.fromkeys(_ROLES, "the STM files")
-        is_ignored = pc.equal(pc.ascii_lower(table.columns["text"]), _IGNORED)
-        table.leave_out(np.asarray(is_ignored), f"marked as {_IGNORED}", "id")
+        is_ignored = pc.equal(pc.ascii_lower(table.columns["text"]), IGNORED)
+        table.leave_out(np.asarray(is_ignored), f"marked as {IGNORED}", "id")
     return table
 
 
@@ -51,23 +50,15 @@ def _folders(candidate: Candidate) -> list[str]:
 
 
 def _segments(candidate: Candidate, path: str, is_split: bool) -> Iterator[Entry]:
-    """A line is `recording channel speaker start end [<labels>] text`."""
     folder, files = os.path.dirname(os.path.abspath(path)), dict[str, str]()
     split = {"split": os.path.basename(os.path.dirname(folder))} if is_split else {}
-    for number, line in enumerate(lines(path)):
-        if not (words := line.split()) or words[0].startswith(";;"):
-            continue
-        name, channel, speaker, start, end, *text = words + [""] * (5 - len(words))
-        if name not in files:
+    for line in stm_lines(path):
+        if (name := line.recording) not in files:
             places = [f"{folder}/{below}{name}.{kind}" for below, kind in _PLACES]
             files[name] = next(filter(os.path.exists, places), places[0])
-        if text and text[0].startswith("<") and "," in text[0]:
-            del text[0]
-        values = (f"{name}-{number}", files[name], _CHANNELS.get(channel, "0"), speaker, start, end)
-        row = dict(zip(_ROLES, (*values, " ".join(text)), strict=True)) | split
-        if not end:
-            row[REFUSAL] = (
-                f"{os.path.basename(path)}:{number + 1} is not a recording, channel, speaker, "
-                "start, end and text, with spaces between them."
-            )
-        yield 0 if candidate.is_folder else number + 1, row
+        place = (f"{name}-{line.number - 1}", files[name], _CHANNELS.get(line.channel, "0"))
+        values = (*place, line.speaker, line.start, line.end, " ".join(line.words))
+        row = dict(zip(_ROLES, values, strict=True)) | split
+        if not line.end:
+            row[REFUSAL] = f"{os.path.basename(path)}:{line.number} {MALFORMED}"
+        yield 0 if candidate.is_folder else line.number, row

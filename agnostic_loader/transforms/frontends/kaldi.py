@@ -1,29 +1,26 @@
-"""Kaldi's filterbank and MFCC features: their options, and what they do to a record."""
+"""Kaldi's filterbank and MFCC features."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from agnostic_loader.aliases import PathLike
-from agnostic_loader.dsp.extractor import Options, extractor
-from agnostic_loader.dsp.mel import WINDOWS
+from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.dsp import kaldi_mel
+from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import (
     DataError,
     UsageError,
-    import_extra,
     printable,
     require_choice,
     require_fraction,
     require_int,
     require_positive,
 )
-from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs
+from agnostic_loader.execution.extension import Extended
+from agnostic_loader.execution.operation import Operation
 from agnostic_loader.formats.kaldi.conf import read_conf
-from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn
-from agnostic_loader.transforms.mel_frames import BlocksOfFrames, CompiledFrames
+from agnostic_loader.transforms.frontends.base import FrontEnd
 
 _KALDI_NAMES = {
     "bins": "num-mel-bins",
@@ -33,7 +30,6 @@ _KALDI_NAMES = {
     "sample_rate": "sample-frequency",
 }
 _OUR_OWN = ("scale", "field", "into", "engine")
-_ENGINES = {"numpy": BlocksOfFrames, "numba": CompiledFrames}
 # These change no value, given that rates are checked and no warp is applied.
 _WITHOUT_EFFECT = {
     "allow-downsample": bool,
@@ -54,7 +50,7 @@ _ONLY_AT_DEFAULT: dict[str, tuple[Any, str]] = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class _MelFeatures(BuiltIn):
+class _MelFeatures(FrontEnd):
     frame_length_ms: float = 25.0
     frame_shift_ms: float = 10.0
     snip_edges: bool = True
@@ -76,20 +72,17 @@ class _MelFeatures(BuiltIn):
     # Engines differ by rounding alone, so a saved state holds for both.
     engine: Literal["numpy", "numba"] = dataclasses.field(default="numpy", compare=False)
 
-    _options: ClassVar[Options]
+    if TYPE_CHECKING:
+        bins: int
 
     def __post_init__(self) -> None:
         require_positive("frame_length_ms", self.frame_length_ms)
         require_positive("frame_shift_ms", self.frame_shift_ms)
         require_positive("scale", self.scale)
         require_fraction("preemphasis_coefficient", self.preemphasis_coefficient)
-        require_choice("window_type", self.window_type, WINDOWS)
-        require_choice("engine", self.engine, _ENGINES)
-        if self.engine == "numba":
-            import_extra("numba", "numba")
-        shared = {name: getattr(self, name) for name in Options._fields if hasattr(self, name)}
-        require_int("bins", shared["bins"], 3)
-        object.__setattr__(self, "_options", Options(**shared))
+        require_choice("window_type", self.window_type, kaldi_mel.WINDOWS)
+        require_int("bins", self.bins, 3)
+        super().__post_init__()
 
     @classmethod
     def from_conf(cls, path: PathLike, **overrides: Any) -> Self:
@@ -118,37 +111,36 @@ class _MelFeatures(BuiltIn):
     def is_random(self) -> bool:
         return bool(self.dither)
 
-    def declare(self, schema: Schema) -> Schema:
-        audio = schema.varying(self.field)
-        if audio.shape:
+    def _extractor(self, rate: float) -> Extractor:
+        # Kaldi holds these options as float32, which decides where the product is truncated.
+        length = int(rate * 0.001 * float(np.float32(self.frame_length_ms)))
+        shift = int(rate * 0.001 * float(np.float32(self.frame_shift_ms)))
+        if not 2 <= length <= MAX_FRAME_SAMPLES or shift < 1:
             raise UsageError(
-                f"{type(self).__name__} takes mono audio, but {self.field!r} is {audio}. "
-                "Choose a channel with the source's channel=."
+                f"frame_length_ms={self.frame_length_ms:g} and frame_shift_ms="
+                f"{self.frame_shift_ms:g} give frames of {length:,} samples every "
+                f"{shift:,} at {rate:g} Hz; a frame has from 2 to {MAX_FRAME_SAMPLES:,}."
             )
-        rate = schema.single_rate(self.field)
-        if not len(schema):
-            rate = self.sample_rate or 16000
-        if self.sample_rate not in (None, rate):
-            raise DataError(
-                f"{type(self).__name__} is set for {self.sample_rate:g} Hz, but {schema.where(0)} "
-                f"is at {rate:g} Hz. Put al.Resample({self.sample_rate:g}) before it."
+        size = 2 ** (length - 1).bit_length() if self.round_to_power_of_two else length
+        if size % 2:
+            raise UsageError(
+                f"round_to_power_of_two=False needs an even frame, not {size} samples."
             )
-        made = extractor(self._options, rate)
-        features = audio.resized(
-            made.frame_count, shape=(made.width,), dtype="float32", rate=rate / made.shift
-        )
-        return schema.without(self.field).with_field(self.into, features)
+        window = kaldi_mel.window(self.window_type, length, self.blackman_coeff)
+        filters = kaldi_mel.mel_filters(self.bins, size, rate, self.low_freq, self.high_freq)
+        options = {name: getattr(self, name) for name in Options._fields if hasattr(self, name)}
+        return Extractor(window, shift, filters, Options(**options))
 
-    def prepare(self, records: Records) -> None:
-        audio = records.with_true_length(self.field)
-        keys = records.draws().word() if self.dither else np.zeros_like(audio.lengths)
-        made = extractor(self._options, records.schema.fields[self.field].rate)
-        records.remove(self.field, self.into)
-        records.arrays[self.into] = _ENGINES[self.engine](audio, made, keys)
+    def _frame_count(self, extractor: Extractor, samples: Array) -> Any:
+        if self.snip_edges:
+            return extractor.frame_count(samples)
+        return (samples + extractor.shift // 2) // extractor.shift
 
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if need := needs.pop(self.into, None):
-            needs[self.field] = need
+    def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
+        if self.snip_edges:
+            return audio
+        lengths = extractor.samples_covered(self._frame_count(extractor, audio.lengths))
+        return Extended(audio, lengths, "symmetric", extractor.length // 2 - extractor.shift // 2)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

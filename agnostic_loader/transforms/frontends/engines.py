@@ -1,4 +1,4 @@
-"""The operations behind `Fbank` and `Mfcc`, one for each engine.
+"""The operations that compute frames of mel features, one for each engine.
 
 With either, a chunk equals its slice of the whole record to the last bit, and no record depends on
 the others in its batch.
@@ -25,16 +25,8 @@ class _MelFrames(Mapper):
         self._extractor, self._dither_keys = extractor, dither_keys
 
     def needs(self, spans: Spans) -> Spans:
-        first, last = self._samples_covered(spans)
-        # Frames that reach past either end of the audio mirror the samples next to that end.
-        margin = 0 if self._extractor.options.snip_edges else self._extractor.length
-        stops = np.minimum(last + margin, self.source.lengths[spans.records])
-        return Spans(spans.records, np.maximum(0, first - margin), stops)
-
-    def _samples_covered(self, spans: Spans) -> tuple[Array, Array]:
-        """By the frames that are computed for `spans`. The bounds may lie outside the audio."""
-        start = self._extractor.frame_start
-        return start(spans.starts), start(spans.stops - 1) + self._extractor.length
+        shift, covered = self._extractor.shift, self._extractor.samples_covered
+        return Spans(spans.records, spans.starts * shift, covered(spans.stops))
 
 
 class CompiledFrames(_MelFrames):
@@ -42,19 +34,17 @@ class CompiledFrames(_MelFrames):
         from agnostic_loader.dsp import kernel
 
         extractor, spans = self._extractor, out.spans
-        origins, totals = values.offsets - values.spans.starts, self.source.lengths[spans.records]
-        starts = extractor.frame_start(spans.starts)
-        table = np.array([origins, totals, starts, spans.lengths, out.offsets], np.int64).T.copy()
+        table = np.array([values.offsets, spans.lengths, out.offsets], np.int64).T.copy()
         tables, no_noise = tables_of(extractor), np.empty((0, 0), np.float32)
         if not extractor.options.dither:
             kernel.features(tables, values.values, table, no_noise, out.values)
             return
         keys = self._dither_keys[spans.records].tolist()
         for key, first, span in zip(keys, spans.starts.tolist(), table.tolist(), strict=True):
-            origin, total, start, frames, row = span
+            start, frames, row = span
             for at in range(0, frames, _FRAMES_A_CALL):  # This bounds the noise's memory.
                 count = min(_FRAMES_A_CALL, frames - at)
-                part = np.array([[origin, total, start + at * extractor.shift, count, row + at]])
+                part = np.array([[start + at * extractor.shift, count, row + at]])
                 noise = extractor.noise(key, first + at, count).reshape(count, -1)
                 kernel.features(tables, values.values, part, noise, out.values)
 
@@ -70,6 +60,11 @@ class BlocksOfFrames(_MelFrames):
         vectors = np.maximum(1, -(-self.lengths // (blocks * _FRAMES_A_VECTOR)))
         self._block_frames = vectors * _FRAMES_A_VECTOR
 
+    def needs(self, spans: Spans) -> Spans:
+        size = self._block_frames[spans.records]
+        stops = np.minimum(spans.stops + -spans.stops % size, self.lengths[spans.records])
+        return super().needs(Spans(spans.records, spans.starts - spans.starts % size, stops))
+
     def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
         """With room after each record for the zeros that fill its last block."""
         stops = needed.stops + self._extractor.block_samples(self._block_frames[needed.records])
@@ -80,8 +75,8 @@ class BlocksOfFrames(_MelFrames):
         sizes = self._block_frames[spans.records]
         firsts = spans.starts - spans.starts % sizes
         counts = -((firsts - spans.stops) // sizes)
-        samples, origins = self._samples(values, spans, extractor.block_samples(counts * sizes))
-        table = np.array([origins, firsts, counts, sizes])  # A column for each span.
+        samples = _with_zeros(values, extractor.block_samples(counts * sizes))
+        table = np.array([values.offsets, firsts, counts, sizes])  # A column for each span.
         is_long = counts >= _FEW_BLOCKS
         for number in is_long.nonzero()[0].tolist():
             self._compute_alone(samples, table[:, number], number, out)
@@ -102,9 +97,14 @@ class BlocksOfFrames(_MelFrames):
         target = out.values[out.offsets.item(span) :][: spans.lengths.item(span)]
         for some in (slice(at, at + step) for at in range(0, count, step)):
             computed = extractor.compute(signals[some], size, keys[some], firsts[some])
-            for frames, at in zip(computed, firsts[some].tolist(), strict=True):
-                own = target[max(at - start, 0) : at + size - start]
-                own[...] = frames[max(start - at, 0) :][: len(own)]
+            # Only the first and last block may be wanted in part. The others take one copy.
+            at, inner = firsts.item(some.start) - start, computed[1:-1]
+            rows = target[at + size :][: len(inner) * size]
+            rows.reshape(inner.shape)[...] = inner
+            for number in {0, len(computed) - 1}:
+                first = at + number * size
+                own = target[max(first, 0) : first + size]
+                own[...] = computed[number, max(-first, 0) :][: len(own)]
 
     def _compute_together(
         self, samples: Array, table: Array, size: int, numbers: Array, out: Ragged
@@ -122,27 +122,14 @@ class BlocksOfFrames(_MelFrames):
         rows += out.offsets[numbers, None]
         frames_as_items(out.values[None])[0, rows[is_wanted]] = frames_as_items(computed)[is_wanted]
 
-    def _samples_covered(self, spans: Spans) -> tuple[Array, Array]:
-        size = self._block_frames[spans.records]
-        stops = np.minimum(spans.stops + -spans.stops % size, self.lengths[spans.records])
-        blocks = Spans(spans.records, spans.starts - spans.starts % size, stops)
-        return super()._samples_covered(blocks)
 
-    def _samples(self, values: Ragged, spans: Spans, lengths: Array) -> tuple[Array, Array]:
-        """Bytes that hold each record's covered samples, and the sample at which each starts.
+def _with_zeros(values: Ragged, lengths: Array) -> Array:
+    """The bytes of `values`, once each span is followed by zeros up to `lengths`."""
+    held = values.spans.lengths
+    after = Ragged(values.values, values.offsets + held, Spans.whole(lengths - held))
+    for memory in after.byte_views():
+        memory[:] = bytes(len(memory))
+    return values.values.view(np.uint8)
 
-        They are mirrored outside the audio, and followed by zeros up to `lengths`.
-        """
-        held = values.spans.lengths
-        if self._extractor.options.snip_edges:
-            after = Ragged(values.values, values.offsets + held, Spans.whole(lengths - held))
-            for memory in after.byte_views():
-                memory[:] = bytes(len(memory))
-            return values.values.view(np.uint8), values.offsets
-        first, last = (bound - values.spans.starts for bound in self._samples_covered(spans))
-        result = []
-        for audio, start, stop, length in zip(values.arrays(), first, last, lengths, strict=True):
-            before, beyond = max(0, -start), max(0, stop - len(audio))
-            mirrored = np.pad(audio, (before, beyond), "symmetric")[start + before : stop + before]
-            result += [mirrored, np.zeros(length - len(mirrored), np.float32)]
-        return np.concatenate(result).view(np.uint8), lengths.cumsum() - lengths
+
+ENGINES = {"numpy": BlocksOfFrames, "numba": CompiledFrames}

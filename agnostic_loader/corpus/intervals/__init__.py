@@ -1,0 +1,1 @@
+"""Views that intervals make: segments of long recordings, and targets for their frames."""

@@ -1,0 +1,74 @@
+"""The `text`, `speaker` and `parts` of segments."""
+
+import dataclasses
+import itertools
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.corpus.intervals.layout import Layout
+from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
+from agnostic_loader.schema.groups import occurrences
+from agnostic_loader.schema.ragged import ranges_joined
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """The intervals of each piece. Its columns are made from them when they are asked for."""
+
+    intervals: Intervals
+    rows: Array
+    """Piece n has the intervals `rows[firsts[n]:stops[n]]`."""
+    firsts: Array
+    stops: Array
+    offsets: Array
+    """The second of its recording at which each piece starts."""
+    lengths: Array
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Parts":
+        spans, found = layout.spans, layout.found
+        rates = layout.field.rates_of(spans.records)
+        offsets = found.offsets[spans.records] + spans.starts / rates
+        lengths, stops = (spans.stops - spans.starts) / rates, spans.firsts + spans.counts
+        return cls(found.intervals, layout.rows, spans.firsts, stops, offsets, lengths)
+
+    def texts(self, pieces: Array) -> pa.Array:
+        rows, owners = self._of(pieces)
+        has_text = self.intervals.texts.codes[rows] >= 0
+        bounds = owners[has_text].searchsorted(np.arange(len(pieces) + 1))
+        lists = pa.LargeListArray.from_arrays(bounds, self.intervals.texts.take(rows[has_text]))
+        return pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+
+    def speakers(self, pieces: Array) -> pa.Array:
+        """None for a window of several speakers."""
+        rows, owners = self._of(pieces)
+        codes, firsts = (
+            self.intervals.speakers.codes[rows],
+            np.flatnonzero(occurrences(owners) == 0),
+        )
+        shared = codes[firsts]
+        shared[owners[codes != shared[owners]]] = -1
+        return Coded(shared, self.intervals.speakers.values).take(np.arange(len(pieces)))
+
+    def as_json(self, pieces: Array) -> pa.Array:
+        intervals, (rows, owners) = self.intervals, self._of(pieces)
+        offsets, lengths = self.offsets[pieces][owners], self.lengths[pieces][owners]
+        # Rounding takes away what subtraction has added, and adding 0 the sign of a zero.
+        starts, ends = (
+            ((seconds[rows] - offsets).round(9).clip(0, lengths) + 0).tolist()
+            for seconds in (intervals.starts, intervals.ends)
+        )
+        texts, speakers = (c.take(rows).to_pylist() for c in (intervals.texts, intervals.speakers))
+        values = zip(starts, ends, texts, speakers, strict=True)
+        parts = (dict(zip(Interval._fields, each, strict=True)) for each in values)
+        counts = (self.stops[pieces] - self.firsts[pieces]).tolist()
+        listed = [json.dumps(list(itertools.islice(parts, count))) for count in counts]
+        return pa.array(listed, pa.large_string())
+
+    def _of(self, pieces: Array) -> tuple[Array, Array]:
+        placed, owners = ranges_joined(self.firsts[pieces], self.stops[pieces])
+        return self.rows[placed], owners

@@ -1,0 +1,176 @@
+"""`read_intervals`: finding the files, and choosing a parser and a channel."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.aliases import PathLike
+from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.formats.intervals.htk_labels import read_labels
+from agnostic_loader.formats.intervals.nist import read_ctm, read_rttm, read_uem
+from agnostic_loader.formats.intervals.stm import read_stm
+from agnostic_loader.formats.intervals.table import Intervals, Parsed
+from agnostic_loader.formats.intervals.textgrid import ALL_TIERS, read_textgrids
+from agnostic_loader.storage import urls
+from agnostic_loader.storage.files import File, unreadable
+
+IntervalSource = PathLike | Iterable[PathLike] | Mapping[str, Iterable[Any]]
+
+_NIST = {".rttm": read_rttm, ".uem": read_uem, ".stm": read_stm, ".ctm": read_ctm}
+_SUFFIXES = (*_NIST, ".textgrid", ".lab", ".rec", ".mlf")
+_LISTED = ".rttm, .uem, .stm, .ctm, .TextGrid, .lab, .rec or .mlf"
+
+
+def read_intervals(
+    path: PathLike | Iterable[PathLike], *, tier: str | Sequence[str] | None = None
+) -> Intervals:
+    """What happens when in each recording, from RTTM, UEM, STM, CTM, TextGrid or HTK label files.
+
+        words = al.read_intervals("aligned/", tier="words")
+        start, end, text, speaker = words["talk"][0]  # seconds; None for what the file lacks
+        corpus.segment(words, max_seconds=30)
+
+    It gives a read-only mapping from each recording's id to its intervals, in order of time. A
+    TextGrid's or label file's recording is its name, with its path below the folder.
+
+    Args:
+        path: a file, a folder, a glob or a list of those. The files must have one suffix.
+        tier: the tier of TextGrids that have several. "words" also reads "ann - words", with the
+            speaker "ann". A list of names, or "*" for all, takes each tier for a speaker. For
+            RTTM, UEM, STM and CTM, it is the channel of recordings that have several, such as "A".
+    """
+    files, wanted = _files(path), _as_names(tier)
+    first = files[0][0]
+    title = printable(first) + (f" and {len(files) - 1:,} more" if files[1:] else "")
+    suffix = _suffix(first)
+    if other := next((file for file, _ in files if _suffix(file) != suffix), None):
+        raise UsageError(
+            f"{printable(first)} and {printable(other)} are of different kinds. Give one file, "
+            f"or a glob such as 'folder/**/*{os.path.splitext(first)[1]}'."
+        )
+    if suffix in _NIST:
+        parsed = _of_channels(_NIST[suffix]([file for file, _ in files]), wanted, title)
+    elif suffix == ".textgrid":
+        parsed = read_textgrids(files, wanted)
+    elif tier is None:
+        parsed = [read_labels(*file) for file in files]
+    else:
+        raise UsageError(f"{title} has HTK labels, of which the first level is read. Omit tier=.")
+    if suffix not in _NIST:
+        _refuse_repeats((name, file.path) for file in parsed for name in file.recordings)
+    if not any(file.recordings for file in parsed):
+        raise DataError(f"There are no intervals in {title}.")
+    return Intervals(parsed, title)
+
+
+def as_intervals(source: IntervalSource) -> Intervals:
+    if isinstance(source, Intervals):
+        return source
+    return Intervals.of(source) if isinstance(source, Mapping) else read_intervals(source)
+
+
+def is_interval_file(path: str) -> bool:
+    return _suffix(path) in _SUFFIXES
+
+
+def _as_names(tier: Any) -> str | list[str] | None:
+    if tier is None or isinstance(tier, str):
+        return tier
+    names = list(tier) if isinstance(tier, Iterable) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"tier must be a name or a list of names, but is {tier!r}.")
+    return names
+
+
+def _files(given: Any) -> list[tuple[str, str]]:
+    """Each file, and the recording that its name stands for."""
+    paths = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UsageError(
+            "Intervals come from a path, a list of paths, or a dict such as "
+            f"{{'talk': [(0.5, 2.0, 'hello')]}}, not from {given!r:.80}."
+        )
+    files: dict[str, str] = {}
+    for path in map(urls.absolute, paths):
+        if os.path.isdir(path):
+            top, found = path, sorted(filter(is_interval_file, _walk(path)))
+        elif glob.has_magic(path) and not (urls.is_url(path) or os.path.exists(path)):
+            top, found = path, sorted(glob.glob(path, recursive=True))
+            found = list(filter(is_interval_file, found))
+            while glob.has_magic(top):
+                top = os.path.dirname(top)
+        else:
+            top, found = urls.folder_of(path), [File(path).path] * is_interval_file(path)
+        if not found:
+            raise DataError(f"{printable(path)} neither is nor holds a {_LISTED} file.")
+        for file in found:
+            below = urls.split_query(file)[0].removeprefix(top).lstrip("/")
+            files[file] = os.path.splitext(below.removesuffix(".gz"))[0]
+    return list(files.items())
+
+
+def _walk(top: str) -> Iterator[str]:
+    """It follows links but not their loops, and passes over hidden names."""
+
+    def fail(error: OSError) -> None:
+        raise unreadable(error.filename, error)
+
+    seen = set()
+    for folder, below, names in os.walk(top, onerror=fail, followlinks=True):
+        is_new = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        below[:] = sorted(name for name in below if is_new and name[0] != ".")
+        yield from (os.path.join(folder, name) for name in names if is_new and name[0] != ".")
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(urls.name_of(path).removesuffix(".gz"))[1].lower()
+
+
+def _of_channels(files: list[Parsed], wanted: str | list[str] | None, title: str) -> list[Parsed]:
+    """Two channels of one recording are read together only where both are asked for."""
+    keys = ["recording", "channel"]
+    sizes = [len(file.rows) for file in files]
+    rows = pa.concat_tables([file.rows.select(keys) for file in files])
+    rows = rows.append_column("file", pa.array(np.repeat(np.arange(len(files)), sizes)))
+    found = rows.group_by([*keys, "file"], use_threads=False).aggregate([]).to_pylist()
+    channels: dict[str, dict[str, str]] = {}
+    for row in found:
+        name, path = row["recording"], files[row["file"]].path
+        if (other := channels.setdefault(name, {}).setdefault(row["channel"], path)) != path:
+            _refuse_repeats([(name, other), (name, path)])
+
+    if wanted is None:
+        for name, own in channels.items():
+            if len(own) > 1:
+                raise UsageError(
+                    f"{printable(min(own.values()))}: {name!r} has the channels {sorted(own)}. "
+                    f"Choose one with al.read_intervals(path, tier={min(own)!r}), and its audio "
+                    f"with the source's channel=. For mixed audio, give tier={ALL_TIERS!r}."
+                )
+    if wanted is None or wanted == ALL_TIERS:
+        return files
+    names, known = (
+        [wanted] if isinstance(wanted, str) else wanted,
+        {row["channel"] for row in found},
+    )
+    if not known.issuperset(names):
+        raise UsageError(f"tier={wanted!r}, but the channels of {title} are {sorted(known)}.")
+    chosen = [file.rows.filter(pc.is_in(file.rows["channel"], pa.array(names))) for file in files]
+    return [file._replace(rows=rows) for file, rows in zip(files, chosen, strict=True)]
+
+
+def _refuse_repeats(named: Iterable[tuple[str, str]]) -> None:
+    """A recording in two files is most often two versions of it, which must not be added up."""
+    first: dict[str, str] = {}
+    for name, path in named:
+        if (other := first.setdefault(name, path)) != path:
+            raise DataError(
+                f"The recording {name!r} has intervals both in {printable(other)} and in "
+                f"{printable(path)}. Give one of the files, or join them into one if both count."
+            )

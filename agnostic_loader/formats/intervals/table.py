@@ -1,0 +1,192 @@
+"""The intervals of many recordings, held as arrays."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader import forks
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError, UsageError, printable
+
+GAP = ""
+"""The label of whatever lies between intervals."""
+_UNNAMED = "speech"
+_TEXT = pa.large_string()
+_COLUMNS = pa.schema(
+    {
+        "recording": _TEXT,
+        "start": pa.float64(),
+        "end": pa.float64(),
+        "text": _TEXT,
+        "speaker": _TEXT,
+        "line": pa.int64(),
+        "channel": _TEXT,
+        "is_ignored": pa.bool_(),
+    }
+)
+
+
+class Interval(NamedTuple):
+    """From `start` to `end`, in seconds. What its file does not say is None."""
+
+    start: float
+    end: float
+    text: str | None = None
+    speaker: str | None = None
+
+
+class Parsed(NamedTuple):
+    """What one file holds."""
+
+    path: str
+    recordings: Sequence[str]
+    """All that it names, even those without intervals."""
+    rows: pa.Table
+
+
+def rows_of(**columns: Any) -> pa.Table:
+    """A parser's intervals, in any order. Only `recording`, `start` and `end` are required."""
+    count = len(columns["start"])
+    return pa.table(
+        [columns[c.name] if c.name in columns else pa.nulls(count, c.type) for c in _COLUMNS],
+        schema=_COLUMNS,
+    )
+
+
+class Coded(NamedTuple):
+    """Strings, as positions among the sorted distinct `values`; None is -1."""
+
+    codes: Array
+    values: pa.Array
+
+    @classmethod
+    def of(cls, strings: pa.ChunkedArray) -> "Coded":
+        values = pc.unique(strings).drop_null().sort()
+        return cls(pc.index_in(strings, values).fill_null(-1).to_numpy(), values)
+
+    def take(self, rows: Array) -> pa.Array:
+        codes = self.codes[rows]
+        return self.values.take(pa.array(codes, mask=codes < 0))
+
+
+class Intervals(Mapping[str, list[Interval]]):
+    """Each recording's intervals, in order of time. `al.read_intervals` makes one.
+
+    for start, end, text, speaker in intervals["meeting"]: ...
+    """
+
+    # Recording n is `names[n]`, and has the rows `bounds[n]` to `bounds[n + 1]` of the arrays.
+
+    def __init__(self, files: Sequence[Parsed], title: str) -> None:
+        self.title = title
+        self.names = sorted({name for file in files for name in file.recordings})
+        table = pa.concat_tables([file.rows for file in files])
+        owners = pc.index_in(table["recording"], pa.array(self.names, _TEXT)).to_numpy()
+        starts, ends = table["start"].to_numpy(), table["end"].to_numpy()
+        order = np.lexsort((ends, starts, owners))
+        is_ignored = table["is_ignored"].fill_null(False).to_numpy()[order]
+        self.ignored_before = is_ignored.cumsum(dtype=np.int32)[~is_ignored]
+        """For each interval, how many stretches come before it that an STM file says to ignore."""
+        order = order[~is_ignored]
+
+        self.owners, self.starts, self.ends = owners[order], starts[order], ends[order]
+        self.bounds = self.owners.searchsorted(np.arange(len(self.names) + 1))
+        self.texts, self.speakers = (Coded.of(table[n].take(order)) for n in ("text", "speaker"))
+        self._paths = [file.path for file in files]
+        self._files = np.repeat(np.arange(len(files), dtype=np.int32), [len(f.rows) for f in files])
+        self._files, self._lines = self._files[order], table["line"].fill_null(0).to_numpy()[order]
+
+        is_valid = np.isfinite(self.starts) & np.isfinite(self.ends) & (self.starts <= self.ends)
+        if not is_valid.all():
+            row = int(is_valid.argmin())
+            raise DataError(
+                f"In {self.names[self.owners[row]]!r}, {self.where(row)} ends before it starts, "
+                "or has a time that is not finite."
+            )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Iterable[Any]]) -> "Intervals":
+        """From a dict of `(start, end[, text[, speaker]])` tuples."""
+        names: list[str] = []
+        found: list[Interval] = []
+        for name, listed in given.items():
+            if not isinstance(name, str) or not isinstance(listed, Iterable):
+                raise UsageError(
+                    "A dict of intervals has a list for each recording's id, as in "
+                    f"{{'talk': [(0.5, 2.0, 'hello')]}}, not {name!r}: {listed!r:.60}."
+                )
+            found += (_checked(name, each) for each in listed)
+            names += [name] * (len(found) - len(names))
+        columns = {key: [each[n] for each in found] for n, key in enumerate(Interval._fields)}
+        return cls([Parsed("", list(given), rows_of(recording=names, **columns))], "the dict")
+
+    @property
+    def labels(self) -> list[str]:
+        """What each id of `join(kind="labels")` stands for: "" for gaps, then the sorted texts.
+
+        Intervals that have no texts are labelled by speaker, or else as "speech".
+        """
+        return self.label_ids()[0]
+
+    def label_ids(self) -> tuple[list[str], Array]:
+        """`labels`, and each interval's position among them."""
+        for coded in (self.texts, self.speakers):
+            if len(coded.values):
+                return [GAP, *coded.values.to_pylist()], coded.codes + np.int32(1)
+        return [GAP, _UNNAMED], np.ones(len(self.starts), np.int32)
+
+    def where(self, row: int) -> str:
+        """An interval's times, file and line, for a message."""
+        path, line = self._paths[self._files[row]], self._lines[row]
+        origin = f" ({printable(path)}{f':{line}' if line else ''})" if path else ""
+        return f"the interval from {self.starts[row]:.10g} s to {self.ends[row]:.10g} s{origin}"
+
+    def __getitem__(self, name: str) -> list[Interval]:
+        number = self.numbers[name]
+        rows = np.arange(self.bounds[number], self.bounds[number + 1])
+        times = self.starts[rows].tolist(), self.ends[rows].tolist()
+        texts, speakers = (coded.take(rows).to_pylist() for coded in (self.texts, self.speakers))
+        return list(map(Interval, *times, texts, speakers))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.numbers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"Intervals({len(self.starts):,} in {len(self):,} recording(s), from {self.title})"
+
+    @forks.cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
+
+
+def number_or_nan(text: str) -> float:
+    """Python's own `float` also takes "1_0", and digits of other scripts."""
+    try:
+        return float(text) if text.isascii() and "_" not in text else math.nan
+    except ValueError:
+        return math.nan
+
+
+def _checked(name: str, given: Any) -> Interval:
+    values = tuple(given) if isinstance(given, tuple | list | np.ndarray) else ()
+    if not (
+        2 <= len(values) <= 4
+        and all(isinstance(time, Real) for time in values[:2])
+        and all(isinstance(text, str | None) for text in values[2:])
+    ):
+        raise UsageError(
+            f"An interval of {name!r} is {given!r:.80}. It must be a start and an end in seconds, "
+            "and then perhaps a text and a speaker, which are strings or None."
+        )
+    return Interval(float(values[0]), float(values[1]), *(text or None for text in values[2:]))

@@ -1,0 +1,91 @@
+"""The user's functions of a whole batch, which `Loader.map` adds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.aliases import Array, Batch, Shapes
+from agnostic_loader.errors import LoaderError, UsageError
+
+BatchFunction = Callable[[Batch], Mapping[str, Any]]
+
+
+def name_of(function: BatchFunction) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def applied(function: BatchFunction, batch: Batch) -> Batch:
+    try:
+        result = function(dict(batch))
+    except LoaderError:
+        raise
+    except Exception as error:
+        raise LoaderError(
+            f"The loader's function {name_of(function)} failed with {error!r}, on a batch of "
+            f"{list(batch)}."
+        ) from error
+    if not isinstance(result, Mapping) or not result:
+        raise UsageError(
+            f"The loader's function {name_of(function)} must return a dict of one or more arrays, "
+            f"not {result!r:.60}."
+        )
+    return {name: _as_array(function, name, values) for name, values in result.items()}
+
+
+def require_rows_first(batch: Batch, rows: int) -> None:
+    for name, values in batch.items():
+        if values.shape[:1] != (rows,):
+            raise UsageError(
+                f"A sharding divides the first axis, so it must hold the batch's {rows} rows, but "
+                f"the loader's function gave {name!r} the shape {values.shape}."
+            )
+
+
+def mapped_shapes(functions: Sequence[BatchFunction], extremes: Sequence[Shapes]) -> Shapes:
+    """What the functions make of blank batches. A size that differs among those is None."""
+    results = []
+    for shapes in extremes:
+        batch = _blank_batch(shapes)
+        for function in functions:
+            try:
+                with np.errstate(all="ignore"):
+                    batch = applied(function, batch)
+            except LoaderError as error:
+                error.add_note("To find the shapes, it was given a batch that holds only zeros.")
+                raise
+        results.append({name: (values.shape, values.dtype) for name, values in batch.items()})
+    first, last = results[0], results[-1]
+    return {
+        name: (
+            tuple(a if a == b else None for a, b in zip(shape, last[name][0], strict=True)),
+            dtype,
+        )
+        for name, (shape, dtype) in first.items()
+    }
+
+
+def _blank_batch(shapes: Shapes) -> Batch:
+    """Every row is valid and as long as the batch is wide."""
+    batch = {name: np.zeros(*each) for name, each in shapes.items()}
+    for name, values in batch.items():
+        field, _, suffix = name.rpartition("_")
+        if name in ("valid", "weight") or (field in batch and suffix in ("mask", "segments")):
+            values[...] = 1
+        elif field in batch and suffix == "lengths":
+            values[...] = shapes[field][0][1]
+    return batch
+
+
+def _as_array(function: BatchFunction, name: str, values: Any) -> Array:
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError):
+        array = np.empty(0, object)
+    if array.dtype.kind not in "fiubcV":  # JAX's bfloat16 is of the last kind.
+        raise UsageError(
+            f"The loader's function {name_of(function)} must give arrays of numbers, but {name!r} "
+            f"is {values!r:.60}. To find a row's id or text later, keep 'index'."
+        )
+    # Torch adopts a transposed view as it is, but none that is reversed or cannot be written.
+    return array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy()

@@ -1,0 +1,83 @@
+"""One rank's part of a step, and running it. A worker process gets nothing else of the plan."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from agnostic_loader.aliases import Array, Batch
+from agnostic_loader.execution.buffers import BufferPool
+from agnostic_loader.execution.request import Execution
+from agnostic_loader.loader.batch_functions import (
+    applied,
+    name_of,
+    require_rows_first,
+)
+from agnostic_loader.loader.collator import Collator
+from agnostic_loader.planning.plan import BatchShape, Placement
+
+Filler = Literal["keep", "drop", "stand in"]
+
+
+class StepResult(NamedTuple):
+    batch: Batch
+    """It is empty if filler is dropped and no row is left."""
+    valid: Array
+    """The batch's own `valid`, which a user's function may have left out."""
+    skipped: list[tuple[int, str]]
+    """The rows of unreadable records, with their errors."""
+    cut_files: list[str]
+    """Audio files that were longer than planned."""
+    seconds: dict[str, float]
+    """The time taken by reading, by each transform and by padding."""
+
+
+class Task(NamedTuple):
+    """One rank's part of a step. It holds all that a worker needs of the plan."""
+
+    seed: int
+    epoch: int
+    rows: Array
+    """The records, as rows of the corpus."""
+    copies: Array | None
+    """How often the epoch has had each of them before; None where it repeats none."""
+    placement: Placement
+    shape: BatchShape
+    skip: bool
+    filler: Filler
+    """A stand-in is a copy of one record, marked as filler, for a rank that would have no row."""
+    is_for_devices: bool
+    """Whether the first axis of each array is going to be divided."""
+
+    def run(self, collator: Collator, pool: BufferPool, batch: Batch | None = None) -> StepResult:
+        """`batch` has the arrays to fill, if they are not to come from `pool`."""
+        if batch is None:
+            shapes = collator.declared_shapes(self.shape)
+            batch = {name: pool.empty(*each) for name, each in shapes.items()}
+        schema, rows = collator.view.schema, self.rows
+        execution = Execution(schema, rows, skip=self.skip, pool=pool)
+        request = execution.request(self.seed, self.epoch)
+        if self.copies is not None:  # A record that an epoch repeats gets new random draws.
+            request = request.of_copies(self.copies)
+        arguments = request, self.placement, self.shape, batch
+        time = execution.stopwatch.time
+        time("padding", collator.collate, *arguments)
+        if self.filler != "keep":
+            batch = _without_filler(batch, is_stand_in=self.filler == "stand in")
+        valid = np.array(batch.get("valid", ()), bool)
+        for function in collator.functions if batch else ():
+            batch = time(name_of(function), applied, function, batch)
+        if collator.functions and self.is_for_devices:
+            require_rows_first(batch, len(valid))
+        skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
+        return StepResult(batch, valid, skipped, execution.cut_files, execution.stopwatch.seconds)
+
+
+def _without_filler(batch: Batch, *, is_stand_in: bool) -> Batch:
+    """Planned filler never gets a row. This is for the rows whose records were skipped."""
+    is_kept = batch["valid"].reshape(len(batch["valid"]), -1).any(axis=1)
+    if not is_kept.all():
+        batch = {name: values[is_kept] for name, values in batch.items() if is_kept.any()}
+    for name, value in {"valid": False, "index": -1, "weight": 0}.items():
+        if is_stand_in and name in batch:
+            batch[name][...] = value
+    return batch

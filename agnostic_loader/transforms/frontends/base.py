@@ -1,0 +1,91 @@
+"""What all front ends do to a record: mono audio goes, and frames of features come."""
+
+import abc
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.dsp.extractor import Extractor
+from agnostic_loader.errors import DataError, UsageError, import_extra, require_choice
+from agnostic_loader.execution.operation import Operation
+from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.view import Needs
+from agnostic_loader.schema.schema import Schema
+from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.frontends.engines import ENGINES
+
+
+class FrontEnd(BuiltIn):
+    """Each subclass declares these options itself, since their order shows in saved states."""
+
+    sample_rate: float | None
+    field: str
+    into: str
+    engine: str
+
+    def __post_init__(self) -> None:
+        require_choice("engine", self.engine, ENGINES)
+        if self.engine == "numba":
+            import_extra("numba", "numba")
+
+    def declare(self, schema: Schema) -> Schema:
+        audio, name = schema.varying(self.field), self.stored_name or type(self).__name__
+        if audio.shape:
+            raise UsageError(
+                f"{name} takes mono audio, but {self.field!r} is {audio}. "
+                "Choose a channel with the source's channel=."
+            )
+        rate = schema.single_rate(self.field)
+        if not len(schema):
+            rate = self.sample_rate or 16000
+        if self.sample_rate not in (None, rate):
+            raise DataError(
+                f"{name} is set for {self.sample_rate:g} Hz, but {schema.where(0)} "
+                f"is at {rate:g} Hz. Put al.Resample({self.sample_rate:g}) before it."
+            )
+        if self.into in schema.fields and self.field not in ("audio", self.into):
+            warnings.warn(
+                f"{name} of {self.field!r} replaces {self.into!r}. To keep both, give it into=.",
+                stacklevel=4,
+            )
+        extractor = _shared_extractor(self, rate)
+        features = audio.resized(
+            functools.partial(self._frame_count, extractor),
+            shape=(extractor.width,),
+            dtype="float32",
+            rate=rate / extractor.shift,
+        )
+        return schema.without(self.field).with_field(self.into, features)
+
+    def prepare(self, records: Records) -> None:
+        audio = records.with_true_length(self.field)
+        keys = records.draws().word() if self.is_random else np.zeros_like(audio.lengths)
+        extractor = _shared_extractor(self, records.schema.fields[self.field].rate)
+        records.remove(self.field, self.into)
+        frames = ENGINES[self.engine](self._signal(extractor, audio), extractor, keys)
+        records.arrays[self.into] = self._finished(frames)
+
+    def explain_needs(self, needs: Needs, schema: Schema) -> None:
+        if need := needs.pop(self.into, None):
+            needs[self.field] = need
+
+    @abc.abstractmethod
+    def _extractor(self, rate: float) -> Extractor: ...
+
+    @abc.abstractmethod
+    def _frame_count(self, extractor: Extractor, samples: Array) -> Any: ...
+
+    @abc.abstractmethod
+    def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
+        """The samples that the frames cover, with any padding. Frame 0 starts at the first."""
+
+    def _finished(self, frames: Operation) -> Operation:
+        return frames
+
+
+@functools.lru_cache(32)
+def _shared_extractor(front_end: FrontEnd, rate: float) -> Extractor:
+    return front_end._extractor(rate)

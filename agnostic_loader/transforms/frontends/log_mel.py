@@ -1,0 +1,169 @@
+"""Log mel spectrograms as librosa and torch compute them."""
+
+import dataclasses
+import warnings
+from numbers import Real
+from typing import Any, ClassVar, Literal
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.dsp import librosa_mel
+from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
+from agnostic_loader.errors import UsageError, require_choice, require_int, require_positive
+from agnostic_loader.execution.extension import Extended
+from agnostic_loader.execution.operation import Operation
+from agnostic_loader.schema.schema import Schema
+from agnostic_loader.transforms.frontends.base import FrontEnd
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class LogMel(FrontEnd):
+    """The natural log of a mel spectrogram: `audio` (N,) to `features` (1 + N // hop, bins).
+
+        corpus.map(al.LogMel(80, n_fft=512, win_length=400, hop=160))
+        corpus.map(al.LogMel.whisper(128))
+
+    The values are `log(max(librosa.feature.melspectrogram(...), amin)).T`. Options have librosa's
+    names and defaults, except for the three sizes, which suit speech at 16 kHz.
+
+    Args:
+        hop: the samples from one frame to the next.
+        win_length: the window's samples; by default `n_fft`.
+        window: "hann", "hamming", "blackman" or "boxcar", each periodic.
+        center: whether frame t is centred on sample `t * hop`, or starts there.
+        pad_mode: what lies outside the audio. torch and torchaudio use "reflect".
+        power: 2 for the power spectrum, or 1 for its magnitude.
+        fmax: the top of the last filter; by default half the sample rate.
+        htk: whether to use HTK's mel scale instead of Slaney's.
+        norm: "slaney" gives all filters one area, and None one height.
+        sample_rate: the rate to insist on; by default the corpus's is taken.
+        engine: as for `Fbank`.
+    """
+
+    bins: int = 80
+    _: dataclasses.KW_ONLY
+    n_fft: int = 400
+    hop: int = 160
+    win_length: int | None = None
+    window: str = "hann"
+    center: bool = True
+    pad_mode: Literal["constant", "reflect"] = "constant"
+    power: float = 2.0
+    fmin: float = 0.0
+    fmax: float | None = None
+    htk: bool = False
+    norm: Literal["slaney"] | None = "slaney"
+    amin: float = 1e-10
+    sample_rate: float | None = None
+    field: str = "audio"
+    into: str = "features"
+    # Engines differ by rounding alone, so a saved state holds for both.
+    engine: Literal["numpy", "numba"] = dataclasses.field(default="numpy", compare=False)
+
+    _has_periodic_window: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if require_int("n_fft", self.n_fft, 2) % 2 or self.n_fft > MAX_FRAME_SAMPLES:
+            raise UsageError(
+                f"n_fft must be even and at most {MAX_FRAME_SAMPLES:,}, but is {self.n_fft:,}."
+            )
+        if require_int("bins", self.bins) > self.n_fft:
+            raise UsageError(f"bins={self.bins} must not exceed n_fft={self.n_fft}.")
+        if (
+            self.win_length is not None
+            and require_int("win_length", self.win_length, 2) > self.n_fft
+        ):
+            raise UsageError(f"win_length={self.win_length} must not exceed n_fft={self.n_fft}.")
+        require_int("hop", self.hop)
+        if require_positive("amin", self.amin) < 1e-37:
+            raise UsageError(f"amin={self.amin:g} is too small for float32; the least is 1e-37.")
+        require_choice("window", self.window, librosa_mel.WINDOWS)
+        require_choice("pad_mode", self.pad_mode, ("constant", "reflect"))
+        require_choice("power", self.power, (1, 2))
+        require_choice("norm", self.norm, ("slaney", None))
+        super().__post_init__()
+
+    # The presets are subclasses, so their module imports this one.
+
+    @staticmethod
+    def whisper(bins: int = 80, **options: Any) -> "LogMel":
+        """Whisper's input, from audio of up to 30 s at 16 kHz: always (3000, bins).
+
+            corpus.filter(max_seconds=30).map(al.LogMel.whisper(80))  # 128 for large-v3
+
+        Filters, `describe()`, and a batch's `features_lengths` and mask go by the audio's true
+        length, which each record also has as `features_samples`. `options` are those of `LogMel`.
+        """
+        from agnostic_loader.transforms.frontends.presets import Whisper
+
+        return Whisper(bins, **options)
+
+    @staticmethod
+    def hifigan(bins: int = 80, **options: Any) -> "LogMel":
+        """HiFi-GAN's input: (N // hop, bins), so that each frame stands for `hop` samples.
+
+            corpus.map(al.Resample(22050), al.LogMel.hifigan())
+            corpus.map(al.LogMel.hifigan(100, sample_rate=24000, fmax=None))  # for BigVGAN
+
+        `options` are those of `LogMel`. By default `n_fft` is 1024, `hop` 256 and `fmax` 8000.
+        """
+        from agnostic_loader.transforms.frontends.presets import HifiGan
+
+        return HifiGan(bins, **options)
+
+    @staticmethod
+    def nemo(bins: int = 80, *, normalize: bool = True, **options: Any) -> "LogMel":
+        """The input of NeMo's speech models, such as Parakeet, at 16 kHz: (N // 160, bins).
+
+            corpus.map(al.LogMel.nemo(128))
+
+        `normalize` is NeMo's "per_feature", which needs the whole record. Nothing is dithered.
+        `options` are those of `LogMel`.
+        """
+        from agnostic_loader.transforms.frontends.presets import Nemo
+
+        return Nemo(bins, normalize=normalize, **options)
+
+    def declare(self, schema: Schema) -> Schema:
+        if self.into != self.field and self.into in (*schema.fields, *schema.columns, "id"):
+            raise UsageError(f"The corpus has {self.into!r} already. Give another name as into=.")
+        return super().declare(schema)
+
+    def _extractor(self, rate: float) -> Extractor:
+        low, high = self.fmin, rate / 2 if self.fmax is None else self.fmax
+        if not (isinstance(low, Real) and isinstance(high, Real) and 0 <= low < high <= rate / 2):
+            raise UsageError(
+                f"fmin={self.fmin!r} and fmax={self.fmax!r} must give a band between 0 and "
+                f"{rate / 2:g} Hz, which is half the sample rate."
+            )
+        filters = librosa_mel.mel_filters(
+            self.bins, self.n_fft, rate, low, high, htk=self.htk, equal_areas=bool(self.norm)
+        )
+        if empty := int((~filters.any(axis=1)).sum()):
+            warnings.warn(
+                f"{empty} of the {self.bins} mel filters fall between the frequencies of a "
+                f"{self.n_fft}-point spectrum, so those bins are constant. Use fewer bins or a "
+                "larger n_fft.",
+                stacklevel=1,
+            )
+        length = self.win_length or self.n_fft
+        window = librosa_mel.window(self.window, length, periodic=self._has_periodic_window)
+        return Extractor(window, self.hop, filters, self._options())
+
+    def _options(self) -> Options:
+        return Options(use_power=self.power == 2, log_floor=self.amin)
+
+    def _padding(self) -> int:
+        """The samples added at each end of the audio."""
+        return self.n_fft // 2 if self.center else 0
+
+    def _frame_count(self, extractor: Extractor, samples: Array) -> Any:
+        spare = samples + 2 * self._padding() - self.n_fft
+        return ((samples > 0) & (spare >= 0)) * (spare // self.hop + 1)
+
+    def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
+        lengths = extractor.samples_covered(self._frame_count(extractor, audio.lengths))
+        return Extended(audio, lengths, self.pad_mode, self._samples_before(extractor))
+
+    def _samples_before(self, extractor: Extractor) -> int:
+        """How far before the audio the first window starts. A short one lies amid its frame."""
+        return self._padding() - (self.n_fft - extractor.length) // 2

@@ -1,0 +1,132 @@
+"""Real Whisper and wav2vec2 models on our batches, and the examples that fine-tune them."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, optional, to_torch, torch
+
+import agnostic_loader as al
+
+transformers = optional("transformers")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+
+WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
+
+
+@pytest.fixture
+def speech(data):
+    return al.open(data / "corpora/librispeech")
+
+
+def share_of_words_found(transcripts, corpus):
+    pairs = zip(transcripts, corpus.column("text"), strict=True)
+    found = [
+        w in re.findall(r"[A-Z']+", heard.upper()) for heard, said in pairs for w in said.split()
+    ]
+    return sum(found) / len(found)
+
+
+def test_whisper_hears_the_same_in_our_batches_as_in_its_processors(speech, pretrained):
+    processor = transformers.WhisperProcessor.from_pretrained(pretrained(WHISPER))
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
+    loader = al.Loader(speech.map(al.LogMel.whisper()), al.Batches(8), shuffle=False, masks=True)
+
+    def transcribe(input_features, attention_mask):
+        tokens = model.generate(input_features, attention_mask=attention_mask, language="en")
+        return processor.batch_decode(tokens, skip_special_tokens=True)
+
+    ours, theirs = [], []
+    for batch in to_torch(loader):
+        ours += transcribe(batch["features"].mT, batch["features_mask"])
+        audio = [speech[row]["audio"] for row in batch["index"].tolist()]
+        options = {"sampling_rate": 16000, "return_attention_mask": True, "return_tensors": "pt"}
+        theirs += transcribe(**processor(audio, **options))
+    assert ours == theirs
+    assert len(ours) == 43 and share_of_words_found(ours, speech) > 0.85
+
+
+def test_wav2vec2_hears_the_same_in_our_batches_as_in_its_processors(speech, pretrained):
+    processor = transformers.Wav2Vec2Processor.from_pretrained(pretrained(WAV2VEC2))
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(WAV2VEC2)
+    corpus = speech.map(al.Cmvn(field="audio", epsilon=1e-7), al.Tokenize(processor.tokenizer))
+    loader = al.Loader(corpus, al.Buckets(5, seconds=40), pad={"tokens": -100}, filler="drop")
+    assert not all(batch["valid"].all() for batch in al.Loader(corpus, al.Buckets(5, seconds=40)))
+
+    ours, theirs = {}, {}
+    for batch in to_torch(loader):
+        rows, width = batch["index"].tolist(), batch["audio"].shape[1]
+        options = {"padding": "max_length", "max_length": width, "return_tensors": "pt"}
+        # With the mask, the processor too leaves the padding out of each record's statistics.
+        audio = [speech[row]["audio"] for row in rows]
+        inputs = processor(audio, sampling_rate=16000, return_attention_mask=True, **options)
+        with torch.no_grad():
+            output = model(batch["audio"], labels=batch["tokens"])
+            logits = model(inputs["input_values"]).logits
+        assert output.loss.isfinite()
+        ours |= zip(rows, processor.batch_decode(output.logits.argmax(-1)), strict=True)
+        theirs |= zip(rows, processor.batch_decode(logits.argmax(-1)), strict=True)
+    assert ours == theirs
+    assert share_of_words_found([ours[row] for row in range(43)], speech) > 0.9
+
+
+def test_whispers_end_token_is_not_taken_for_unknown_and_a_doubled_start_is_warned_of(
+    pretrained, tmp_path
+):
+    class Trainer(
+        optional("agnostic_loader.adapters.torch").TrainerMixin, transformers.Trainer
+    ): ...
+
+    tokenizer = transformers.WhisperTokenizer.from_pretrained(pretrained(WHISPER))
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
+
+    def loss(encode):
+        corpus = al.synthetic_corpus()[:1].map(al.LogMel.whisper(), al.Tokenize(encode))
+        loader = al.Loader(corpus, al.Batches(1)).map(
+            lambda b: {"input_features": b["features"].mT, "labels": b["tokens"]}
+        )
+        arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[])
+        return Trainer(model, arguments).evaluate(loader)["eval_loss"]
+
+    with pytest.warns(UserWarning, match="start token, 50258, which the model adds again"):
+        doubled = loss(tokenizer)
+    assert loss(lambda text: tokenizer.encode(text)[1:]) < doubled
+
+
+def example(name, *arguments):
+    return [sys.executable, "-u", ROOT / f"examples/{name}.py", *map(str, arguments)]
+
+
+def output_of(command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def loss(when, printed):
+    return float(re.search(rf"loss {when}: (\S+)", printed)[1])
+
+
+def test_whisper_is_fine_tuned_killed_and_resumed_to_the_same_weights(pretrained, tmp_path):
+    options = ["--model", pretrained(WHISPER), "--steps=6", "--batch-size=2", "--save-every=3"]
+    unbroken = output_of(example("finetune_whisper", *options, "--checkpoints", tmp_path / "a"))
+    assert loss("after", unbroken) < 0.7 * loss("before", unbroken)
+
+    again, steps = example("finetune_whisper", *options, "--checkpoints", tmp_path / "b"), 0
+    with subprocess.Popen(again, stdout=subprocess.PIPE, text=True) as victim:
+        for line in victim.stdout:
+            if (steps := steps + ("grad_norm" in line)) == 4:
+                break
+        victim.kill()
+    resumed = output_of(again)
+    assert "checkpoint-3" in resumed and resumed.count("grad_norm") == 3
+    first, second = ((tmp_path / run / "final/model.safetensors").read_bytes() for run in "ab")
+    assert first == second
+    assert first != (tmp_path / "b/checkpoint-3/model.safetensors").read_bytes()
+
+
+def test_wav2vec2_is_fine_tuned(pretrained):
+    options = ["--model", pretrained(WAV2VEC2), "--steps=8", "--seconds=8"]
+    printed = output_of(example("finetune_wav2vec2", *options))
+    assert loss("after", printed) < 0.8 * loss("before", printed)
