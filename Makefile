@@ -33,11 +33,11 @@ check: .venv/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/throughput.py
 
-# Real Kaldi, for the tests that compare with it. They skip without it.
+# Real Kaldi, and SeaweedFS as a real S3 server. The tests that need them skip without.
 programs: .programs/installed
 
 .programs/installed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.programs --channel conda-forge 'kaldi=5.5=cpu*'
+	micromamba create --yes --quiet --prefix $(CURDIR)/.programs --channel conda-forge 'kaldi=5.5=cpu*' 'seaweedfs>=4.18'
 	touch $@
 
 clean:

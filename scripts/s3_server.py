@@ -30,11 +30,12 @@ class Server:
 
     def reset(self, *, delay: float = 0, failures: int = 0) -> dict[str, Any]:
         """Gives the counts so far. Requests then take `delay` s more, and some GETs fail."""
-        print(
-            json.dumps({"delay": delay, "failures": failures}), file=self._process.stdin, flush=True
-        )
-        counts: dict[str, Any] = self._answer()
+        counts: dict[str, Any] = self.ask(delay=delay, failures=failures)
         return counts
+
+    def ask(self, **request: float) -> Any:
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self._answer()
 
     def _answer(self) -> Any:
         assert self._process.stdout is not None
@@ -42,10 +43,10 @@ class Server:
 
 
 @contextlib.contextmanager
-def running() -> Iterator[Server]:
+def running(script: str = __file__) -> Iterator[Server]:
     """The server ends when its standard input does, and so also if this process is killed."""
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, __file__], **pipes) as process:
+    with subprocess.Popen([sys.executable, script], **pipes) as process:
         try:
             yield Server(process)
         finally:

@@ -1,5 +1,6 @@
 """Corpora and files for the tests. Files are written by other libraries than ours."""
 
+import dataclasses
 import importlib
 import os
 import socket
@@ -14,6 +15,10 @@ import pytest
 import soundfile
 
 import agnostic_loader as al
+from agnostic_loader.corpus.corpus import view_of
+from agnostic_loader.execution.view import View
+from agnostic_loader.schema.record_files import RecordFiles
+from agnostic_loader.schema.strings import Strings
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -63,6 +68,15 @@ def corpus_of(lengths, width=4, **columns):
             for n, length in enumerate(lengths)
         ]
     )
+
+
+def in_shards(corpus, shard_of):
+    """For planning: the same records, as if each lay in the shard of that number."""
+    view, count = View(view_of(corpus)), max(shard_of) + 1
+    names = Strings.of(map(str, range(count)))
+    files = RecordFiles(np.asarray(shard_of, np.int32), names, np.zeros(count, int), False)
+    view.schema = dataclasses.replace(view.schema, record_files=files)
+    return al.Corpus(view)
 
 
 def one(**fields):

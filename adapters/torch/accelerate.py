@@ -25,6 +25,8 @@ class Progress:
     """How many neighbouring processes get the same rows."""
     is_uneven: bool
     """Whether processes may have different numbers of rows."""
+    in_lanes: bool
+    """Whether a rank has a block of rows, and not every so many."""
     valid: torch.Tensor | None = None
     """Which rows of the current batch are not filler."""
     end_of_dataloader: bool = False
@@ -43,7 +45,8 @@ class AcceleratedPasses(Passes):
             accelerator.gather_for_metrics = _GatherValidRows(accelerator)
 
     def __iter__(self) -> Generator[Tensors, None, None]:
-        progress = Progress(self._replicas(), self._run.maker.drops_filler)
+        maker = self._run.maker
+        progress = Progress(self._replicas(), maker.drops_filler, bool(maker.schedule.lanes))
         shared = self._accelerator.gradient_state
         shared._add_dataloader(progress)
         try:
@@ -102,7 +105,8 @@ class _GatherValidRows:
             accelerator.gather(marks).cpu(),
         )
         by_process = torch.arange(len(marks)).reshape(accelerator.num_processes, -1)
-        rows = by_process[:: progress.replicas].T.reshape(-1)  # Ranks take rows in turn.
+        by_rank = by_process[:: progress.replicas]
+        rows = (by_rank if progress.in_lanes else by_rank.T).reshape(-1)
         rows = rows[marks[rows] == 1]
 
         # What does not have one entry for each row, such as a batch's mean loss, stays whole.

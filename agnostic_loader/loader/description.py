@@ -16,7 +16,7 @@ from agnostic_loader.schema.schema import Schema
 
 def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Description:
     planner, view = maker.schedule.planner, maker.collator.view
-    schema, plans = planner.schema, maker.schedule.epoch(epoch).plans
+    schema, plans = planner.schema, list(maker.schedule.epoch(epoch).plans)
     used = np.concatenate([plan.used() for plan in plans])
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
     world_size = int(np.prod([share.parts for share in maker.shares]))
@@ -71,7 +71,12 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
     if "split" in schema.columns and len(mixed := set(map(str, schema.columns["split"]))) > 1:
         figures["notes"].append(f"the splits {sorted(mixed)} are mixed; al.open takes split=")
     schedule = maker.schedule
-    if schedule.locality:
+    if lanes := schedule.lanes:
+        figures["notes"].append(
+            f"{len(lanes.locality.shards):,} shard(s) are dealt to {lanes.count:,} lane(s), which "
+            f"take {lanes.locality.size:,} at a time"
+        )
+    elif schedule.locality:
         windows, size = sum(len(plan.windows) for plan in plans), schedule.locality.size
         figures["notes"] = [
             *figures["notes"],

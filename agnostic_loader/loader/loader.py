@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -31,6 +32,7 @@ from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.loader.warmup import warmup_batches
 from agnostic_loader.parallel.cores import usable_cores
+from agnostic_loader.planning.lanes.lanes import Lanes
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture, Weights
 from agnostic_loader.planning.packed import Packed
@@ -66,6 +68,9 @@ class Loader(KnowsOtherNames):
             holds if only the epochs after its own have changed.
         shortest_first: take the batches of this many first epochs from short to long.
         shard_window: shuffle shards, and batch within this many at a time. For remote data.
+        lanes: deal the shards to this many lanes, each of which gives an equal part of every
+            batch, from `shard_window` shards at a time. A rank then fetches only its own lanes'.
+            Choose a multiple of every world size that the run may have.
         pad: a value for each field that is not padded with 0.
         masks: add `<field>_mask`, (B, T) and true on real values, beside each `<field>_lengths`.
         filler: "drop" leaves filler rows out, so that the number of rows varies. A rank that would
@@ -100,6 +105,7 @@ class Loader(KnowsOtherNames):
         weigh: Literal["records", "seconds"] = "records",
         weight_schedule: Mapping[int, Weights] | None = None,
         shortest_first: int = 0,
+        lanes: int | None = None,
     ) -> None:
         view, count = view_of(corpus), len(corpus)
         if not isinstance(batching, Policy):
@@ -134,9 +140,13 @@ class Loader(KnowsOtherNames):
             if getattr(batching, "balance", None) or stream:
                 raise UsageError("shard_window= cannot be combined with balance= or TokenStream.")
             locality = Locality(view.schema, shard_window)
+        if lanes is not None:
+            lanes = require_int("lanes", lanes)
+            if not locality:
+                raise UsageError("lanes= needs shard_window=: how many shards a lane mixes, as 2.")
         if not stream:
             warn_of_a_small_cache(view.schema.record_files, shard_window)
-        seed, planner = require_int("seed", seed, 0), batching.planner(view.schema)
+        seed, planner = require_int("seed", seed, 0), batching.planner(view.schema, lanes)
         if require_int("shortest_first", shortest_first, 0) and (
             isinstance(batching, Packed) or not planner.measured_field
         ):
@@ -145,7 +155,10 @@ class Loader(KnowsOtherNames):
                 f"{batching!r}."
             )
         order = bool(shuffle), bool(reshuffle), steps_per_epoch, locality, int(shortest_first)
-        schedule = Schedule(planner, mixture, seed, *order)
+        in_lanes = Lanes(planner, locality, lanes) if lanes and locality else None
+        schedule = Schedule(planner, mixture, seed, *order, in_lanes)
+        if in_lanes:
+            schedule.check_lanes()
         if getattr(batching, "group", None):
             schedule.check_weights()
         pad = check_pad(view, stream, require_mapping("pad", pad, "{'tokens': -1}"))
@@ -285,7 +298,10 @@ class Loader(KnowsOtherNames):
         return self._with(self._run._replace(maker=maker))
 
     def shard(self, rank: int, world_size: int) -> "Loader":
-        """The loader of rows `rank::world_size` of every batch, with filler where they run out."""
+        """The loader of rows `rank::world_size` of every batch, with filler where they run out.
+
+        With `lanes`, a rank gets a block of rows instead, which is its own lanes.
+        """
         if require_int("rank", rank, 0) >= require_int("world_size", world_size):
             raise UsageError(f"rank must be below world_size={world_size}, but is {rank}.")
         return self._with(shared_run(self, Share(int(world_size), (int(rank),), interleaved=True)))
@@ -321,4 +337,23 @@ def shared_run(loader: Loader, share: Share) -> Run:
             f"{parts} rows: Buckets(row_multiple={parts}).",
             stacklevel=3,
         )
+    if lanes := maker.schedule.lanes:
+        _warn_of_shared_lanes(lanes.count, maker, parts)
     return run._replace(maker=maker)
+
+
+def _warn_of_shared_lanes(lanes: int, maker: BatchMaker, parts: int) -> None:
+    readers = parts / math.prod(len(each.owned) for each in maker.shares)
+    if lanes % readers:
+        cause = f"lanes={lanes} does not divide among {readers:g} ranks"
+        way_out = f"Use a world size that divides {lanes}."
+    elif len(maker.own_lanes) * readers > lanes:
+        cause = f"The lanes' rows do not divide among {parts} devices"
+        way_out = f"Use a multiple of {parts} rows, as Buckets(row_multiple={parts}) gives."
+    else:
+        return
+    warnings.warn(
+        f"{cause}, so some shards are fetched by several hosts. The batches are the same. "
+        + way_out,
+        stacklevel=4,
+    )

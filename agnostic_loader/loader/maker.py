@@ -2,11 +2,12 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from agnostic_loader import forks
 from agnostic_loader.aliases import Array, Shapes
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.buffers import BufferPool
@@ -68,6 +69,12 @@ class BatchMaker:
     def own_part(self, shape: BatchShape) -> BatchShape:
         return shape._replace(rows=shape.rows and len(self._own_rows(shape.rows)))
 
+    @forks.cached_property
+    def own_lanes(self) -> Array:
+        assert self.schedule.lanes
+        rows = [shape.rows for shape in self.schedule.shapes()]
+        return self.schedule.lanes.holding(list(map(self._own_rows, rows)), rows)
+
     def shapes(self) -> tuple[Shapes, ...]:
         distinct = []
         for shapes in map(self._shapes, self.batch_shapes()):
@@ -76,7 +83,8 @@ class BatchMaker:
         return tuple(distinct)
 
     def _own_rows(self, rows: int) -> Array:
-        return rank_rows(rows, self.shares, self.schedule.planner.rows_together)
+        schedule = self.schedule
+        return rank_rows(rows, self.shares, schedule.planner.rows_together, bool(schedule.lanes))
 
     def _shapes(self, shape: BatchShape) -> Shapes:
         collator, lengths = self.collator, self.schedule.planner.lengths
@@ -106,11 +114,19 @@ class BatchMaker:
         """The first record of each row, or a whole group, of this step and then of later ones."""
         steps, planner = self.schedule.epoch(epoch), self.schedule.planner
         later = (steps[(own.number + n) % len(steps)] for n in range(1, len(steps)))
-        for plan, step in itertools.chain([(own_plan, own)], later):
-            for first in range(0, step.shape.rows, planner.rows_together):
+        choices: Iterable[tuple[Plan, Step, Iterable[int]]] = (
+            (plan, step, range(0, step.shape.rows, planner.rows_together))
+            for plan, step in itertools.chain([(own_plan, own)], later)
+        )
+        if self.schedule.lanes:  # This rank has fetched the shards of its own rows already.
+            near = map(own_plan.__getitem__, range(len(own_plan)))
+            own_rows = ((own_plan, step, self._own_rows(step.shape.rows)[:1]) for step in near)
+            choices = itertools.chain(own_rows, choices)
+        for plan, step, firsts in choices:
+            for first in firsts:
                 rows = first + np.arange(planner.rows_together)
                 if not len((placement := planner.place(plan, step, rows)).members):
-                    break
+                    continue
                 if step.shape.segments:
                     first_place = np.zeros(1, int)
                     placement = Placement(placement.members[:1], first_place, first_place, 1)

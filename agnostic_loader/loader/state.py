@@ -14,6 +14,7 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import PLAN_VERSION
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.randomness import derive
+from agnostic_loader.schema.blocks import blocks
 
 STATE_VERSION = 1
 
@@ -90,12 +91,14 @@ class Fingerprints:
         """The digest without the sources of a mixture, and with them."""
         schedule = self.schedule
         sources = schedule.mixture.rows if schedule.mixture else []
-        own, shards = schedule.planner.fingerprint(), b""
-        if schedule.locality:
-            shards = schedule.locality.fingerprint()
-        mixed = b"".join(rows.astype("<i8").tobytes() + b"/" for rows in sources)
-        plain, with_sources = (hashlib.sha256(own + each + shards) for each in (b"", mixed))
-        return plain.hexdigest()[:16], with_sources.hexdigest()[:16]
+        digests = [hashlib.sha256(schedule.planner.fingerprint())]
+        digests += [digests[0].copy()] if sources else []
+        for rows in sources:
+            digests[-1].update(rows.astype("<i8").tobytes() + b"/")
+        for shards in schedule.locality.fingerprint() if schedule.locality else ():
+            for digest in digests:
+                digest.update(shards)
+        return digests[0].hexdigest()[:16], digests[-1].hexdigest()[:16]
 
     @forks.cached_property
     def _values(self) -> State:
@@ -108,10 +111,13 @@ class Fingerprints:
                 lengths.update(
                     f"{name} {0 if field.rate is None else field.rate_of(0):.9g}".encode()
                 )
-                lengths.update(np.ascontiguousarray(field.lengths, "<i8").data)
+                for some in blocks(len(schema)):
+                    lengths.update(np.ascontiguousarray(field.lengths[some], "<i8").data)
         batching = self.batching
         if schedule.locality:
             batching += f", shard_window={schedule.locality.size}"
+        if schedule.lanes:
+            batching += f", lanes={schedule.lanes.count}"
         if schedule.shortest_first:
             batching += f", shortest_first={schedule.shortest_first}"
         return {

@@ -1,6 +1,7 @@
 """One step of each shape, so that a run compiles everything and meets its peak memory at once."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,24 +10,36 @@ from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.planning.plan import BatchShape, Plan, Planner, Step
 
 
+class _Found(NamedTuple):
+    size: tuple[float, int]
+    """Its cells and records."""
+    plan: Plan
+    step: Step
+
+
 def warmup_batches(maker: BatchMaker) -> Iterator[Batch]:
-    schedule, seen, steps = maker.schedule, [], []
+    schedule, parts, shapes = maker.schedule, [], []
     for shape in schedule.shapes():
-        if (own := maker.own_part(shape)) in seen:  # Ranks may get as many rows of two shapes.
-            continue
-        seen.append(own)
-        found = [_largest_step(maker, plan, shape) for plan in schedule.epoch(0).plans]
-        if not any(found) and shape.rows and None not in shape.widths.values():
-            found = [_largest_step(maker, _made_up_plan(schedule.planner, shape), shape)]
-        steps += sorted(filter(None, found), key=lambda each: each[0])[-1:]
-    for _, plan, step in sorted(steps, key=lambda each: each[0], reverse=True):
+        if (own := maker.own_part(shape)) not in parts:  # Ranks may get as many rows of two shapes.
+            parts.append(own)
+            shapes.append(shape)
+    are_closed = [bool(shape.rows) and None not in shape.widths.values() for shape in shapes]
+    largest: list[_Found | None] = [None] * len(shapes)
+    for plan in schedule.epoch(0).plans:
+        for number, (shape, best) in enumerate(zip(shapes, largest, strict=True)):
+            if (found := _largest_step(maker, plan, shape)) and (not best or found[0] >= best[0]):
+                largest[number] = found
+        if schedule.lanes and all(are_closed) and all(largest):
+            break  # Later rounds would need other shards.
+    for number, shape in enumerate(shapes):
+        if are_closed[number] and not largest[number]:
+            largest[number] = _largest_step(maker, _made_up_plan(schedule.planner, shape), shape)
+    for _, plan, step in sorted(filter(None, largest), key=lambda each: each.size, reverse=True):
         yield maker.make_step(0, plan, step).batch
 
 
-def _largest_step(
-    maker: BatchMaker, plan: Plan, shape: BatchShape
-) -> tuple[tuple[float, int], Plan, Step] | None:
-    """Its cells and records, and the step. A size that `shape` leaves open may be any."""
+def _largest_step(maker: BatchMaker, plan: Plan, shape: BatchShape) -> _Found | None:
+    """A size that `shape` leaves open may be any."""
     fits = np.ones(len(plan), bool) if shape.rows is None else plan.rows == shape.rows
     for name, widths in plan.widths.items():
         fits &= shape.widths[name] is None or widths == shape.widths[name]
@@ -36,7 +49,7 @@ def _largest_step(
     if maker.drops_filler:
         cells = cells / plan.rows * plan.filled_rows()
     number = np.lexsort((records, cells, fits)).item(-1)
-    return (cells.item(number), records.item(number)), plan, plan[number]
+    return _Found((cells.item(number), records.item(number)), plan, plan[number])
 
 
 def _made_up_plan(planner: Planner, shape: BatchShape) -> Plan:

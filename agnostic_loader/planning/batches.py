@@ -7,7 +7,15 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.planning.groups import GroupPlanner
-from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Policy
+from agnostic_loader.planning.plan import (
+    BatchShape,
+    EpochSeed,
+    LaneRules,
+    Plan,
+    Planner,
+    Policy,
+    require_equal_parts,
+)
 from agnostic_loader.randomness import Draws, words
 from agnostic_loader.schema.groups import group_rows
 from agnostic_loader.schema.schema import Schema
@@ -51,7 +59,13 @@ class Batches(Policy, Settings):
         if self.group is not None and (self.by_length or self.balance):
             raise UsageError("group= decides a batch's rows, so it takes no by_length or balance.")
 
-    def planner(self, schema: Schema) -> Planner:
+    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+        require_equal_parts("size", self.size, lanes)
+        if lanes and self.group is not None:
+            raise UsageError(
+                "lanes= cannot be combined with group=, since each lane fills its rows by itself "
+                "and two could choose the same group."
+            )
         if self.group is not None and self.per_group:
             return GroupPlanner(schema, self.size, self.group, self.per_group)
         return _BatchPlanner(schema, self)
@@ -107,6 +121,10 @@ class _BatchPlanner(Planner):
     def shapes_for_any_count(self) -> list[BatchShape]:
         rows = [self._policy.size, *[None] * (not self._policy.drop_remainder)]
         return [BatchShape(each, self._shared_widths()) for each in rows]
+
+    def lane_rules(self) -> LaneRules:
+        rows, only_full = np.array([self._policy.size]), self._policy.drop_remainder
+        return LaneRules(rows, sort_by=self._primary, only_full=only_full)
 
     def window_multiple(self) -> int:
         return self._policy.size

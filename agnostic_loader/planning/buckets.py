@@ -12,8 +12,17 @@ from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.messages import Message
 from agnostic_loader.planning.budget import SHORTER_RECORDS, budget_in_rows, format_length
 from agnostic_loader.planning.corners import choose_corners
-from agnostic_loader.planning.edges import optimal_edges
-from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Policy, round_up
+from agnostic_loader.planning.edges import optimal_edges, padded
+from agnostic_loader.planning.plan import (
+    BatchShape,
+    EpochSeed,
+    LaneRules,
+    Plan,
+    Planner,
+    Policy,
+    round_up,
+)
+from agnostic_loader.schema.blocks import blocks, histogram, looked_up
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.settings import Settings
@@ -74,35 +83,46 @@ class Buckets(Policy, Settings):
                 )
             object.__setattr__(self, "by", tuple(self.by))
 
-    def planner(self, schema: Schema) -> Planner:
-        return _BucketPlanner(schema, self)
+    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+        return _BucketPlanner(schema, self, lanes or 1)
 
 
 class _BucketPlanner(Planner):
     """Bucket 0 is the largest, and none is covered by a later one."""
 
-    def __init__(self, schema: Schema, policy: Buckets) -> None:
+    def __init__(self, schema: Schema, policy: Buckets, lanes: int) -> None:
         super().__init__(schema)
         by = policy.by or schema.primary
         self._policy, self._names = policy, [by] if isinstance(by, str) else list(by)
         powers, first = collections.Counter(self._names), self._names[0]
-        padded = {name: np.maximum(schema.varying(name).upper, 1) for name in powers}
-        padded[first] = round_up(padded[first], policy.length_multiple)
-        most_frames = self._most_frames(padded[first])
-        self._require_room_for_cells(padded)
+        lengths = {name: schema.varying(name).upper for name in powers}
+        self._multiples = dict.fromkeys(powers, 1) | {first: policy.length_multiple}
+        longest = {n: int(padded(lengths[n].max(), self._multiples[n])) for n in powers}
+        self._row_multiple = multiple = math.lcm(policy.row_multiple, lanes)
+        causes = {"row_multiple": policy.row_multiple, "lanes": lanes}
+        self._cause = " and ".join(f"{name}={n}" for name, n in causes.items() if n > 1)
+        if policy.max_rows is not None and policy.max_rows < multiple:
+            raise UsageError(f"max_rows={policy.max_rows} is too few for {self._cause}.")
+        most_frames = self._most_frames(longest[first])
+        self._require_room_for_cells(longest)
 
         if len(powers) > 1:
             exponents = list(powers.values()) if policy.cells else None
-            corners, self._bucket = choose_corners(list(padded.values()), policy.count, exponents)
+            widths = [padded(lengths[name], self._multiples[name]) for name in powers]
+            corners, self._bucket = choose_corners(widths, policy.count, exponents)
         else:
-            rising = optimal_edges(padded[first], policy.count, powers[first])
+            rising = optimal_edges(
+                lengths[first], policy.count, powers[first], policy.length_multiple
+            )
             corners = rising[::-1, None]
-            self._bucket = (len(rising) - 1 - rising.searchsorted(padded[first])).astype(np.uint16)
+            self._bucket = looked_up(
+                lambda n: len(rising) - 1 - rising.searchsorted(n), lengths[first], np.uint16
+            )
         edges = dict(zip(powers, corners.T, strict=True))
         self._covers = np.triu((corners[:, None] >= corners).all(axis=2))
         """Whether the records of one bucket (the column) fit the shape of another (the row)."""
 
-        limits = [np.full(len(corners), round_up(len(schema), policy.row_multiple))]
+        limits = [np.full(len(corners), round_up(len(schema), multiple))]
         if most_frames is not None:
             limits.append(most_frames // edges[first])
         if policy.cells:
@@ -110,7 +130,7 @@ class _BucketPlanner(Planner):
             limits.append(np.minimum(int(policy.cells) // cells, limits[0]).astype(np.int64))
         if policy.max_rows:
             limits.append(limits[0].clip(0, min(policy.max_rows, 2**62)))
-        self._rows = np.min(limits, axis=0) // policy.row_multiple * policy.row_multiple
+        self._rows = np.min(limits, axis=0) // multiple * multiple
         self._widths = {name: self._widths_of(name, edges) for name in self.lengths}
 
     @property
@@ -149,13 +169,17 @@ class _BucketPlanner(Planner):
         rows: Array = self._rows[self._steps(self._bucket)[0]]
         return rows
 
+    def lane_rules(self) -> LaneRules:
+        return LaneRules(self._rows, self._widths, self._bucket, self._covers)
+
     def _steps(self, buckets: Array) -> tuple[Array, Array, Array]:
         """Each step's bucket and its number of records; and (2, n) ranges that hold those in turn.
 
         The ranges count among the records as sorted by bucket. A bucket's last batch is topped up
         from the next buckets that fit it, so over one length only one batch has filler.
         """
-        left = np.bincount(buckets, minlength=len(self._rows))
+        left = np.zeros(len(self._rows), np.int64)
+        np.put(left, *histogram(buckets))
         ends, ranges, totals = left.cumsum(), [], np.zeros_like(left)
         for bucket, rows in enumerate(self._rows.tolist()):
             room = round_up(left.item(bucket), rows)
@@ -173,7 +197,8 @@ class _BucketPlanner(Planner):
         if name in edges:
             return edges[name]
         widest = np.ones(len(self._rows), np.int64)
-        np.maximum.at(widest, self._bucket, self.lengths[name])
+        for some in blocks(len(self._bucket)):
+            np.maximum.at(widest, self._bucket[some].astype(np.intp), self.lengths[name][some])
         # A batch may be topped up from other buckets, whose tokens can be longer.
         widths: Array = (self._covers * widest).max(axis=1)
         rate, by_rate = (self.schema.fields[each].rate for each in (name, self._names[0]))
@@ -181,38 +206,40 @@ class _BucketPlanner(Planner):
             widths = np.maximum(widths, rescale(edges[self._names[0]], rate / by_rate))
         return widths
 
-    def _most_frames(self, padded: Array) -> int | None:
+    def _most_frames(self, longest: int) -> int | None:
         """The budget on the first field, once all records are known to fit it."""
         policy, schema, by = self._policy, self.schema, self._names[0]
         budgets = [policy.frames] if policy.frames else []
         budgets += [budget_in_rows(schema, by, policy.seconds, None)] if policy.seconds else []
         if not budgets:
             return None
-        budget, multiple = min(budgets), policy.row_multiple
-        times = f", times row_multiple={multiple}," if multiple > 1 else ""
-        needed = format_length(schema, by, padded.max() * multiple)
+        budget, multiple = min(budgets), self._row_multiple
+        if longest * multiple <= budget:
+            return budget
+        times = f", times {self._cause}," if multiple > 1 else ""
+        needed = format_length(schema, by, longest * multiple)
+        widths = padded(self.lengths[by], policy.length_multiple)
         schema.refuse(
-            padded * multiple > budget,
+            widths * multiple > budget,
             lambda row: (
-                f"its padded length of {format_length(schema, by, padded[row])}{times} exceeds the "
+                f"its padded length of {format_length(schema, by, widths[row])}{times} exceeds the "
                 f"budget of {format_length(schema, by, budget)} for a whole batch"
             ),
             Message(f"Raise the budget to {needed} or more, or use ", SHORTER_RECORDS, "."),
         )
         return budget
 
-    def _require_room_for_cells(self, padded: dict[str, Array]) -> None:
-        longest = [int(padded[name].max()) for name in self._names]
-        needed = math.prod(longest) * self._policy.row_multiple
+    def _require_room_for_cells(self, longest: dict[str, int]) -> None:
+        needed = math.prod(longest[name] for name in self._names) * self._row_multiple
         if self._policy.cells and needed > self._policy.cells:
             lengths = " and ".join(
-                f"{self.schema.where(int(values.argmax()))} has {values.max():,} rows of {name!r}"
-                for name, values in padded.items()
+                f"{self.schema.where(int(self.lengths[n].argmax()))} has {rows:,} rows of {n!r}"
+                for n, rows in longest.items()
             )
             raise UsageError(
                 Message(
                     f"cells={int(self._policy.cells):,} leaves no room for "
-                    f"{self._policy.row_multiple} row(s) of the largest shape: {lengths}. Raise it "
+                    f"{self._row_multiple} row(s) of the largest shape: {lengths}. Raise it "
                     f"to {needed:,} or more, or use ",
                     SHORTER_RECORDS,
                     ".",

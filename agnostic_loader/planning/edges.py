@@ -5,17 +5,25 @@ import collections
 import numpy as np
 
 from agnostic_loader.aliases import Array
+from agnostic_loader.planning.plan import round_up
+from agnostic_loader.schema.blocks import histogram
 
 _MOST_CANDIDATES = 4096
 
 
-def optimal_edges(lengths: Array, count: int, power: int = 1) -> Array:
+def padded(lengths: Array, multiple: int = 1) -> Array:
+    """The least width of a batch that holds each."""
+    widths: Array = round_up(np.maximum(lengths, 1), multiple)
+    return widths
+
+
+def optimal_edges(lengths: Array, count: int, power: int = 1, multiple: int = 1) -> Array:
     """At most `count` rising lengths, such that padding each record to the next one costs least.
 
     A record costs its padded length to that `power`. The choice is exact up to 4,096 distinct
     lengths. Beyond, edges are chosen among that many.
     """
-    values, totals = candidate_edges(lengths, _MOST_CANDIDATES)
+    values, totals = candidate_edges(lengths, _MOST_CANDIDATES, multiple)
     if len(values) <= count:
         return values
 
@@ -33,10 +41,12 @@ def optimal_edges(lengths: Array, count: int, power: int = 1) -> Array:
     return values[chosen[::-1]]
 
 
-def candidate_edges(lengths: Array, most: int) -> tuple[Array, Array]:
-    """At most that many of the lengths, the longest among them, and the records up to each."""
-    values, counts = np.unique(lengths, return_counts=True)
-    totals = np.cumsum(counts)
+def candidate_edges(lengths: Array, most: int, multiple: int = 1) -> tuple[Array, Array]:
+    """At most that many padded lengths, the longest among them, and the records up to each."""
+    values, counts = histogram(lengths)
+    values = padded(values, multiple)
+    is_last = np.append(np.diff(values) > 0, True)
+    values, totals = values[is_last], np.cumsum(counts)[is_last]
     if len(values) <= most:
         return values, totals
     # Half are spread by records and half by length, so that a sparse tail has some too.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.planning.plan import EpochSeed, Plan, Planner, Window
 from agnostic_loader.randomness import derive
+from agnostic_loader.schema.blocks import blocks, histogram
 from agnostic_loader.schema.schema import Schema
 
 
@@ -19,19 +21,17 @@ class Locality:
         self.size = require_int("shard_window", size)
         if schema.record_files is None:
             raise UsageError("shard_window= needs records that lie in shards, not in memory.")
-        self._codes = schema.record_files.codes
-        self._shards = np.flatnonzero(np.bincount(self._codes))
-        if len(self._shards) > max(size, len(schema) // 2):
+        self.codes = schema.record_files.codes
+        self.shards, self.sizes = histogram(self.codes)
+        """The files that hold records, and how many each holds."""
+        if len(self.shards) > max(size, len(schema) // 2):
             raise UsageError(
                 f"shard_window= needs files of many records, but {len(schema):,} records lie in "
-                f"{len(self._shards):,} files. Leave it out, or export to larger shards."
+                f"{len(self.shards):,} files. Leave it out, or export to larger shards."
             )
 
     def plan(self, planner: Planner, records: Array, epoch: EpochSeed) -> Plan:
-        order = epoch.shuffled(self._shards, "shards")
-        ranks = np.zeros(self._shards[-1] + 1, np.min_scalar_type(len(order)))
-        ranks[order] = np.arange(len(order))
-        places = ranks[self._codes[records]]
+        places = self._places(epoch.shuffled(self.shards, "shards"))[self.codes[records]]
         records = records[np.argsort(places, kind="stable")]
         ends = np.cumsum(np.bincount(places))[self.size - 1 : -1 : self.size]
         # Where only an epoch's last batch may be short, a window's spare records go to the next.
@@ -45,10 +45,22 @@ class Locality:
             plans.append(planner.plan(records[start:stop], EpochSeed(seed, epoch.number)))
         firsts = itertools.accumulate(map(len, plans), initial=0)
         windows = [
-            Window(first, np.unique(self._codes[plan.records]))
+            Window(first, np.unique(self.codes[plan.records]))
             for first, plan in zip(firsts, plans, strict=False)
         ]
         return dataclasses.replace(Plan.joined(plans), windows=windows)
 
-    def fingerprint(self) -> bytes:
-        return np.searchsorted(self._shards, self._codes).astype("<i4").tobytes()
+    def in_shard_order(self, rows: Array, epoch: EpochSeed) -> Array:
+        """`rows`, shard after shard, in one shuffled order of shards for all passes."""
+        places = self._places(epoch.cycle(self.shards, "shards"))
+        return rows[np.argsort(places[self.codes[rows]], kind="stable")]
+
+    def fingerprint(self) -> Iterator[bytes]:
+        places = self._places(self.shards).astype("<i4")
+        return (places[self.codes[some]].tobytes() for some in blocks(len(self.codes)))
+
+    def _places(self, order: Array) -> Array:
+        """For each file, its position in `order`."""
+        places = np.zeros(self.shards[-1] + 1, np.min_scalar_type(len(order)))
+        places[order] = np.arange(len(order))
+        return places

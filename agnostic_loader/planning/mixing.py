@@ -10,6 +10,7 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
 from agnostic_loader.execution.view import View
+from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.plan import EpochSeed
 from agnostic_loader.schema.groups import group_rows
 from agnostic_loader.schema.schema import Schema
@@ -78,14 +79,18 @@ class Mixture:
         ]
         return "; ".join(texts) + " microseconds" * self.varies_in_records if texts else None
 
-    def draw(self, epoch: EpochSeed, passes: Sequence[int]) -> Array:
-        """`passes` is how many came before this one, in each phase up to its own."""
+    def draw(self, epoch: EpochSeed, passes: Sequence[int], by_shard: Locality | None) -> Array:
+        """`passes` is how many came before this one, in each phase up to its own.
+
+        With `by_shard`, a source gives shard after shard, so that a part of it lies in few.
+        """
         if (amounts := self.amounts[len(passes) - 1]) is None:
             return np.arange(sum(map(len, self.rows)))
         before = [(own, n) for own, n in zip(self.amounts, passes, strict=False) if own]
         parts = []
         for number, (rows, amount) in enumerate(zip(self.rows, amounts, strict=True)):
             cycle = epoch.cycle(rows, "source", number)
+            cycle = by_shard.in_shard_order(cycle, epoch) if by_shard else cycle
             start = sum(own[number] * count for own, count in before) % self._sizes[number]
             first, stop = (self._records_before(cycle, each) for each in (start, start + amount))
             parts.append(cycle[np.arange(first, stop) % len(cycle)])

@@ -17,13 +17,13 @@ from agnostic_loader.planning.packing import pack
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
-    Placement,
+    LaneRules,
     Plan,
     Planner,
     Policy,
-    Step,
+    require_equal_parts,
 )
-from agnostic_loader.schema.ragged import ranges_joined
+from agnostic_loader.schema.blocks import blocks
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.settings import Settings
 
@@ -54,7 +54,8 @@ class Packed(Policy, Settings):
         require_int("rows", self.rows)
         check_budget(self.seconds, self.frames)
 
-    def planner(self, schema: Schema) -> Planner:
+    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+        require_equal_parts("rows", self.rows, lanes)
         return _PackPlanner(schema, self)
 
 
@@ -63,27 +64,33 @@ class _PackPlanner(Planner):
         super().__init__(schema)
         self._rows, self._by = policy.rows, policy.by or schema.primary
         by, room = self._by, budget_in_rows(schema, self._by, policy.seconds, policy.frames)
-        lengths = np.maximum(schema.varying(by).upper, 1)
+        lengths = schema.varying(by).upper
         schema.refuse(
-            lengths > room,
+            lengths > room if room else np.ones(len(lengths), bool),
             lambda row: (
-                f"its {format_length(schema, by, lengths[row])} do not fit in a row of "
+                f"its {format_length(schema, by, max(lengths[row], 1))} do not fit in a row of "
                 f"{format_length(schema, by, room)}"
             ),
             Message("Make rows longer, or use ", SHORTER_RECORDS, "."),
         )
 
+        total = int(lengths.sum()) + len(lengths) - int(np.count_nonzero(lengths))
+
         # The shape must be known in advance. So every other field, and the number of records in a
         # row, gets a limit that packing keeps to: `times` what an average row needs, or less if no
         # row could need that much.
         def limit(needs: Array, times: int) -> int:
-            densest = int((-(-room * needs // lengths)).max())
-            ample = -(-times * room * int(needs.sum()) // int(lengths.sum()))
+            densest = max(
+                int((-(-room * needs[some] // np.maximum(lengths[some], 1))).max())
+                for some in blocks(len(lengths))
+            )
+            ample = -(-times * room * int(needs.sum()) // total)
             return max(1, int(needs.max()), min(densest, ample, int(needs.sum())))
 
         others = {name: limit(needs, 2) for name, needs in self.lengths.items() if name != by}
         self._widths = {by: room, **others}
-        self._slots = min(limit(np.ones_like(lengths), 4), room // int(lengths.min()))
+        ones = np.broadcast_to(1, len(lengths))
+        self._slots = min(limit(ones, 4), room // max(1, int(lengths.min())))
 
     @property
     def measured_field(self) -> str:
@@ -91,21 +98,22 @@ class _PackPlanner(Planner):
 
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         records = epoch.shuffled(records, "records")
-        sizes = [self.lengths[name][records] for name in self._widths]
-        order, row_starts = pack(sizes, list(self._widths.values()), self._slots)
-        starts = row_starts[: -1 : self._rows]
+        order, row_starts = self._pack(records)
+        row_starts = np.pad(row_starts, (0, (1 - len(row_starts)) % self._rows), "edge")
+        starts = row_starts[first_rows := np.arange(0, len(row_starts) - 1, self._rows)]
         stops, rows = np.append(starts[1:], len(records)), np.full(len(starts), self._rows)
         widths = {name: np.full(len(starts), width) for name, width in self._widths.items()}
-        return Plan(records[order], starts, stops, rows, widths, self._slots, row_starts)
+        return Plan(
+            records[order], starts, stops, rows, widths, self._slots, row_starts, first_rows
+        )
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
         return [BatchShape(self._rows, self._widths, self._slots)]
 
-    def place(self, plan: Plan, step: Step, rank_rows: Array) -> Placement:
-        assert plan.row_starts is not None
-        starts = plan.row_starts[step.number * self._rows :][: self._rows + 1]
-        (rows,) = (rank_rows < len(starts) - 1).nonzero()
-        firsts = starts[rank_rows[rows]]
-        members, owners = ranges_joined(firsts, starts[rank_rows[rows] + 1])
-        slots = rows[owners] * self._slots + members - firsts[owners]
-        return Placement(members, rows[owners], slots, int(starts[-1] - starts[0]))
+    def lane_rules(self) -> LaneRules:
+        widths = {name: np.array([width]) for name, width in self._widths.items()}
+        return LaneRules(np.array([self._rows]), widths, segments=self._slots, pack=self._pack)
+
+    def _pack(self, records: Array) -> tuple[Array, Array]:
+        sizes = [self.lengths[name][records] for name in self._widths]
+        return pack(sizes, list(self._widths.values()), self._slots)

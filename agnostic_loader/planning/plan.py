@@ -2,12 +2,15 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from agnostic_loader.aliases import Array
+from agnostic_loader.errors import UsageError
 from agnostic_loader.randomness import derive, permutation
+from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema
 
 PLAN_VERSION = 1
@@ -90,7 +93,9 @@ class Plan:
     widths: dict[str, Array]
     segments: int | None = None
     row_starts: Array | None = None
-    """For packed batches: the index in `records` at which each row starts, and then the end."""
+    """For packed batches and lanes: where each row starts in `records`, and then the end."""
+    first_rows: Array | None = None
+    """With `row_starts`: the position in it of each step's first row."""
     token_starts: Array | None = None
     """For a token stream: where the blank before each of `records` stands, and then the end."""
     occurrences: Array | None = None
@@ -102,20 +107,21 @@ class Plan:
         """The plans one after another. Those of token streams are never joined."""
         offsets = np.cumsum([0, *(len(plan.records) for plan in plans)])
         placed = list(zip(plans, offsets.tolist(), strict=False))
-        # A packed plan's last step may leave rows empty. They need starts too, as steps follow.
         row_starts = [
-            np.pad(starts, (0, plan.rows.sum() + 1 - len(starts)), "edge")[:-1] + offset
+            starts[:-1] + offset
             for plan, offset in placed
             if (starts := plan.row_starts) is not None
         ]
+        rows = np.concatenate([plan.rows for plan in plans])
         return cls(
             np.concatenate([plan.records for plan in plans]),
             np.concatenate([plan.starts + offset for plan, offset in placed]),
             np.concatenate([plan.stops + offset for plan, offset in placed]),
-            np.concatenate([plan.rows for plan in plans]),
+            rows,
             {name: np.concatenate([p.widths[name] for p in plans]) for name in plans[0].widths},
             plans[0].segments,
             np.concatenate([*row_starts, offsets[-1:]]) if row_starts else None,
+            rows.cumsum() - rows if row_starts else None,
         )
 
     def __len__(self) -> int:
@@ -133,16 +139,17 @@ class Plan:
             stops=self.stops[steps],
             rows=self.rows[steps],
             widths={name: values[steps] for name, values in self.widths.items()},
+            first_rows=None if self.first_rows is None else self.first_rows[steps],
         )
 
     def filled_rows(self) -> Array:
         """Each step's rows that are not filler."""
         if self.token_starts is not None:
             return self.rows
-        if self.row_starts is None:
+        if self.row_starts is None or self.first_rows is None:
             return np.asarray(self.stops - self.starts)
-        (filled,) = np.diff(self.row_starts[: self.rows.sum() + 1]).nonzero()
-        return np.bincount(self.rows.cumsum().searchsorted(filled, "right"), minlength=len(self))
+        filled = np.append(0, np.cumsum(np.diff(self.row_starts) > 0))
+        return np.asarray(filled[self.first_rows + self.rows] - filled[self.first_rows])
 
     def used(self) -> Array:
         """The records that some step holds, with repeats."""
@@ -150,6 +157,25 @@ class Plan:
         np.add.at(edges, self.starts, 1)
         np.add.at(edges, self.stops, -1)
         return self.records[np.cumsum(edges[:-1]) > 0]
+
+
+class LaneRules(NamedTuple):
+    """How a policy fills its batches, for lanes. `Batches` and `Packed` have one bucket."""
+
+    rows: Array
+    """Of each bucket's global batch."""
+    widths: dict[str, Array] | None = None
+    """Each bucket's padded lengths, unless a batch is padded to its longest."""
+    buckets: Array | None = None
+    """Each record's bucket."""
+    covers: Array = np.ones((1, 1), bool)
+    """Whether the records of one bucket (the column) fit the shape of another (the row)."""
+    sort_by: Array | None = None
+    """Each record's length, if batches are to hold neighbouring ones."""
+    only_full: bool = False
+    segments: int | None = None
+    pack: Callable[[Array], tuple[Array, Array]] | None = None
+    """For some records: an order of them, and where each row starts in it, followed by the end."""
 
 
 class Planner(abc.ABC):
@@ -182,11 +208,21 @@ class Planner(abc.ABC):
         """What the records of a window of shards must be a multiple of, except for the last."""
         return 1
 
+    def lane_rules(self) -> LaneRules:
+        raise NotImplementedError
+
     def place(self, plan: Plan, step: Step, rank_rows: Array) -> Placement:
         """For a rank that holds rows `rank_rows` of the step. Rows without a record are filler."""
         first, count = step.members.start, step.members.stop - step.members.start
-        (rows,) = (rank_rows < count).nonzero()
-        return Placement(first + rank_rows[rows], rows, rows, count)
+        if plan.row_starts is None or plan.first_rows is None:
+            (rows,) = (rank_rows < count).nonzero()
+            return Placement(first + rank_rows[rows], rows, rows, count)
+        starts = plan.row_starts[plan.first_rows[step.number] :]
+        (rows,) = (rank_rows < step.shape.rows).nonzero()
+        firsts = starts[rank_rows[rows]]
+        members, owners = ranges_joined(firsts, starts[rank_rows[rows] + 1])
+        slots = rows[owners] * (plan.segments or 1) + members - firsts[owners]
+        return Placement(members, rows[owners], slots, count)
 
     @property
     def measured_field(self) -> str | None:
@@ -215,15 +251,18 @@ class Planner(abc.ABC):
     def notes(self, plan: Plan) -> list[str]:
         return []
 
+    def longest(self, records: Array, starts: Array) -> dict[str, Array]:
+        """Each field's longest in each step, where steps take `records` from `starts` on."""
+        return {
+            name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
+            for name, lengths in self.lengths.items()
+        }
+
     def _padded_to_longest(self, records: Array, size: int) -> Plan:
         """Steps of `size` records in that order, of which the last may be short."""
         starts = np.arange(0, len(records), size)
         stops = np.minimum(starts + size, len(records))
-        widths = {
-            name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
-            for name, lengths in self.lengths.items()
-        }
-        return Plan(records, starts, stops, stops - starts, widths)
+        return Plan(records, starts, stops, stops - starts, self.longest(records, starts))
 
     def _shared_widths(self) -> dict[str, int | None]:
         """Each field's length if all records have the same."""
@@ -235,7 +274,16 @@ class Planner(abc.ABC):
 
 class Policy(abc.ABC):
     @abc.abstractmethod
-    def planner(self, schema: Schema) -> Planner: ...
+    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+        """With `lanes`, the rows of each batch are a multiple of that."""
+
+
+def require_equal_parts(name: str, rows: int, lanes: int | None) -> None:
+    if lanes and rows % lanes:
+        raise UsageError(
+            f"Each lane gives an equal part of a batch, so {name}={rows} must be a multiple of "
+            f"lanes={lanes}."
+        )
 
 
 def round_up(value: Any, multiple: int) -> Any:

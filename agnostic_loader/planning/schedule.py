@@ -4,17 +4,22 @@ import contextlib
 import dataclasses
 import threading
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from agnostic_loader import forks
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.planning.lanes.epoch import LaneEpoch
+from agnostic_loader.planning.lanes.lanes import LanePass, Lanes
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Step
 from agnostic_loader.schema.groups import occurrences
+
+Pass = TypeVar("Pass", Plan, LanePass)
 
 _EPOCHS_KEPT = 2
 _RECORDS_FELT = 20_000
@@ -50,17 +55,18 @@ class Schedule:
     steps_per_epoch: int | None
     locality: Locality | None
     shortest_first: int = 0
+    lanes: Lanes | None = None
 
     def __post_init__(self) -> None:
         self._lock = forks.Lock()
-        self._epochs: dict[tuple[int, bool], Epoch] = {}
+        self._epochs: dict[tuple[int, bool], Epoch | LaneEpoch] = {}
         self._passes: dict[int, int] = {}
         self._prepared = -1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schedule, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
-    def epoch(self, number: int) -> Epoch:
+    def epoch(self, number: int) -> Epoch | LaneEpoch:
         is_sorted, phase = number < self.shortest_first, self._phase_of(number)
         # Unshuffled epochs are all alike, except that a mixture must still cover its sources.
         if not self.reshuffle or not (self.shuffle or self.mixture):
@@ -70,13 +76,13 @@ class Schedule:
                 if (epoch := self._epochs.get(key)) is None:
                     while len(self._epochs) >= _EPOCHS_KEPT:
                         del self._epochs[next(iter(self._epochs))]
-                    plans = self._plan_epoch(number)
-                    order = self._short_to_long(plans) if is_sorted else None
-                    epoch = self._epochs[key] = Epoch(plans, order)
+                    epoch = self._epochs[key] = self._plan_epoch(number, is_sorted)
         return epoch
 
     def shapes(self) -> list[BatchShape]:
         """Every shape that a global batch can have, in any epoch."""
+        if self.lanes:  # No batch is short: a lane that has too few records gets filler.
+            return [shape for shape in self.planner.shapes_for_any_count() if shape.rows]
         if self.mixture and self.mixture.varies_in_records:
             return self.planner.shapes_for_any_count()
         return self.planner.shapes(mixed=bool(self.mixture or self.locality))
@@ -97,6 +103,18 @@ class Schedule:
                     )
                     break
 
+    def check_lanes(self) -> None:
+        epoch = self.epoch(0)
+        assert self.lanes and isinstance(epoch, LaneEpoch)
+        if (share := epoch.passes[0].uneven_share) > _SHARE_WORTH_A_WARNING:
+            cost = "records are left out" if self.lanes.rules.only_full else "rows are filler"
+            warnings.warn(
+                f"{len(self.lanes.locality.shards):,} shards do not divide evenly among lanes="
+                f"{self.lanes.count}, so about {share:.0%} of the {cost}. Use fewer lanes, or "
+                "export to smaller shards.",
+                stacklevel=3,
+            )
+
     def prepare(self, number: int) -> None:
         """Starts planning an epoch in the background, where that takes long enough to be felt."""
         if number != self._prepared and len(self.planner.schema) >= _RECORDS_FELT:
@@ -107,23 +125,44 @@ class Schedule:
         with contextlib.suppress(Exception):  # Whoever needs the epoch meets the error again.
             self.epoch(number)
 
-    def _plan_epoch(self, number: int) -> list[Plan]:
-        phase = self._phase_of(number)
-        within = number - self._first_epochs[phase]
-        first = within and within * self._passes_an_epoch(phase)
-        plans = [self._plan_pass(phase, first)]
+    def _plan_epoch(self, number: int, is_sorted: bool) -> Epoch | LaneEpoch:
+        if self.lanes:
+            sort_by = self.planner.measured_field if is_sorted else None
+            passes = self._passes_of(number, self._pass_in_lanes)
+            return LaneEpoch(passes, self.steps_per_epoch, sort_by)
+        plans = self._passes_of(number, self._plan_pass)
         if self.steps_per_epoch is not None:
-            missing = self.steps_per_epoch - len(plans[0])
-            while missing > 0:
-                plans.append(self._plan_pass(phase, first + len(plans)))
-                missing -= len(plans[-1])
-            plans[-1] = plans[-1].taking(np.arange(len(plans[-1]) + missing))
+            last_steps = self.steps_per_epoch - sum(map(len, plans[:-1]))
+            plans[-1] = plans[-1].taking(np.arange(last_steps))
         if self.mixture or len(plans) > 1:
             counts = occurrences(np.concatenate([plan.records for plan in plans]))
             ends = np.cumsum([len(plan.records) for plan in plans])
             for plan, part in zip(plans, np.split(counts, ends[:-1]), strict=True):
                 plan.occurrences = part
-        return plans
+        return Epoch(plans, self._short_to_long(plans) if is_sorted else None)
+
+    def _passes_of(self, epoch: int, plan: Callable[[int, int], Pass]) -> list[Pass]:
+        """One, or as many as `steps_per_epoch` needs."""
+        phase = self._phase_of(epoch)
+        within = epoch - self._first_epochs[phase]
+        first = within and within * self._passes_an_epoch(phase)
+        passes = [plan(phase, first)]
+        missing = (self.steps_per_epoch or 0) - len(passes[0])
+        while missing > 0:
+            passes.append(plan(phase, first + len(passes)))
+            missing -= len(passes[-1])
+        return passes
+
+    def _pass_in_lanes(self, phase: int, number: int) -> LanePass:
+        assert self.lanes
+        is_mixed = self.mixture and self.mixture.amounts[phase]
+        drawn = self._draw(phase, number)[0] if is_mixed else None
+        if not (plan := self.lanes.plan(drawn, self._seed_of(phase, number)[0])):
+            raise UsageError(
+                "drop_remainder=True leaves no batch, since some lane cannot fill its part of one. "
+                "Use smaller batches, or fewer lanes."
+            )
+        return plan
 
     def _plan_pass(self, phase: int, number: int) -> Plan:
         """`number` counts from the start of that phase of the mixture."""
@@ -142,19 +181,25 @@ class Schedule:
         return plan
 
     def _draw(self, phase: int, number: int) -> tuple[Array, EpochSeed]:
+        seed, passes = self._seed_of(phase, number)
+        if self.mixture:
+            return self.mixture.draw(seed, passes, self.locality if self.lanes else None), seed
+        return np.arange(len(self.planner.schema)), seed
+
+    def _seed_of(self, phase: int, number: int) -> tuple[EpochSeed, list[int]]:
+        """A pass's seed, and how many came before it in each phase."""
         # Without reshuffling, all epochs of a phase are its first.
         epochs = np.diff(self._first_epochs).clip(0, None if self.reshuffle else 1).tolist()
         passes = [epochs[n] * self._passes_an_epoch(n) for n in range(phase)]
-        seed = EpochSeed(self.seed if self.shuffle else None, sum(passes) + number)
-        if self.mixture:
-            return self.mixture.draw(seed, [*passes, number]), seed
-        return np.arange(len(self.planner.schema)), seed
+        passes.append(number)
+        return EpochSeed(self.seed if self.shuffle else None, sum(passes)), passes
 
     def _passes_an_epoch(self, phase: int) -> int:
         if self.steps_per_epoch is None:
             return 1
         if phase not in self._passes:
-            self._passes[phase] = -(-self.steps_per_epoch // len(self._plan_pass(phase, 0)))
+            first = self._pass_in_lanes(phase, 0) if self.lanes else self._plan_pass(phase, 0)
+            self._passes[phase] = -(-self.steps_per_epoch // len(first))
         return self._passes[phase]
 
     def _short_to_long(self, plans: list[Plan]) -> Array:

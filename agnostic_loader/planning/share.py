@@ -20,15 +20,19 @@ class Share(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def rank_rows(rows: int, shares: tuple[Share, ...], together: int = 1) -> Array:
+def rank_rows(
+    rows: int, shares: tuple[Share, ...], together: int = 1, in_lanes: bool = False
+) -> Array:
     """The row numbers left after taking each share in turn. Rows that do not divide get filler.
 
-    Runs of `together` rows are shared out whole.
+    Runs of `together` rows are shared out whole. Lanes are blocks of rows, so with them ranks take
+    blocks too.
     """
     kept = np.arange(0, rows, together)
     for parts, owned, interleaved in shares:
         kept = np.append(kept, np.full(round_up(len(kept), parts) - len(kept), FILLER))
-        by_part = kept.reshape(-1, parts).T if interleaved else kept.reshape(parts, -1)
+        in_turn = interleaved and not in_lanes
+        by_part = kept.reshape(-1, parts).T if in_turn else kept.reshape(parts, -1)
         kept = by_part[list(owned)].reshape(-1)
     kept = (kept[:, None] + np.arange(together)).reshape(-1)
     kept.flags.writeable = False

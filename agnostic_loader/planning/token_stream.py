@@ -41,7 +41,7 @@ class TokenStream(Policy, Settings):
         require_int("length", self.length)
         require_int("blank", self.blank, 0)
 
-    def planner(self, schema: Schema) -> Planner:
+    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
         return _StreamPlanner(schema, self)
 
 

@@ -65,7 +65,10 @@ class Field:
                 frozen.flags.writeable = False
                 object.__setattr__(self, name, frozen)
         if self.rate is not None:
-            rates = np.asarray(self.rate, np.float64)
+            rates = np.asarray(self.rate)
+            if rates.strides == (0,):  # One value stands for all records.
+                rates = rates[:1]
+            rates = rates.astype(np.float64, copy=False)
             if rates.size and rates.min() == rates.max():
                 object.__setattr__(self, "rate", float(rates.flat[0]))
             else:

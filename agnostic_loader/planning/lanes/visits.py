@@ -1,0 +1,67 @@
+"""The records of one pass, by shard. A *visit* is those that one reading of a shard gives."""
+
+import dataclasses
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.planning.locality import Locality
+from agnostic_loader.schema.blocks import blocks
+from agnostic_loader.schema.groups import occurrences
+from agnostic_loader.schema.ragged import ranges_joined
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Visits:
+    files: Array
+    """Each visit's shard, as its position in the schema's `record_files.paths`."""
+    bounds: Array
+    """The position at which each visit's records start, and then the end."""
+    records: Array | None = None
+    """The row at each position, unless that is the position itself."""
+    copies: Array | None = None
+    """For each position, how often the pass has had its record before; None if none repeats."""
+
+    @classmethod
+    def of_all(cls, locality: Locality) -> "Visits":
+        codes = locality.codes
+        are_in_order = all(
+            (np.diff(codes[some.start : some.stop + 1]) >= 0).all() for some in blocks(len(codes))
+        )
+        records = None if are_in_order else np.argsort(codes, kind="stable")
+        return cls(locality.shards, np.append(0, locality.sizes.cumsum()), records)
+
+    @classmethod
+    def of_drawn(cls, locality: Locality, records: Array) -> "Visits":
+        """A shard that weights repeat is visited that many times, and so not by one lane alone."""
+        shards = locality.shards.searchsorted(locality.codes[records])
+        drawn, sizes = np.bincount(shards, minlength=len(locality.shards)), locality.sizes
+        times = np.maximum(1, (2 * drawn + sizes) // (2 * sizes))
+        copies = occurrences(records)
+        numbers = (times.cumsum() - times)[shards] + copies % times[shards]
+        order, counts = np.argsort(numbers, kind="stable"), np.bincount(numbers)
+        (used,) = counts.nonzero()
+        files = np.repeat(locality.shards, times)[used]
+        return cls(files, np.append(0, counts[used].cumsum()), records[order], copies[order])
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def positions(self, visits: Array) -> Array:
+        return ranges_joined(self.bounds[visits], self.bounds[visits + 1])[0]
+
+    def rows(self, positions: Array) -> Array:
+        return positions if self.records is None else self.records[positions]
+
+    def counts(self, buckets: Array, count: int) -> Array:
+        """(visits, count): how many records of each bucket. `buckets` has one for each row."""
+        table = np.zeros((len(self), count), np.int64)
+        for some in blocks(int(self.bounds[-1])):
+            first, last = self.bounds.searchsorted([some.start, some.stop - 1], "right") - 1
+            sizes = np.diff(self.bounds[first : last + 2].clip(some.start, some.stop))
+            cells = np.repeat(np.arange(len(sizes)) * count, sizes)
+            cells += buckets[some if self.records is None else self.records[some]]
+            table[first : last + 1] += np.bincount(cells, None, len(sizes) * count).reshape(
+                -1, count
+            )
+        return table
