@@ -44,7 +44,12 @@ def abandonable(wait: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    while not concurrent.futures.wait([future], SECONDS_BETWEEN_LOOKS).done:
+    return result_of(future)
+
+
+def result_of(future: concurrent.futures.Future[T]) -> T:
+    """Waits for it, unless this thread's work is cancelled first."""
+    while not future.done() and not concurrent.futures.wait([future], SECONDS_BETWEEN_LOOKS).done:
         stop_if_cancelled()
         # At exit, Python waits for executors' threads before it runs anything that would cancel.
         if concurrent.futures.thread._shutdown:

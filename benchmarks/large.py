@@ -1,11 +1,18 @@
-"""Manifests of millions of records, with LibriSpeech-like transcripts and exact lengths."""
+"""Manifests and exports of millions of records, with LibriSpeech-like texts and exact lengths."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+import agnostic_loader as al
 
 _FRAMES = range(200, 1700, 3)
 _LINKS = 150
+_RECORDS_A_SHARD = 2000
 _WORDS = "THE OF AND TO THAT HE WAS THROUGH HIS WITH BEFORE HAD LITTLE YOU HER NOT ALWAYS".split()
 
 
@@ -26,3 +33,26 @@ def write_manifest(folder: Path, count: int) -> Path:
             first, second = place % _LINKS, place // _LINKS % _LINKS
             file.write(f"utterance-{number:09},part{first}/part{second}/{rows[row]}")
     return folder / "manifest.csv"
+
+
+def write_export(folder: Path, count: int) -> Path:
+    """Its index has a row group for each shard, and unsorted ids. Only the first shard exists."""
+    rng, export = np.random.default_rng(0), folder / "export"
+    records = [
+        {"features": np.zeros((frames, 1), "f4"), "text": " ".join(rng.choice(_WORDS, 8))}
+        for frames in rng.choice(_FRAMES, _RECORDS_A_SHARD)
+    ]
+    al.export(al.from_records(records), export)
+    with parquet.ParquetFile(export / "index.parquet") as file:
+        part, about = file.read(), json.loads(file.metadata.metadata[b"agnostic-loader"])
+    (size,) = about["shards"].values()
+    with parquet.ParquetWriter(export / "index.parquet", part.schema, compression="zstd") as writer:
+        for shard, start in enumerate(range(0, count, len(part))):
+            numbers = np.arange(start, min(start + len(part), count)) * 2_654_435_761 % 2**32
+            ids = pc.utf8_replace_slice(pa.array(numbers).cast("large_string"), 0, 0, "utterance-")
+            rows = part[: len(ids)].set_column(0, "id", ids)
+            writer.write_table(rows.set_column(1, "shard", [np.full(len(ids), shard, np.int32)]))
+            if shard:
+                about["shards"][f"shard-{shard:05}.array_record"] = size
+        writer.add_key_value_metadata({"agnostic-loader": json.dumps(about)})
+    return export

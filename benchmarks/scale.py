@@ -1,6 +1,8 @@
 """Times opening, starting and resuming on large manifests, each in a fresh process."""
 
 import argparse
+import contextlib
+import functools
 import itertools
 import json
 import os
@@ -12,18 +14,29 @@ import tempfile
 import time
 from pathlib import Path
 
-from large import write_manifest
+from large import write_export, write_manifest
 
 import agnostic_loader as al
 
 _TRAINING_STEP_SECONDS = 0.05
 _STEPS_BEFORE_THE_END = 300
+_SECONDS_BETWEEN_SAMPLES = 0.005
 
 
-def megabytes(kind: str) -> int:
-    """VmHWM is the peak, with mapped files. RssAnon is what this process alone holds now."""
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status[kind].split()[0]) // 1024
+def megabytes(kind: str, process: int | str = "self") -> int:
+    """VmHWM is the peak, with mapped files. RssAnon is what a process alone holds now."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return int(dict(line.split(":", 1) for line in lines)[kind].split()[0]) // 1024
+
+
+def own_peak(running: list[subprocess.Popen]) -> int:
+    """The most RssAnon that any has until all end. Linux keeps no peak of it, so it is sampled."""
+    peak = 0
+    while alive := [process for process in running if process.poll() is None]:
+        with contextlib.suppress(OSError, KeyError):  # One has just ended.
+            peak = max(peak, *(megabytes("RssAnon", process.pid) for process in alive))
+        time.sleep(_SECONDS_BETWEEN_SAMPLES)
+    return peak
 
 
 def main_job(manifest: Path) -> al.Loader:
@@ -38,7 +51,7 @@ def batches_from(loader: al.Loader, step: int):
 
 
 def open_only(manifest: Path) -> dict:
-    al.from_manifest(manifest)
+    (al.from_shards if manifest.is_dir() else al.from_manifest)(manifest)
     maps = Path("/proc/self/maps").read_text().splitlines()
     inodes = [line.split()[4] for line in maps if line.endswith(".arrow")]
     return {"cpu seconds": time.process_time(), "index": inodes[0]}
@@ -88,15 +101,25 @@ def measure(stage: str, manifest: Path, ranks: int = 1) -> list[dict]:
     running = [
         subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) for _ in range(ranks)
     ]
-    results = [json.loads(process.communicate()[0]) for process in running]
+    sampled = {"own peak": own_peak(running)} if stage == "first open" else {}
+    results = [json.loads(process.communicate()[0]) | sampled for process in running]
     return [result | {"seconds": result.pop("ended") - started} for result in results]
 
 
-def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
-    def report(stage: str, runs: list[dict], remark: str = "") -> None:
-        seconds, peak = (statistics.median(r[key] for r in runs) for key in ("seconds", "peak"))
-        print(f"{count:>11,}  {stage:<22}{seconds:>7.1f} s{peak:>7,.0f} MB  {remark}", flush=True)
+def report_line(count: int, stage: str, runs: list[dict], remark: str = "") -> None:
+    seconds, peak = (statistics.median(r[key] for r in runs) for key in ("seconds", "peak"))
+    if "own peak" in runs[0]:
+        remark = f"own memory at most {runs[0]['own peak']:,} MB; {remark}".removesuffix("; ")
+    print(f"{count:>11,}  {stage:<22}{seconds:>7.1f} s{peak:>7,.0f} MB  {remark}", flush=True)
 
+
+def run_export(count: int, export: Path) -> None:
+    for stage in ("export, first open", "export, later open"):
+        report_line(count, stage, measure("first open", export))
+
+
+def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
+    report = functools.partial(report_line, count)
     ranks = measure("first open", manifest, ranks=8)
     cpu = sorted(round(rank["cpu seconds"], 1) for rank in ranks)
     files = len({rank["index"] for rank in ranks})
@@ -116,6 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[10**5, 10**6, 10**7])
     parser.add_argument("--whole-epoch", action="store_true", help="also watch an epoch's memory")
+    parser.add_argument("--export", action="store_true", help="only open an export of that size")
     parser.add_argument("--stage", choices=STAGES, help=argparse.SUPPRESS)
     parser.add_argument("--manifest", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -125,6 +149,9 @@ def main() -> None:
         return
     for count in arguments.counts:
         with tempfile.TemporaryDirectory() as folder:
+            if arguments.export:
+                run_export(count, write_export(Path(folder), count))
+                continue
             manifest = write_manifest(Path(folder), count)
             run(count, manifest, with_whole_epoch=arguments.whole_epoch)
 

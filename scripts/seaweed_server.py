@@ -1,7 +1,7 @@
 """SeaweedFS's S3 server on 127.0.0.1, behind a relay that delays requests and counts bytes.
 
-Start it with `s3_server.running(seaweed_server.__file__)`. `ask(restart=1)` kills the server, and
-starts it again after that many seconds. It needs Linux, and `make programs`.
+Start it with `s3_server.running(seaweed_server.__file__)`. `ask(kill=True)` kills the server, and
+`ask(start=True)` starts it again. It needs Linux, and `make programs`.
 """
 
 import contextlib
@@ -101,7 +101,9 @@ class Relay:
             server.connect((HOST, self._target))
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            (answers := threading.Thread(target=self._answer, args=(server, client), daemon=True)).start()
+            (
+                answers := threading.Thread(target=self._answer, args=(server, client), daemon=True)
+            ).start()
             try:
                 while data := client.recv(_PIPE_BYTES):
                     if data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
@@ -143,9 +145,9 @@ def serve() -> None:
             relay = Relay(weed.port)
             print(relay.port, flush=True)
             for request in map(json.loads, sys.stdin):
-                if "restart" in request:
+                if "kill" in request:
                     weed.kill()
-                    time.sleep(request["restart"])
+                if "start" in request:
                     weed.start()
                 print(json.dumps(relay.reset(request.get("delay", 0))), flush=True)
         finally:

@@ -73,8 +73,8 @@ def corpus_of(lengths, width=4, **columns):
 def in_shards(corpus, shard_of):
     """For planning: the same records, as if each lay in the shard of that number."""
     view, count = View(view_of(corpus)), max(shard_of) + 1
-    names = Strings.of(map(str, range(count)))
-    files = RecordFiles(np.asarray(shard_of, np.int32), names, np.zeros(count, int), False)
+    names, sizes = Strings.of(map(str, range(count))), np.zeros(count, int)
+    files = RecordFiles(np.asarray(shard_of, np.int32), names, sizes, False, sizes > 0)
     view.schema = dataclasses.replace(view.schema, record_files=files)
     return al.Corpus(view)
 

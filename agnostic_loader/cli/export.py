@@ -22,7 +22,9 @@ def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], 
 @options.source_options
 @click.argument("directory")
 @options.pipeline_options(fbank=0)
-@_choice("--format", "shards", "kaldi", help="ArrayRecord shards, or a Kaldi data directory.")
+@_choice(
+    "--format", "shards", "tar", "kaldi", help="ArrayRecord, WebDataset, or a Kaldi directory."
+)
 @_choice("--audio", "flac", "pcm", help="How samples are stored.")
 @click.option("--round-audio", is_flag=True, help="Round resampled or float audio to 16 bits.")
 @_choice("--features", "float32", "float16", help="How features are stored.")
@@ -40,7 +42,11 @@ def export(
         corpus, directory, on_error=source.on_error, executor=source.executor, **how
     )
     folder = absolute(directory).rstrip("/") + ("/data" if how["format"] == "kaldi" else "")
-    sizes = [n for name, n in sizes_in(folder).items() if name.endswith((".array_record", ".ark"))]
+    sizes = [
+        n
+        for name, n in sizes_in(folder).items()
+        if name.endswith((".array_record", ".tar", ".ark"))
+    ]
     total = hours(written.schema)
     figures = {"records": len(written), "hours": total, "shards": len(sizes), "bytes": sum(sizes)}
     duration = "" if total is None else f", {format_duration(total)}"

@@ -8,6 +8,7 @@ import click
 from agnostic_loader.cli.bench import bench
 from agnostic_loader.cli.demo import demo
 from agnostic_loader.cli.export import export
+from agnostic_loader.cli.index import index
 from agnostic_loader.cli.inspect import inspect
 from agnostic_loader.cli.options import with_flags
 from agnostic_loader.cli.plan import plan
@@ -33,7 +34,9 @@ class _Commands(click.Group):
                 raise click.ClickException(for_terminal(error)) from None
 
 
-@click.group(cls=_Commands, commands=[demo, inspect, validate, plan, show, stats, export, bench])
+@click.group(
+    cls=_Commands, commands=[demo, inspect, validate, plan, show, stats, export, index, bench]
+)
 @click.version_option(package_name="agnostic-loader")
 def main() -> None:
     """Speech data, as it lies on disk, to training batches."""

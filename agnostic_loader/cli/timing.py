@@ -47,7 +47,8 @@ class Throughput(NamedTuple):
 
 def stage_seconds(loader: al.Loader) -> dict[str, float]:
     """One core's time for the first batch, by stage: the least of five tries."""
-    tries = [run_of(loader).maker.make(0, 0).seconds for _ in range(5)]
+    maker = run_of(loader).maker
+    tries = [maker.make(maker.planned(0, 0)).seconds for _ in range(5)]
     return {title: min(seconds[title] for seconds in tries) for title in tries[0]}
 
 

@@ -105,7 +105,7 @@ class _UserMap(_Map):
         # A plain function takes no random generator, so its records' ids need no hashing.
         keys = records.random_keys().tolist() if self.is_random else [0] * len(request)
         call = functools.partial(self._call, request.execution)
-        results = request.for_each(call, records.read(), request.rows.tolist(), keys)
+        results = request.for_each_by_user(call, records.read(), request.rows.tolist(), keys)
         records.load(results, self.schema)
 
     def explain(self, needs: Needs) -> list[str]:

@@ -106,6 +106,9 @@ class Mapper(Operation):
 
 def run(operation: Operation, out: Ragged) -> None:
     """Fills `out` with the rows that its spans name. Those of failed records hold anything."""
+    if operation.request.execution.wanted is not None:
+        announce(operation, out.spans)
+        return
     mappers, reader = _chain(operation)
     computes = reader.computes or any(mapper.computes for mapper in mappers)
     out = out[operation.request.not_failed(out.spans.records)]

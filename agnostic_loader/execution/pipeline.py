@@ -12,10 +12,11 @@ import numpy as np
 
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError
-from agnostic_loader.execution.operation import read_arrays
+from agnostic_loader.execution.operation import announce, read_arrays
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.request import Execution, Request
+from agnostic_loader.execution.request import Execution, Request, Wanted
 from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.schema.ragged import Spans
 
 _JOB_REQUEST_RECORDS = 32
 _JOB_REQUEST_VALUES = 2**17
@@ -33,6 +34,14 @@ def prepare(view: View, request: Request) -> Records:
         request.execution.stopwatch.time(each.title, each.prepare, records)
         records.schema, records.transform_count = each.schema, each.applied.count
     return records
+
+
+def dry_run(view: View, request: Request) -> list[Wanted]:
+    """The ranges of remote files that reading all fields of `request` would need."""
+    request.execution.wanted = wanted = list[Wanted]()
+    for operation in prepare(view, request).arrays.values():
+        announce(operation, Spans.whole(operation.lengths))
+    return wanted
 
 
 def read_records(

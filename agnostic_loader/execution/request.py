@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.randomness import derive
 from agnostic_loader.schema.ragged import ALL, Choice
 from agnostic_loader.schema.schema import Schema
+from agnostic_loader.storage.remote.pieces import Pieces, Range
+from agnostic_loader.storage.stores import Version
 
 T = TypeVar("T")
 
@@ -43,6 +45,14 @@ class Stopwatch:
         return result
 
 
+class Wanted(NamedTuple):
+    """Bytes of a remote file that a request is going to read."""
+
+    url: str
+    ranges: list[Range]
+    require_unchanged: Callable[[str, Version], None]
+
+
 @dataclasses.dataclass
 class Execution:
     """What a caller asked for, and what went wrong. All views and operations share it."""
@@ -67,6 +77,11 @@ class Execution:
     """Whether some transform has made a random choice."""
     has_shared_reads: bool = False
     """Whether some operation feeds several fields, and so wants to be told what each will read."""
+    pieces: Pieces | None = None
+    """Unless this is None, remote archives are read by ranges. It has those fetched ahead."""
+    wanted: list[Wanted] | None = None
+    """Unless this is None, it is a dry run: no array is read or computed, and no user's code is
+    called. It gathers the bytes that a real run would read."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
 
     def request(self, seed: int = 0, epoch: int = 0) -> "Request":
@@ -133,6 +148,14 @@ class Request:
         if not (execution.skip and isinstance(named, DataError)):
             raise named
         execution.faults[position] = named
+
+    def for_each_by_user(
+        self, function: Callable[..., T], *arguments: Iterable[Any]
+    ) -> list[T | None]:
+        """As `for_each`, for a user's code, which a dry run does not call."""
+        if self.execution.wanted is not None:
+            return [None] * len(self)
+        return self.for_each(function, *arguments)
 
     def for_each(
         self, function: Callable[..., T], *arguments: Iterable[Any], records: Array | None = None

@@ -10,6 +10,8 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.ragged import Ragged
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.remote.pieces import Range
 
 
 class Header(NamedTuple):
@@ -38,6 +40,8 @@ class Place(NamedTuple):
     """The audio channel, or the first of the wanted columns; -1 for the usual choice."""
     rate: float = 0
     encoding: int = 0
+    file: File | None = None
+    """The file, if it is open already because it is read by ranges."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -52,14 +56,14 @@ class Places:
     part: Array
     rate: Array
     encoding: Array
+    files: dict[str, File] = dataclasses.field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Place]:
         offset, size, rows = self.offset.tolist(), self.size.tolist(), self.rows.tolist()
         part, rate = self.part.tolist(), self.rate.tolist()
         shapes = itertools.repeat(self.row_shape)
-        return map(
-            Place, self.paths, offset, size, rows, shapes, part, rate, self.encoding.tolist()
-        )
+        encoding, files = self.encoding.tolist(), map(self.files.get, self.paths)
+        return map(Place, self.paths, offset, size, rows, shapes, part, rate, encoding, files)
 
 
 class ReadResult(NamedTuple):
@@ -73,6 +77,12 @@ class ReadResult(NamedTuple):
 class Format(abc.ABC):
     partial_reads = ""
     """For `explain()`: what else must be read when only some rows are wanted."""
+    has_ranges = False
+    """Whether it has `byte_ranges`, and reads from a place's own `file` where there is one."""
+
+    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
+        """The bytes that those rows probably need. Any others cost a request when they are read."""
+        raise NotImplementedError
 
     def probe(self, place: Place) -> Header:
         """The header at `place`, checked against the file's size, if the index has to find it."""

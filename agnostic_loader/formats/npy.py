@@ -16,11 +16,22 @@ from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResu
 from agnostic_loader.formats.dense import Dense, read_files_with_headers, shape_mismatch
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.storage.files import File
+from agnostic_loader.storage.remote.pieces import Range
 
-_LONGEST_HEADER = 1024
+_USUAL_HEADER, _LONGEST_HEADER = 128, 1024
 
 
 class Npy(Format):
+    has_ranges = True
+
+    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
+        row_bytes = 4 * math.prod(place.row_shape)
+        if place.size >= 0 and place.rows:
+            row_bytes = max(0, place.size - _USUAL_HEADER) // place.rows
+        first = place.offset + _USUAL_HEADER
+        values = first + start * row_bytes, first + stop * row_bytes + _LONGEST_HEADER
+        return [(place.offset, place.offset + _LONGEST_HEADER), values]
+
     def probe(self, place: Place) -> Header:
         return _layout(File(place.path), place.offset)[0].header()
 
@@ -32,13 +43,14 @@ class Npy(Format):
         return self._read_singly(places, out, read_files_with_headers(places, expected, out))
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
-        file, stop = File(place.path), start + len(out)
+        file, stop = place.file or File(place.path), start + len(out)
         dense, column_major = _layout(file, place.offset)
         if not column_major:
             return dense.shaped_as(place, file).read(file, start, stop, out)
         if dense.shape != (place.rows, *place.row_shape):
             raise shape_mismatch(file, dense.shape, (place.rows, *place.row_shape))
-        whole = np.ndarray(dense.shape, dense.dtype, file.mapped(), dense.offset, order="F")
+        stored = file.view(dense.offset, math.prod(dense.shape) * dense.dtype.itemsize)
+        whole = np.ndarray(dense.shape, dense.dtype, stored, order="F")
         return whole[start:stop].copy(order="C")
 
 
@@ -55,9 +67,9 @@ def _usual_headers(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable
     return header
 
 
-def array_in(content: bytes, where: object) -> Array:
+def array_in(content: bytes | memoryview, where: object) -> Array:
     """A read-only view of a .npy file that is in memory."""
-    (offset, shape, dtype), column_major = _described(content[:_LONGEST_HEADER], where)
+    (offset, shape, dtype), column_major = _described(bytes(content[:_LONGEST_HEADER]), where)
     if column_major or offset + math.prod(shape) * dtype.itemsize != len(content):
         raise DataError(f"{where} holds a damaged .npy file.")
     return np.ndarray(shape, dtype, content, offset)

@@ -2,25 +2,17 @@
 
 import contextlib
 import dataclasses
-import io
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import soundfile
-
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.formats.base import Format, Place
-from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.npy import array_in
+from agnostic_loader.formats.entries import WAY_OUT, decode
 from agnostic_loader.storage.files import File, close_kept, kept_open
 from agnostic_loader.storage.urls import name_of
-
-_WAY_OUT = "Delete it and run the export again, which writes only what is missing."
-_MOST_FLAC_CHANNELS, _HIGHEST_FLAC_RATE = 8, 655_350
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
@@ -35,24 +27,8 @@ class Shard(Format):
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         shard = kept_open(_OpenShard, place.path, self)
         if shard.label != _label(self.export, place.path):
-            raise DataError(f"{shard} belongs to another export, or was renamed. {_WAY_OUT}")
-        content, expected = shard.entry(place.offset), (place.rows, *place.row_shape)
-        start, stop = min(start, place.rows), min(start + len(out), place.rows)
-        if content.startswith(b"fLaC"):
-            shape, values = _decode_flac(shard, content, start, stop)
-            shape, values = shape[: len(expected)], values if place.row_shape else values[:, 0]
-        else:
-            whole = array_in(content, shard)
-            shape, values = whole.shape, whole[start:stop]
-        if shape != expected:
-            raise shape_mismatch(shard, shape, expected)
-        if out.shape != values.shape:
-            out = out[: len(values)]
-        if self.is_audio and values.dtype.kind == "i":
-            np.multiply(values, np.float32(2.0 ** (1 - 8 * values.itemsize)), out=out)
-        else:
-            out[...] = values
-        return out
+            raise DataError(f"{shard} belongs to another export, or was renamed. {WAY_OUT}")
+        return decode(shard.entry(place.offset), place, start, out, shard, self.is_audio)
 
 
 class _OpenShard(File):
@@ -78,13 +54,7 @@ class _OpenShard(File):
             yield
         except (RuntimeError, IndexError) as error:
             raise_if_machine_fault(error, self)
-            cause = printable(error).partition(";")[0]
-            way_out = _WAY_OUT
-            if self.copy:
-                self.copy.unlink(missing_ok=True)
-                close_kept()
-                way_out = f"The next read fetches it anew. If that fails too: {_WAY_OUT}"
-            raise DataError(f"{self} is cut short or damaged ({cause}). {way_out}") from None
+            raise damaged(self, printable(error).partition(";")[0]) from None
 
 
 @contextlib.contextmanager
@@ -116,40 +86,14 @@ def shard_writer(partial: Path, export: str, path: str) -> Iterator[Callable[[by
                 writer.close()
 
 
-def encode_array(values: Array) -> bytes:
-    np.save(npy := io.BytesIO(), np.ascontiguousarray(values), allow_pickle=False)
-    return npy.getvalue()
-
-
-def encode_audio(samples: Array, rate: float, *, flac: bool) -> bytes:
-    """Without loss: as 16 or, in FLAC, 24 bits where those hold every sample, else as float32."""
-    channels = samples.shape[1:] or (1,)
-    flac = flac and samples.size > 0 and len(channels) == 1
-    flac = flac and channels[0] <= _MOST_FLAC_CHANNELS and 1 <= rate <= _HIGHEST_FLAC_RATE
-    for bits in (16, 24) if flac else (16,):
-        scaled = samples * np.float32(2 ** (bits - 1))
-        if not np.array_equal(scaled, scaled.round().clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)):
-            continue
-        whole = scaled.astype(np.int16) if bits == 16 else scaled.astype(np.int32) << 8
-        if not flac:
-            return encode_array(whole)
-        with contextlib.suppress(soundfile.LibsndfileError):  # It refuses some odd rates.
-            soundfile.write(file := io.BytesIO(), whole, round(rate), f"PCM_{bits}", format="FLAC")
-            return file.getvalue()
-    return encode_array(samples)
-
-
-def _decode_flac(
-    shard: File, content: bytes, start: int, stop: int
-) -> tuple[tuple[int, ...], Array]:
-    try:
-        with soundfile.SoundFile(io.BytesIO(content)) as sound:
-            if start:
-                sound.seek(min(start, sound.frames))
-            dtype = "int16" if sound.subtype == "PCM_16" else "float32"
-            return (sound.frames, sound.channels), sound.read(stop - start, dtype, always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise DataError(f"{shard} holds damaged FLAC ({error.error_string}) {_WAY_OUT}") from None
+def damaged(shard: File, cause: str) -> DataError:
+    """A copy in the cache is removed, since the fault may lie in that alone."""
+    way_out = WAY_OUT
+    if shard.copy:
+        shard.copy.unlink(missing_ok=True)
+        close_kept()
+        way_out = f"The next read fetches it anew. If that fails too: {WAY_OUT}"
+    return DataError(f"{shard} is cut short or damaged ({cause}). {way_out}")
 
 
 def _label(export: str, path: str) -> bytes:

@@ -14,7 +14,7 @@ from agnostic_loader.storage.cache import cache_path, locked
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.writing import written_whole
 
-INDEX_VERSION = 7
+INDEX_VERSION = 8
 """Raise it whenever the same files would give another index. Old entries are then passed over."""
 _WORTH_RELEASING = 2**27
 
@@ -39,7 +39,7 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
             )
             warnings.warn(message, stacklevel=2)
             return index
-        if index.batch.nbytes > _WORTH_RELEASING:  # Or Arrow keeps gigabytes for the whole run.
+        if index.batch.nbytes > _WORTH_RELEASING:  # Or its memory and temporary files linger.
             del index, stored
             gc.collect()
             pa.default_memory_pool().release_unused()

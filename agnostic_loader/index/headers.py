@@ -13,6 +13,15 @@ from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.parallel.tasks import in_blocks
+from agnostic_loader.schema.grouping import sort_order
+from agnostic_loader.schema.long_columns import (
+    blockwise,
+    each_block,
+    rows_where,
+    slices,
+    writable,
+    zeros,
+)
 from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.paths import has_urls
 
@@ -43,18 +52,18 @@ def scan_headers(
     listing.inputs.watch_sample(paths.dictionary)
 
     # Segments share their recording's header, and an archive is best read from start to end.
-    order = np.lexsort((offsets, codes))
-    order = order[~listing.failed[order]]
-    is_first = np.ones(len(order), bool)
-    is_first[1:] = (np.diff(codes[order]) != 0) | (np.diff(offsets[order]) != 0)
-    bounds = np.append(np.flatnonzero(is_first), len(order))
+    order = sort_order(codes, offsets)
+    order = blockwise(lambda rows: rows[~listing.failed[rows]], order)
+    starts = rows_where(
+        functools.partial(_starts_a_place, codes, offsets, order), range(len(order))
+    )
 
     def places(some: range) -> list[Place]:
-        rows = order[bounds[some.start : some.stop]]
+        rows = order[starts[some.start : some.stop]]
         names = paths.dictionary.take(codes[rows]).to_pylist()
         return list(map(Place, names, offsets[rows].tolist(), sizes[rows].tolist()))
 
-    found = np.zeros((len(bounds) - 1, 6))
+    found = zeros(6 * len(starts), np.float64).reshape(-1, 6)
     kinds: dict[tuple[tuple[int, ...], str], int] = {}
     # Many small downloads overlap well, but those of archives would push each other out.
     are_downloads = has_urls(paths.dictionary[:100]) and len(paths.dictionary) >= len(found)
@@ -73,15 +82,30 @@ def scan_headers(
             numbers = header.rows, header.rate, header.channels, header.shortfall, header.encoding
             found[number] = *numbers, kind
             continue
-        for row in order[bounds[number] : bounds[number + 1]].tolist():
+        stop = starts[number + 1] if number + 1 < len(starts) else None
+        for row in order[starts[number] : stop].tolist():
             listing.fail(row, header)
             listing.inputs.watch(paths[row].as_py())
 
-    by_record = np.zeros((6, len(codes)))
-    by_record[:, order] = found[np.cumsum(is_first) - 1].T
-    rows, _, channels, shortfall, encoding, kind_codes = by_record.astype(np.int64)
-    rate = by_record[1].copy()
-    return Headers(rows, rate, channels, shortfall, encoding, kind_codes, list(kinds))
+    place_of = zeros(len(codes), np.int64)  # From 1, since 0 is for the records that had failed.
+    for some in slices(len(order)):
+        place_of[order[some]] = np.searchsorted(starts, np.arange(some.start, some.stop), "right")
+
+    def by_record(place: Array) -> tuple[Array, ...]:
+        values = np.zeros((6, len(place)))
+        values[:, place > 0] = found[place[place > 0] - 1].T
+        rows, _, *others = values.astype(np.int64)
+        return rows, values[1].copy(), *others
+
+    rows, rate, channels, shortfall, encoding, kind_codes = blockwise(by_record, place_of)
+    return Headers(rows, rate, channels, shortfall, encoding, writable(kind_codes), list(kinds))
+
+
+def _starts_a_place(codes: Array, offsets: Array, order: Array, positions: Array) -> Array:
+    """Whether the records at these positions of `order` lie elsewhere than those before them."""
+    own, before = order[positions], order[positions - 1]
+    differs = (codes[own] != codes[before]) | (offsets[own] != offsets[before])
+    return np.asarray(differs | (positions == 0))
 
 
 def _probe(format: Format, places: list[Place]) -> list[Header | DataError]:
@@ -96,13 +120,15 @@ def _probe(format: Format, places: list[Place]) -> list[Header | DataError]:
 
 def usual_kind(listing: Listing, headers: Headers, paths: pa.Array) -> tuple[tuple[int, ...], str]:
     """The row shape and type of the field. Records of another shape fail."""
-    counted = ~listing.failed & (headers.rows > 0)
+    counted = blockwise(lambda failed, rows: ~failed & (rows > 0), listing.failed, headers.rows)
     if not counted.any():
         return headers.kinds[0] if headers.kinds else ((), "float32")
-    shape, _ = headers.kinds[int(np.argmax(np.bincount(headers.kind[counted])))]
+    tally = functools.partial(np.bincount, minlength=len(headers.kinds))
+    counts = sum(each_block(lambda kind, mask: tally(kind[mask]), headers.kind, counted))
+    shape, _ = headers.kinds[int(np.argmax(counts))]
     fits = np.array([row_shape == shape for row_shape, _ in headers.kinds])
     listing.fail_where(
-        counted & ~fits[headers.kind],
+        blockwise(lambda kind, mask: mask & ~fits[kind], headers.kind, counted),
         lambda row: (
             f"{paths[row].as_py()!r} has rows of shape {headers.kinds[headers.kind[row]][0]}, "
             f"but most records have {shape}. Arrays must have time on their first axis."

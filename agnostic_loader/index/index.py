@@ -5,6 +5,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,16 @@ from agnostic_loader.execution.history import Applied, Structure
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.index.findings import report_of
+from agnostic_loader.index.remote_reads import RemoteReads
 from agnostic_loader.index.stored_field import Layout, StoredField, StoredReader
+from agnostic_loader.schema.long_columns import contiguous, each_block, slices
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import NumberLists, Strings, string_reader
 from agnostic_loader.storage.files import signature
 from agnostic_loader.storage.paths import has_urls
+from agnostic_loader.storage.remote.pieces import offers_ranges
+from agnostic_loader.storage.spill import named_when_written
 
 _LARGEST_INDEX_SENT = 2**29
 _WORTH_MAPPING = 2**19
@@ -36,6 +41,8 @@ class Index(View):
         self.metadata: dict[str, Any] = json.loads(batch.schema.metadata[b"index"])
         self._id = string_reader(batch["id"])
         self.storages = {name: self._storage(name) for name in self.metadata["layouts"]}
+        for each in self.storages.values() if self.metadata["remote"] else ():
+            each.remote = RemoteReads(each.format, self.metadata["inputs"])
         self._strings: dict[str, Callable[[int], str | None]] = {}
         self._numbers: dict[str, Array] = {}
         self._number_lists: list[str] = self.metadata.get("number_lists", [])
@@ -81,19 +88,30 @@ class Index(View):
             arrays[f"{name}/path"] = storage.paths
             arrays |= {f"{name}/{key}": values for key, values in storage.numbers.items()}
             for alias, original in (("least", "length"), ("length", "rows")):
-                if np.array_equal(storage.numbers[alias], storage.numbers[original]):
+                if all(each_block(np.array_equal, *map(storage.numbers.get, (alias, original)))):
                     del arrays[f"{name}/{alias}"]
-        constants = {
-            key: values.item(0)
-            for key, values in arrays.items()
-            if isinstance(values, np.ndarray) and values.size and values.min() == values.max()
-        }
+        constants, booleans = {}, []
+        for key, values in list(arrays.items()):
+            if not isinstance(values, np.ndarray):
+                continue
+            if _is_constant(values):
+                constants[key] = arrays.pop(key).item(0)
+            elif values.dtype == bool:  # Arrow would pack them into bits, which NumPy cannot map.
+                arrays[key] = contiguous(values).view(np.uint8)
+                booleans.append(key)
+            else:
+                arrays[key] = contiguous(values)
         layouts = {name: dataclasses.asdict(storage.layout) for name, storage in storages.items()}
-        found = {"columns": list(columns), "constants": constants, "layouts": layouts}
-        remote = any(has_urls(storage.paths.dictionary) for storage in storages.values())
-        text = json.dumps({**metadata, **found, "remote": remote})
-        varying = {key: values for key, values in arrays.items() if key not in constants}
-        return cls(pa.record_batch(varying, metadata={"index": text}))
+        found: dict[str, Any] = {
+            "columns": list(columns),
+            "constants": constants,
+            "layouts": layouts,
+        }
+        remote = any(any(each_block(has_urls, s.paths.dictionary)) for s in storages.values())
+        if remote and "sizes" not in metadata:
+            found["sizes"] = _least_sizes(next(iter(storages.values())))
+        text = json.dumps({**metadata, **found, "booleans": booleans, "remote": remote})
+        return cls(pa.record_batch(arrays, metadata={"index": text}))
 
     @classmethod
     def load(cls, path: str) -> "Index":
@@ -102,8 +120,8 @@ class Index(View):
         with opened(path) as file:
             return cls(pa.ipc.open_file(file).get_batch(0), path)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        with open(path, "wb") as file, pa.ipc.new_file(file, self.batch.schema) as writer:
+    def save(self, path: Path) -> None:
+        with named_when_written(path) as file, pa.ipc.new_file(file, self.batch.schema) as writer:
             writer.write_batch(self.batch)
 
     def prepare(self, records: Records) -> None:
@@ -166,14 +184,18 @@ class Index(View):
     def _record_files(self) -> RecordFiles | None:
         if not self.storages:
             return None
-        paths = next(iter(self.storages.values())).paths
-        files = Strings(self._files, len(paths.dictionary))
+        stored, is_remote = next(iter(self.storages.values())), self.metadata["remote"]
+        files = Strings(self._files, len(stored.paths.dictionary))
         sizes = np.broadcast_to(self.metadata.get("sizes", 0), len(files))
-        return RecordFiles(paths.indices.to_numpy(), files, sizes, self.metadata["remote"])
+        have_ranges = np.broadcast_to(False, len(files))
+        if is_remote and stored.format.has_ranges and self.metadata["sizes"]:
+            have_ranges = np.array(list(map(offers_ranges, files))) & (sizes > 0)
+        return RecordFiles(stored.paths.indices.to_numpy(), files, sizes, is_remote, have_ranges)
 
     def _values(self, key: str) -> Any:
         if key in self.batch.schema.names:
-            return self.batch[key].to_numpy(zero_copy_only=False)
+            values = self.batch[key].to_numpy()
+            return values.view(bool) if key in self.metadata["booleans"] else values
         return self.metadata["constants"][key]
 
     def _storage(self, name: str) -> StoredField:
@@ -193,11 +215,28 @@ class Index(View):
         return pa.array(origins, pa.large_string())
 
 
+def _least_sizes(stored: StoredField) -> list[int] | int:
+    """Of each archive, as far as its last record shows. 0 stands for files of one record each."""
+    offsets, sizes = stored.numbers["offset"], stored.numbers["size"]
+    if not offsets.any():
+        return 0
+    ends, codes = np.zeros(len(stored.paths.dictionary), np.int64), stored.paths.indices.to_numpy()
+    for rows in slices(len(codes)):
+        np.maximum.at(ends, codes[rows], offsets[rows] + sizes[rows].clip(0))
+    least: list[int] = ends.tolist()
+    return least
+
+
 def format_origin(listing: str, line: int, path: str = "") -> str:
     if not line and path.startswith(listing):
         return printable(path)
     listed = f"{listing}:{line}" if line else listing
     return printable(f"{listed}, {path}" if path and not path.endswith(listing) else listed)
+
+
+def _is_constant(values: Array) -> bool:
+    values = values if values.strides[0] else values[:1]
+    return bool(values.size and values.min() == values.max())
 
 
 def _reopen(path: str, expected: tuple[int, int, int]) -> Index:

@@ -16,6 +16,7 @@ from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index, format_origin
 from agnostic_loader.index.stored_field import StoredField
 from agnostic_loader.messages import Message, Option
+from agnostic_loader.schema.long_columns import rows_where, slices, take, zeros
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.paths import PathRule, has_urls
@@ -61,7 +62,7 @@ class Listing:
         """`hint` is what to say of a path that names nothing; by default that of `rule`."""
         require_choice("on_error", on_error, ("raise", "drop"))
         self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
-        self.lines = np.zeros(len(ids), np.int64) if lines is None else lines
+        self.lines = np.broadcast_to(0, len(ids)) if lines is None else lines
         self.on_error, self._way_out = on_error, way_out
         self.hint = Message(hint or (rule.hint() if rule else ""))
         self.executor, self._rule = executor, rule
@@ -71,7 +72,7 @@ class Listing:
         self.number_lists: list[str] = []
         """The columns whose strings are lists of numbers, as JSON."""
         self.whole_only = ["text", "duration", "frames"]
-        self.failed = np.zeros(len(ids), bool)
+        self.failed = zeros(len(ids), bool)
         self._faults: dict[int, str] = {}
         for row, first in zip(*repeats(ids), strict=True) if ids_may_repeat else ():
             place = f"on line {self.lines[first]}" if self.lines[first] else "earlier"
@@ -96,18 +97,21 @@ class Listing:
         self._faults[int(row)] = message.dump()
 
     def fail_where(self, mask: Array | pa.Array, cause: Callable[[int], str]) -> None:
-        for row in np.flatnonzero(np.asarray(mask) & ~self.failed).tolist():
-            self.fail(row, cause(row))
+        for rows in slices(len(self)):
+            new = np.flatnonzero(np.asarray(mask[rows]) & ~self.failed[rows])
+            for row in (rows.start + new).tolist():
+                self.fail(row, cause(row))
 
     def finish(self, lost: Iterable[str] = (), order: Array | None = None) -> Index:
         """`lost` tells of faults that belong to no listed record. `order` rearranges the rows."""
         ids, lines, columns, storages = self.ids, self.lines, self.columns, self.storages
         faults = [*(self._faults[row] for row in sorted(self._faults)), *lost]
         if self._faults or order is not None:
-            kept = np.flatnonzero(~self.failed) if order is None else order[~self.failed[order]]
-            ids, lines = ids.take(kept), lines[kept]
-            columns = {name: column.take(kept) for name, column in columns.items()}
-            storages = {name: storage.take(kept) for name, storage in storages.items()}
+            failed = self.failed
+            kept = rows_where(np.logical_not, failed) if order is None else order[~failed[order]]
+            ids, lines = take(ids, kept), take(lines, kept)
+            columns = {name: take(column, kept) for name, column in columns.items()}
+            storages = {name: _taken(storage, kept) for name, storage in storages.items()}
         if not len(self) and not faults:
             raise EmptyListingError(f"{printable(self.origin)} lists no records.")
         if "features" in storages:
@@ -126,6 +130,11 @@ class Listing:
             "dropped": [dropped] if faults else [],
         }
         return Index.build(ids, lines, columns, storages, metadata)
+
+
+def _taken(storage: StoredField, rows: Array) -> StoredField:
+    numbers = {name: take(values, rows) for name, values in storage.numbers.items()}
+    return StoredField(storage.layout, take(storage.paths, rows), **numbers)
 
 
 class EmptyListingError(DataError):

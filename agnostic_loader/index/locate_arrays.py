@@ -14,6 +14,7 @@ from agnostic_loader.formats.kaldi import ranges
 from agnostic_loader.index.headers import Headers, scan_headers, usual_kind
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.schema.long_columns import blockwise, rows_where, writable, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 
 
@@ -23,6 +24,7 @@ def locate_arrays(
     paths: pa.DictionaryArray,
     *,
     offset: Any = 0,
+    size: Any = -1,
     frames: Array | None = None,
     selections: pa.Array | None = None,
     rate: Any = None,
@@ -37,11 +39,12 @@ def locate_arrays(
     layout = dataclasses.replace(layout, hint=listing.hint.dump())
     ranged = np.empty(0, int)
     if selections is not None:
-        ranged = np.flatnonzero(np.asarray(pc.not_equal(selections, "")))
+        ranged = rows_where(lambda block: pc.not_equal(block, ""), selections)
     # To drop bad records, we must look at all of them.
     may_trust = listing.on_error == "raise" and not len(ranged)
-    if may_trust and frames is not None and (frames >= 0).all() and frames.any():
-        row = int(np.argmax(frames))
+    if may_trust and frames is not None and frames.min(initial=0) >= 0 and frames.any():
+        longest = frames.max()  # np.argmax would copy a read-only array.
+        row = int(rows_where(lambda block: block == longest, frames)[0])
         place = Place(paths[row].as_py(), int(np.broadcast_to(offset, len(paths))[row]))
         listing.inputs.watch(place.path)
         try:
@@ -51,12 +54,14 @@ def locate_arrays(
         layout.row_shape, layout.dtype = header.row_shape, header.dtype
         rate = header.rate or DEFAULT_FRAME_RATE if rate is None else rate
         # The others are expected to be encoded as the longest is. Each read checks that too.
-        rows, encoding = frames.astype(np.int64), header.encoding
-        return StoredField(layout, paths, offset=offset, rows=rows, rate=rate, encoding=encoding)
+        rows, encoding = blockwise(lambda block: block.astype(np.int64), frames), header.encoding
+        return StoredField(
+            layout, paths, offset=offset, size=size, rows=rows, rate=rate, encoding=encoding
+        )
 
     headers = scan_headers(listing, layout.open(), paths, offset)
-    start, length = np.zeros_like(headers.rows), headers.rows.copy()
-    first_column = np.full_like(start, -1)
+    start, length = zeros(len(paths), np.int64), writable(headers.rows)
+    first_column = writable(np.broadcast_to(-1, len(paths)))
     for row in ranged[~listing.failed[ranged]].tolist():
         assert selections is not None
         try:
@@ -66,7 +71,7 @@ def locate_arrays(
     if frames is not None:
         stated = frames
         listing.fail_where(
-            (stated >= 0) & (stated != length),
+            blockwise(lambda given, true: (given >= 0) & (given != true), stated, length),
             lambda row: (
                 f"{paths[row].as_py()!r} has {length[row]:,} frames, but {stated[row]:,.0f} are "
                 "stated. Correct or remove the stated count."
@@ -74,10 +79,10 @@ def locate_arrays(
         )
     layout.row_shape, layout.dtype = usual_kind(listing, headers, paths)
     if rate is None:
-        rate = np.where(headers.rate > 0, headers.rate, DEFAULT_FRAME_RATE)
+        rate = blockwise(lambda own: np.where(own > 0, own, DEFAULT_FRAME_RATE), headers.rate)
     numbers = {"rows": headers.rows, "start": start, "length": length, "part": first_column}
     return StoredField(
-        layout, paths, offset=offset, rate=rate, encoding=headers.encoding, **numbers
+        layout, paths, offset=offset, size=size, rate=rate, encoding=headers.encoding, **numbers
     )
 
 

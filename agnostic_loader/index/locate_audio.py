@@ -17,6 +17,7 @@ from agnostic_loader.index.headers import Headers, scan_headers, usual_kind
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.index.stored_field import Layout, StoredField
 from agnostic_loader.messages import Message, Option
+from agnostic_loader.schema.long_columns import blockwise, count_where, each_block, rows_where
 from agnostic_loader.schema.schema import rescale
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.paths import have_suffix
@@ -56,6 +57,13 @@ class Stated:
     may_be_first_segment: Any = False
     """Whether `seconds` may be less than the file's, since other records are segments of it."""
 
+    # Once each value is an array, these let it be worked on in blocks, as a column is.
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: slice) -> "Stated":
+        return Stated(*(values[rows] for values in vars(self).values()))
+
 
 def locate_audio(
     listing: Listing,
@@ -74,12 +82,11 @@ def locate_audio(
     count = len(paths)
     stated = Stated(*(np.broadcast_to(value, count) for value in vars(stated).values()))
     layout = Layout("audio", {"channel": channel, "in_snappy": in_snappy}, hint=listing.hint.dump())
-    part = np.nan_to_num(stated.channel, nan=-1).astype(np.int64)
-    claimed = np.where(np.isnan(stated.samples), stated.seconds * stated.rate, stated.samples)
+    part = blockwise(lambda given: np.nan_to_num(given, nan=-1).astype(np.int64), stated.channel)
 
     # To drop bad records, we must look at all of them.
     may_trust = count and listing.on_error == "raise" and channel != "all"
-    is_stated = may_trust and (claimed * stated.rate > 0).all()
+    is_stated = may_trust and all(each_block(lambda s: (_samples(s) * s.rate > 0).all(), stated))
     is_stated = is_stated and (stated.trust_rounded[0] or not _rounding(stated))
     encoding: Any = 0
     if is_stated and not _needs_scan(layout, paths, stated, offset, size):
@@ -88,7 +95,7 @@ def locate_audio(
             File(paths[0].as_py())
         except DataError as error:
             listing.fail(0, error)
-        rate, rows = stated.rate.astype(np.int64), rescale(claimed, 1)
+        rate, rows = blockwise(lambda s: (s.rate.astype(np.int64), rescale(_samples(s), 1)), stated)
         upper, lower = _bounds_of_stated_lengths(paths, stated, rows)
         listing.findings.notes.append(
             "audio lengths are the metadata's, and are checked as records are read; "
@@ -97,22 +104,27 @@ def locate_audio(
     else:
         headers = scan_headers(listing, layout.open(), paths, offset, size)
         layout.row_shape, _ = usual_kind(listing, headers, paths)
-        rate, rows = headers.rate.astype(np.int64), headers.rows
-        upper, lower = rows, np.maximum(0, rows - headers.shortfall)
+        rate, rows = blockwise(lambda hertz: hertz.astype(np.int64), headers.rate), headers.rows
+        upper, lower = (
+            rows,
+            blockwise(lambda n, less: np.maximum(0, n - less), rows, headers.shortfall),
+        )
         encoding = headers.encoding
         stated = _at_the_rate_of_opus(listing, stated, headers)
-        stated = _with_times_that_fit(listing, stated, rows / np.maximum(rate, 1), rate)
+        stated = _with_times_that_fit(listing, stated, blockwise(_seconds, rows, rate), rate)
         _check_against_headers(listing, paths, stated, rows, rate, headers.channels)
-        if several := np.count_nonzero((headers.channels > 1) & (part < 0) & ~listing.failed):
+        if several := count_where(
+            lambda channels, part, failed: (channels > 1) & (part < 0) & ~failed,
+            *(headers.channels, part, listing.failed),
+        ):
             listing.findings.notes.append(
                 f"{several:,} record(s) have several channels; {_format_channel(channel)} is used "
                 "(channel= chooses)"
             )
 
-    start, stop = _segment_bounds(listing, stated, rate, rows, upper)
-    length = np.maximum(0, stop - start)
+    _check_segments(listing, stated, rate, rows)
+    start, length, least = blockwise(_segments, stated, rate, rows, upper, lower)
     numbers = {"rows": rows, "start": start, "length": length, "part": part, "rate": rate}
-    least = np.clip(lower - start, 0, length)
     return StoredField(
         layout, paths, offset=offset, size=size, least=least, encoding=encoding, **numbers
     )
@@ -121,6 +133,15 @@ def locate_audio(
 def add_audio(listing: Listing, storage: StoredField) -> None:
     listing.storages["audio"] = storage
     listing.columns["sample_rate"] = storage.numbers["rate"]
+
+
+def _samples(stated: Stated) -> Array:
+    claimed = np.where(np.isnan(stated.samples), stated.seconds * stated.rate, stated.samples)
+    return np.asarray(claimed)
+
+
+def _seconds(samples: Array, rate: Array) -> Array:
+    return np.asarray(samples / np.maximum(rate, 1))
 
 
 def _needs_scan(
@@ -143,34 +164,51 @@ def _needs_scan(
 
 def _at_the_rate_of_opus(listing: Listing, stated: Stated, headers: Headers) -> Stated:
     """Opus can be decoded at several rates, so another program may have stated another one."""
-    differs = (headers.encoding == kinds.OPUS) & (stated.rate > 0) & (stated.rate != headers.rate)
+    differs = blockwise(
+        lambda given, true, encoding: (encoding == kinds.OPUS) & (given > 0) & (given != true),
+        *(stated.rate, headers.rate, headers.encoding),
+    )
     if not differs.any():
         return stated
-    row = int(np.argmax(differs))
+    row = rows_where(np.asarray, differs)[0]
     listing.findings.notes.append(
         f"{differs.sum():,} record(s) of Opus are stated to be at {stated.rate[row]:g} Hz, and are "
         f"decoded at their files' {headers.rate[row]:g} Hz; al.Resample changes that"
     )
-    ratio = np.where(differs, headers.rate / np.where(differs, stated.rate, 1), 1)
     names = ("rate", "samples", "start_sample", "stop_sample")
-    return dataclasses.replace(stated, **{n: np.round(getattr(stated, n) * ratio) for n in names})
+
+    def converted(stated: Stated, differs: Array, rate: Array) -> tuple[Array, ...]:
+        ratio = np.where(differs, rate / np.where(differs, stated.rate, 1), 1)
+        return tuple(np.round(getattr(stated, name) * ratio) for name in names)
+
+    changed = blockwise(converted, stated, differs, headers.rate)
+    return dataclasses.replace(stated, **dict(zip(names, changed, strict=True)))
 
 
 def _with_times_that_fit(listing: Listing, stated: Stated, seconds: Array, rate: Array) -> Stated:
     """Settles, by each file's true length, what its record's times mean."""
-    if stated.may_be_first_segment.any():
+
+    def first_segments(stated: Stated, seconds: Array) -> tuple[Array, Array]:
         is_part = stated.may_be_first_segment & (
             stated.seconds < seconds - LENGTH_TOLERANCE_SECONDS
         )
         duration = np.where(is_part, stated.seconds, stated.duration)
-        whole = np.where(is_part, np.nan, stated.seconds)
+        return duration, np.where(is_part, np.nan, stated.seconds)
+
+    def late_segments(stated: Stated, seconds: Array, rate: Array, failed: Array) -> list[int]:
+        """How many there are, and how many of them are as long as their files."""
+        start, end = _times(stated, rate)
+        is_late = (start > 2 * _SECONDS_OF_ROUNDING) & ~failed
+        is_whole = np.abs(end - start - seconds) <= _SECONDS_OF_ROUNDING
+        return [is_late.sum(), is_whole[is_late].sum()]
+
+    if stated.may_be_first_segment.any():
+        duration, whole = blockwise(first_segments, stated, seconds)
         stated = dataclasses.replace(stated, duration=duration, seconds=whole)
     if not stated.times_are_guessed.any():
         return stated
-    start, end = _times(stated, rate)
-    is_late = (start > 2 * _SECONDS_OF_ROUNDING) & ~listing.failed
-    is_whole = np.abs(end - start - seconds) <= _SECONDS_OF_ROUNDING
-    if not is_late.any() or is_whole[is_late].mean() < _SHARE_THAT_SETTLES:
+    late, as_long = np.sum([*each_block(late_segments, stated, seconds, rate, listing.failed)], 0)
+    if not late or as_long / late < _SHARE_THAT_SETTLES:
         return stated
     listing.findings.notes.append(
         "the files are already cut, since each is as long as its segment, so they are read whole"
@@ -187,45 +225,63 @@ def _format_channel(channel: Channel) -> str:
 
 def _rounding(stated: Stated) -> float:
     """By how many seconds the durations may be off: the finest decimal place that any uses."""
-    rounded = np.isnan(stated.samples)
-    seconds = stated.seconds[rounded]
-    for places in (1, 2, 3):
-        if len(seconds) and np.allclose(seconds, seconds.round(places), 0, 1e-9):
+
+    def fits(stated: Stated) -> list[bool]:
+        """Whether the durations have 1, 2 and 3 decimals, and whether they are whole samples."""
+        rounded = np.isnan(stated.samples)
+        seconds = stated.seconds[rounded]
+        samples = seconds * stated.rate[rounded]
+        decimals = [np.allclose(seconds, seconds.round(places), 0, 1e-9) for places in (1, 2, 3)]
+        return [*decimals, np.allclose(samples, samples.round(), 0, 0.05)]
+
+    if not count_where(np.isnan, stated.samples):
+        return 0
+    *decimals, are_samples = np.all(list(each_block(fits, stated)), axis=0)
+    for places, suffice in enumerate(decimals, 1):
+        if suffice:
             return 10.0**-places
-    samples = seconds * stated.rate[rounded]
-    return 0 if np.allclose(samples, samples.round(), 0, 0.05) else 1e-4
+    return 0 if are_samples else 1e-4
 
 
 def _bounds_of_stated_lengths(
     paths: pa.DictionaryArray, stated: Stated, rows: Array
 ) -> tuple[Array, Array]:
-    slack = np.isnan(stated.samples) * rescale(stated.rate, _rounding(stated))
-    is_mp3 = np.asarray(have_suffix(paths.dictionary, ".mp3", ignore_case=True))
-    estimated = (slack > 0) | is_mp3[paths.indices.to_numpy()]
-    shortfall = estimated * rescale(stated.rate, LENGTH_TOLERANCE_SECONDS)
-    return rows + slack, np.maximum(0, rows - shortfall)
+    rounding = _rounding(stated)
+    is_mp3 = blockwise(
+        lambda files: np.asarray(have_suffix(files, ".mp3", ignore_case=True)), paths.dictionary
+    )
+
+    def bounds(stated: Stated, rows: Array, codes: Array) -> tuple[Array, Array]:
+        slack = np.isnan(stated.samples) * rescale(stated.rate, rounding)
+        estimated = (slack > 0) | is_mp3[codes]
+        shortfall = estimated * rescale(stated.rate, LENGTH_TOLERANCE_SECONDS)
+        return rows + slack, np.maximum(0, rows - shortfall)
+
+    upper, lower = blockwise(bounds, stated, rows, paths.indices.to_numpy())
+    return upper, lower
 
 
 def _check_against_headers(
     listing: Listing, paths: pa.Array, stated: Stated, rows: Array, rate: Array, channels: Array
 ) -> None:
     listing.fail_where(
-        (stated.rate > 0) & (stated.rate != rate),
+        blockwise(lambda given, true: (given > 0) & (given != true), stated.rate, rate),
         lambda row: f"{paths[row].as_py()!r} is at {rate[row]} Hz, not {stated.rate[row]:g} Hz.",
     )
     listing.fail_where(
-        stated.channel >= channels,
+        blockwise(np.greater_equal, stated.channel, channels),
         lambda row: (
             f"{paths[row].as_py()!r} has {channels[row]} channel(s), numbered from 0, "
             f"so there is no channel {stated.channel[row]:g}."
         ),
     )
-    actual = rows / np.maximum(rate, 1)
-    claimed = np.where(
-        np.isnan(stated.samples), stated.seconds, stated.samples / np.maximum(rate, 1)
+    actual = blockwise(_seconds, rows, rate)
+    claimed = blockwise(
+        lambda s, rate: np.where(np.isnan(s.samples), s.seconds, _seconds(s.samples, rate)),
+        *(stated, rate),
     )
     listing.fail_where(
-        np.abs(claimed - actual) > LENGTH_TOLERANCE_SECONDS + 1e-9,
+        blockwise(lambda a, b: np.abs(a - b) > LENGTH_TOLERANCE_SECONDS + 1e-9, claimed, actual),
         lambda row: (
             f"{paths[row].as_py()!r} has {actual[row]:.2f} s of audio, but {claimed[row]:.2f} s "
             "are stated. Correct the duration, or to read part of a file, give an offset too."
@@ -243,23 +299,31 @@ def _times(stated: Stated, rate: Array) -> tuple[Array, Array]:
     return start, np.where(np.isnan(end), after_duration / hertz, end)
 
 
-def _segment_bounds(
-    listing: Listing, stated: Stated, rate: Array, rows: Array, upper: Array
-) -> tuple[Array, Array]:
-    seconds = rows / np.maximum(rate, 1)
-    start, end = _times(stated, rate)
-    listing.fail_where(
-        (start < 0)
-        | (start >= end)
-        | (start >= seconds)
-        | (end > seconds + SEGMENT_OVERSHOOT_SECONDS),
-        lambda row: Message(
-            f"the segment from {start[row]:g} s to "
-            f"{'the end' if np.isnan(end[row]) else f'{end[row]:g} s'} is empty, or does not lie "
-            f"within its recording of {seconds[row]:.3f} s.",
+def _check_segments(listing: Listing, stated: Stated, rate: Array, rows: Array) -> None:
+    def are_outside(stated: Stated, rate: Array, rows: Array) -> Array:
+        (start, end), seconds = _times(stated, rate), _seconds(rows, rate)
+        is_late = (start >= seconds) | (end > seconds + SEGMENT_OVERSHOOT_SECONDS)
+        return np.asarray((start < 0) | (start >= end) | is_late)
+
+    def cause(row: int) -> str:
+        one = slice(row, row + 1)
+        (start,), (end,) = _times(stated[one], rate[one])
+        return Message(
+            f"the segment from {start:g} s to "
+            f"{'the end' if np.isnan(end) else f'{end:g} s'} is empty, or does not lie "
+            f"within its recording of {_seconds(rows[row], rate[row]):.3f} s.",
             _HOW_TO_READ_WHOLE if stated.times_are_guessed[row] else "",
-        ),
-    )
+        )
+
+    listing.fail_where(blockwise(are_outside, stated, rate, rows), cause)
+
+
+def _segments(
+    stated: Stated, rate: Array, rows: Array, upper: Array, lower: Array
+) -> tuple[Array, Array, Array]:
+    """Each record's first sample, and the upper and lower bound of its length."""
+    (start, end), seconds = _times(stated, rate), _seconds(rows, rate)
     first = rescale(np.clip(start, 0, seconds), rate)
     last = rescale(np.clip(np.nan_to_num(end), 0, seconds + 1), rate)
-    return first, np.where(np.isnan(end), upper, np.minimum(last, upper))
+    length = np.maximum(0, np.where(np.isnan(end), upper, np.minimum(last, upper)) - first)
+    return first, length, np.clip(lower - first, 0, length)

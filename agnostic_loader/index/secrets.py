@@ -4,11 +4,14 @@ Those in the arguments of a source are stored as placeholders, and put back from
 the next opening. Those that a manifest itself holds cannot be, so its index is not cached.
 """
 
+import functools
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.index.index import Index
 from agnostic_loader.redaction import ANY_SECRET, HIDDEN, secrets_in
+from agnostic_loader.schema.long_columns import blockwise, each_block
 
 Replacements = list[tuple[str, str]]
 
@@ -27,9 +30,7 @@ def concealed(index: Index, replacements: Replacements) -> Index | None:
     index = _replaced(index, replacements)
     if index.metadata["remote"]:
         for storage in index.storages.values():
-            # A placeholder for a password is not a secret.
-            paths = pc.replace_substring_regex(storage.paths.dictionary, r":\*\*\*\d+\*@", "@")
-            if pc.any(pc.match_substring_regex(paths, ANY_SECRET)).as_py():
+            if any(each_block(_hold_secrets, storage.paths.dictionary)):
                 return None
     names = [*index.metadata["inputs"], index.metadata["origin"]]
     remaining = (name[start:stop] for name in names for start, stop in secrets_in(name))
@@ -40,6 +41,12 @@ def revealed(index: Index, replacements: Replacements) -> Index:
     return _replaced(index, [(placeholder, secret) for secret, placeholder in replacements])
 
 
+def _hold_secrets(paths: pa.Array) -> bool:
+    # A placeholder for a password is not a secret.
+    paths = pc.replace_substring_regex(paths, r":\*\*\*\d+\*@", "@")
+    return bool(pc.any(pc.match_substring_regex(paths, ANY_SECRET)).as_py())
+
+
 def _replaced(index: Index, replacements: Replacements) -> Index:
     if not replacements:
         return index
@@ -48,7 +55,9 @@ def _replaced(index: Index, replacements: Replacements) -> Index:
         if pa.types.is_dictionary(values.type):
             return pa.DictionaryArray.from_arrays(values.indices, column(values.dictionary))
         for old, new in replacements if pa.types.is_large_string(values.type) else ():
-            values = pc.replace_substring(values, old, new)
+            if pc.any(pc.match_substring(values, old)).as_py():  # Other columns stay mapped.
+                replace = functools.partial(pc.replace_substring, pattern=old, replacement=new)
+                values = blockwise(replace, values)
         return values
 
     batch = index.batch

@@ -1,5 +1,6 @@
 """Where one field of every record lies on disk, and the operation that reads it."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ import pyarrow as pa
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError, MissingFileError
 from agnostic_loader.execution.operation import Operation, Reader
-from agnostic_loader.execution.request import Request
+from agnostic_loader.execution.request import Request, Wanted
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.formats.base import Format, Places
@@ -20,6 +21,8 @@ from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.npy import Npy
 from agnostic_loader.formats.raw import Raw
 from agnostic_loader.formats.shards import Shard
+from agnostic_loader.formats.tar_shards import TarShard
+from agnostic_loader.index.remote_reads import RemoteReads
 from agnostic_loader.messages import Message
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Unpadded
@@ -32,6 +35,7 @@ FORMATS: dict[str, Callable[..., Format]] = {
     "npy": Npy,
     "raw": Raw,
     "shard": Shard,
+    "tar": TarShard,
 }
 
 NUMBERS = ("offset", "size", "rows", "part", "rate", "encoding", "start", "length", "least")
@@ -73,14 +77,10 @@ class StoredField:
         self._exact = numbers["least"] is numbers["length"]
         self.format, self._dtype = layout.open(), np.dtype(layout.dtype)
         self._row_shape = tuple(layout.row_shape)
+        self.remote: RemoteReads | None = None
+        """The index sets this, if some of its files are remote."""
         self._codes, files = paths.indices.to_numpy(), paths.dictionary
         self._path = string_reader(files.cast(pa.large_string()))
-
-    def take(self, rows: Array) -> "StoredField":
-        taken = {name: values[rows] for name, values in self.numbers.items()}
-        if self._exact:
-            del taken["least"]
-        return StoredField(self.layout, self.paths.take(rows), **taken)
 
     def field(self, numbers: Mapping[str, Array]) -> Field:
         """`numbers` are the index's numeric columns."""
@@ -142,12 +142,14 @@ class StoredReader(Reader):
 
     def with_header_lengths(self) -> Operation:
         stored, request = self._stored, self.request
-        if self._file_rows is not None or not stored.layout.unverified:
+        is_dry = request.execution.wanted is not None
+        if self._file_rows is not None or not stored.layout.unverified or is_dry:
             return self
         assert isinstance(stored.format, Audio)
         places = stored.places(request.rows)
         ends_with_file = self.lengths >= places.rows - self._starts
-        rows, shortfalls, faults = stored.format.check_lengths(places)
+        with self._reading(places, Spans.whole(self.lengths).shifted(self._starts)):
+            rows, shortfalls, faults = stored.format.check_lengths(places)
         self._fail(np.arange(len(request)), faults)
         checked, to_end = copy.copy(self), rows - self._starts
         checked._file_rows, checked.lengths = rows, to_end.clip(0, self.lengths)
@@ -164,10 +166,26 @@ class StoredReader(Reader):
         if self._file_rows is not None:
             places.rows = self._file_rows[records]
         in_file = out.holding(out.spans.shifted(self._starts[records]))
-        short, faults = self._stored.format.read_many(places, in_file)
+        if self._stored.remote:
+            with self._reading(places, in_file.spans):
+                short, faults = self._stored.format.read_many(places, in_file)
+        else:
+            short, faults = self._stored.format.read_many(places, in_file)
         self._fail(records, faults)
         for number, found in short.items():
             self._ended_early(out.spans[number : number + 1], found, places.paths[number])
+
+    def expect(self, spans: Spans) -> None:
+        remote, wanted = self._stored.remote, self.request.execution.wanted
+        if remote and wanted is not None:
+            places = self._stored.places(self.request.rows[spans.records])
+            ranges = remote.ranges(places, spans.shifted(self._starts[spans.records]))
+            wanted += [Wanted(url, own, remote.require_unchanged) for url, own in ranges.items()]
+
+    def _reading(self, places: Places, spans: Spans) -> contextlib.AbstractContextManager[None]:
+        if (remote := self._stored.remote) is None:
+            return contextlib.nullcontext()
+        return remote.reading(places, spans, self.request.execution)
 
     def _fail(self, records: Array, faults: dict[int, DataError]) -> None:
         for number, error in faults.items():

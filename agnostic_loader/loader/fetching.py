@@ -1,4 +1,4 @@
-"""Starting the downloads that a step needs, and those of the next window of shards."""
+"""Whether remote files are read whole or by ranges, and starting the downloads of whole ones."""
 
 import bisect
 import warnings
@@ -6,7 +6,12 @@ import warnings
 import numpy as np
 
 from agnostic_loader.aliases import Array
+from agnostic_loader.parallel.cores import ranks_on_this_host
+from agnostic_loader.planning.lanes.epoch import LaneEpoch
+from agnostic_loader.planning.lanes.lanes import WINDOWS_IN_USE
 from agnostic_loader.planning.plan import Plan
+from agnostic_loader.planning.schedule import Schedule
+from agnostic_loader.schema.counting import histogram
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.storage import downloads
 from agnostic_loader.storage.urls import is_url
@@ -14,37 +19,69 @@ from agnostic_loader.storage.urls import is_url
 _STEPS_OTHERS_MAY_LAG = 8
 
 
-def fetch_records(files: RecordFiles, rows: Array) -> None:
-    wanted = _urls(files, np.unique(files.codes[rows]))
-    downloads.prefetch(wanted, wanted)
+class Fetching:
+    """For one rank. `own_lanes` is None without lanes."""
 
+    def __init__(self, files: RecordFiles, schedule: Schedule, own_lanes: Array | None) -> None:
+        self._files, self._own_lanes, locality = files, own_lanes, schedule.locality
+        used = locality.shards if locality else histogram(files.codes)[0]
+        is_local = [not is_url(path) for path in files.paths.take(used[files.sizes[used] > 0])]
+        used = np.delete(used, np.flatnonzero(files.sizes[used])[is_local])
+        self._window = locality.size if locality else None
+        self._windows_held = 2
+        if schedule.lanes and own_lanes is not None:
+            lanes_here = min(len(own_lanes) * ranks_on_this_host(), schedule.lanes.count)
+            self._windows_held = (WINDOWS_IN_USE + 1) * max(1, lanes_here)
+        self.by_ranges = bool(files.have_ranges[used].any()) and not self._fit(used)
+        self._whole = used[~files.have_ranges[used]] if self.by_ranges else used
 
-def fetch_windows(files: RecordFiles, plan: Plan, step: int) -> None:
-    at = bisect.bisect_right(plan.windows, step, key=lambda window: window.first_step) - 1
-    current, following = plan.windows[at], plan.windows[at + 1 : at + 2]
-    steps = (following[0].first_step if following else len(plan)) - current.first_step
-    # Other workers and ranks may still be in the window before.
-    is_early = step - current.first_step < min(_STEPS_OTHERS_MAY_LAG, steps / 2)
-    before = plan.windows[max(0, at - 1) : at] if is_early else []
-    wanted = [url for window in (current, *following) for url in _urls(files, window.files)]
-    downloads.prefetch(wanted, [*wanted, *(url for w in before for url in _urls(files, w.files))])
-
-
-def warn_of_a_small_cache(files: RecordFiles | None, shard_window: int | None) -> None:
-    if files is None or not files.any_remote:
-        return
-    sizes = files.sizes[np.flatnonzero(np.bincount(files.codes))]
-    limit = downloads.cache_limit()
-    fitting = int(limit // max(sizes.max(), 1) // 2)
-    if sizes.sum() > limit and (shard_window is None or shard_window > fitting):
+    def warn_of_a_small_cache(self, stacklevel: int) -> None:
+        if self._fit(self._whole):
+            return
+        sizes, limit = self._files.sizes[self._whole], downloads.cache_limit()
+        fitting = int(limit // sizes.max() // self._windows_held)
         advice = f"Pass shard_window={fitting}, or raise" if fitting else "Raise"
         warnings.warn(
             f"The shards have {sizes.sum() / 1e9:.3g} GB and the cache holds {limit / 1e9:.3g} GB, "
             f"so each may be fetched many times an epoch. {advice} {downloads.LIMIT_VARIABLE}: "
-            "it should hold two windows of shards.",
-            stacklevel=3,
+            f"it should hold {self._windows_held} windows of shards. An export with format='tar' "
+            "needs no cache.",
+            stacklevel=stacklevel + 1,
         )
 
+    def start_for_records(self, rows: Array) -> None:
+        self._start(np.unique(self._files.codes[rows]))
 
-def _urls(files: RecordFiles, codes: Array) -> list[str]:
-    return list(filter(is_url, files.paths.take(codes)))
+    def start_for_windows(self, plan: Plan, step: int) -> None:
+        at = bisect.bisect_right(plan.windows, step, key=lambda window: window.first_step) - 1
+        current, following = plan.windows[at], plan.windows[at + 1 : at + 2]
+        steps = range(current.first_step, following[0].first_step if following else len(plan))
+        before = plan.windows[max(0, at - 1) : at] if _is_early(step, steps) else []
+        wanted = np.concatenate([window.files for window in (current, *following)])
+        self._start(wanted, *(window.files for window in before))
+
+    def start_for_lanes(self, epoch: LaneEpoch, step: int) -> None:
+        assert self._own_lanes is not None
+        at, lanes = epoch.round_of(step), self._own_lanes
+        before = [epoch.files(at - 1, lanes)] if _is_early(step, epoch.steps_of(at)) else []
+        self._start(np.append(epoch.files(at, lanes), epoch.files(at + 1, lanes)), *before)
+
+    def _start(self, wanted: Array, *kept: Array) -> None:
+        if len(self._whole):
+            urls = self._urls(wanted)
+            downloads.prefetch(urls, urls + [url for each in kept for url in self._urls(each)])
+
+    def _urls(self, codes: Array) -> list[str]:
+        codes = codes[~self._files.have_ranges[codes]] if self.by_ranges else codes
+        return list(filter(is_url, self._files.paths.take(codes)))
+
+    def _fit(self, codes: Array) -> bool:
+        """Whether the cache holds all of those files that are in use at one time."""
+        sizes = np.sort(self._files.sizes[codes])[::-1]
+        at_once = self._window and self._window * self._windows_held
+        return bool(sizes[:at_once].sum() <= downloads.cache_limit())
+
+
+def _is_early(step: int, steps: range) -> bool:
+    """Whether other workers and ranks may still be in the window before."""
+    return step - steps.start < min(_STEPS_OTHERS_MAY_LAG, len(steps) / 2)

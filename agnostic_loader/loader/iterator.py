@@ -82,6 +82,8 @@ class BatchIterator:
         self._closed = False
         self._move_to(self._first_epoch, 0)
         self.seconds_waited = 0.0
+        if run.maker.schedule.lanes and run.maker.fetching:
+            run.maker.fetching.warn_of_a_small_cache(stacklevel=3)
         if state is not None:
             self.set_state(state)
 
@@ -155,8 +157,8 @@ class BatchIterator:
         elements = engine.run(steps, run.workers, in_processes=run.processes)
         if self._place is not None:
             depth = self._prefetch if run.workers else 0
-            elements = placed(elements, self._place, depth, steps.cancelled.set)
-        return Workers(elements, steps.cancelled.set)
+            elements = placed(elements, self._place, depth, steps.cancel)
+        return Workers(elements, steps.cancel)
 
     def _halt(self) -> None:
         workers, self._workers = self._workers, None

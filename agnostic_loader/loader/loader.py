@@ -24,7 +24,6 @@ from agnostic_loader.loader.batch_functions import BatchFunction, name_of
 from agnostic_loader.loader.checks import check_corpus, check_pad
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.description import describe
-from agnostic_loader.loader.fetching import warn_of_a_small_cache
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
@@ -144,8 +143,6 @@ class Loader(KnowsOtherNames):
             lanes = require_int("lanes", lanes)
             if not locality:
                 raise UsageError("lanes= needs shard_window=: how many shards a lane mixes, as 2.")
-        if not stream:
-            warn_of_a_small_cache(view.schema.record_files, shard_window)
         seed, planner = require_int("seed", seed, 0), batching.planner(view.schema, lanes)
         if require_int("shortest_first", shortest_first, 0) and (
             isinstance(batching, Packed) or not planner.measured_field
@@ -173,6 +170,8 @@ class Loader(KnowsOtherNames):
             require_int("max_skipped", max_skipped, 0),
         )
         self._was_looped_over = False
+        if not lanes and (fetching := self._run.maker.fetching):  # Lanes depend on the rank.
+            fetching.warn_of_a_small_cache(stacklevel=2)
 
     def __repr__(self) -> str:
         seed, shares = self._run.maker.schedule.seed, self._run.maker.shares
@@ -227,7 +226,7 @@ class Loader(KnowsOtherNames):
             raise _NoSuchStepError(
                 f"Epoch {epoch} has {steps:,} steps, so there is no step {step}."
             )
-        result = self._run.maker.make(int(epoch), int(step))
+        result = self._run.maker.make(self._run.maker.planned(int(epoch), int(step)))
         self._run.tally.add(result.skipped, result.cut_files)
         return result.batch
 

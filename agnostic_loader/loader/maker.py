@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +11,29 @@ from agnostic_loader import forks
 from agnostic_loader.aliases import Array, Shapes
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.buffers import BufferPool
+from agnostic_loader.execution.request import Wanted
 from agnostic_loader.loader.batch_functions import (
     mapped_shapes,
 )
 from agnostic_loader.loader.collator import Collator
-from agnostic_loader.loader.fetching import fetch_records, fetch_windows
+from agnostic_loader.loader.fetching import Fetching
 from agnostic_loader.loader.task import Filler, StepResult, Task
+from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.plan import BatchShape, Placement, Plan, Step
-from agnostic_loader.planning.schedule import Schedule
+from agnostic_loader.planning.schedule import Epoch, Schedule
 from agnostic_loader.planning.share import Share, rank_rows
+from agnostic_loader.storage.remote.pieces import Pieces
 
 _MOST_STAND_INS_TRIED = 100
+
+
+class Planned(NamedTuple):
+    epoch: int
+    plan: Plan
+    step: Step
+    steps: Epoch | LaneEpoch | None = None
+    """The epoch's, among which this is `number`. A warmup has none."""
+    number: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,19 +44,32 @@ class BatchMaker:
     drops_filler: bool = False
     shares: tuple[Share, ...] = ()
 
-    def make(
-        self, epoch: int, number: int, run: Callable[[Task], StepResult] | None = None
-    ) -> StepResult:
-        """One batch: in this thread, or by a worker's `run`, for which later shards are fetched."""
-        return self.make_step(epoch, *self.schedule.epoch(epoch)[number], run)
+    def planned(self, epoch: int, number: int) -> Planned:
+        steps = self.schedule.epoch(epoch)
+        return Planned(epoch, *steps[number], steps, number)
 
-    def make_step(
-        self, epoch: int, plan: Plan, step: Step, run: Callable[[Task], StepResult] | None = None
+    def wanted(self, planned: Planned) -> list[Wanted]:
+        """The bytes of remote archives that this rank reads for a step."""
+        epoch, plan, step = planned[:3]
+        placement = self.schedule.planner.place(plan, step, self._own_rows(step.shape.rows))
+        return self._task(epoch, plan, step, placement, 0, "keep").wanted(self.collator)
+
+    def make(
+        self,
+        planned: Planned,
+        worker: Callable[[Task], StepResult] | None = None,
+        pieces: Pieces | None = None,
     ) -> StepResult:
-        is_ahead, run = run is not None, run or (lambda task: task.run(self.collator, BufferPool()))
+        """One batch: in this thread, or by a `worker`, for which later shards are fetched."""
+
+        def run(task: Task) -> StepResult:
+            task = task if pieces is None else task._replace(pieces=pieces)
+            return worker(task) if worker else task.run(self.collator, BufferPool())
+
+        epoch, plan, step = planned[:3]
         own_rows = self._own_rows(step.shape.rows)
         placement = self.schedule.planner.place(plan, step, own_rows)
-        self._fetch(plan, step, placement, is_ahead)
+        self._fetch(planned, placement, worker is not None)
         if not self.drops_filler:
             return run(self._task(epoch, plan, step, placement, len(own_rows), "keep"))
 
@@ -74,6 +99,14 @@ class BatchMaker:
         assert self.schedule.lanes
         rows = [shape.rows for shape in self.schedule.shapes()]
         return self.schedule.lanes.holding(list(map(self._own_rows, rows)), rows)
+
+    @forks.cached_property
+    def fetching(self) -> Fetching | None:
+        """None if no file is remote."""
+        files = self.collator.view.schema.record_files
+        if not files or not files.any_remote or self.collator.stream:
+            return None
+        return Fetching(files, self.schedule, self.own_lanes if self.schedule.lanes else None)
 
     def shapes(self) -> tuple[Shapes, ...]:
         distinct = []
@@ -105,10 +138,9 @@ class BatchMaker:
         copies = None if plan.occurrences is None else plan.occurrences[placement.members]
         records, shape = plan.records[placement.members], step.shape._replace(rows=rows)
         is_for_devices = any(not share.interleaved for share in self.shares)
-        seed = self.schedule.seed
-        return Task(
-            seed, epoch, records, copies, placement, shape, self.skip, filler, is_for_devices
-        )
+        pieces: Pieces | None = {} if self.fetching and self.fetching.by_ranges else None
+        how = self.skip, filler, is_for_devices, pieces
+        return Task(self.schedule.seed, epoch, records, copies, placement, shape, *how)
 
     def _stand_ins(self, epoch: int, own_plan: Plan, own: Step) -> Iterator[Task]:
         """The first record of each row, or a whole group, of this step and then of later ones."""
@@ -132,11 +164,13 @@ class BatchMaker:
                     placement = Placement(placement.members[:1], first_place, first_place, 1)
                 yield self._task(epoch, plan, step, placement, len(rows), "stand in")
 
-    def _fetch(self, plan: Plan, step: Step, placement: Placement, is_ahead: bool) -> None:
+    def _fetch(self, planned: Planned, placement: Placement, is_ahead: bool) -> None:
         """Starts the step's downloads, and those of later steps if they are going to be made."""
-        files = self.collator.view.schema.record_files
-        if files and files.any_remote and not self.collator.stream:
-            if is_ahead and plan.windows:
-                fetch_windows(files, plan, step.number)
-            else:
-                fetch_records(files, plan.records[placement.members])
+        if (fetching := self.fetching) is None:
+            return
+        if is_ahead and isinstance(planned.steps, LaneEpoch):
+            fetching.start_for_lanes(planned.steps, planned.number)
+        elif is_ahead and planned.plan.windows:
+            fetching.start_for_windows(planned.plan, planned.step.number)
+        else:
+            fetching.start_for_records(planned.plan.records[placement.members])

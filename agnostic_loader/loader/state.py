@@ -14,7 +14,7 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import PLAN_VERSION
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.randomness import derive
-from agnostic_loader.schema.blocks import blocks
+from agnostic_loader.schema.long_columns import slices
 
 STATE_VERSION = 1
 
@@ -111,7 +111,7 @@ class Fingerprints:
                 lengths.update(
                     f"{name} {0 if field.rate is None else field.rate_of(0):.9g}".encode()
                 )
-                for some in blocks(len(schema)):
+                for some in slices(len(schema)):
                     lengths.update(np.ascontiguousarray(field.lengths[some], "<i8").data)
         batching = self.batching
         if schedule.locality:

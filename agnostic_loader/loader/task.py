@@ -6,7 +6,8 @@ import numpy as np
 
 from agnostic_loader.aliases import Array, Batch
 from agnostic_loader.execution.buffers import BufferPool
-from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.pipeline import dry_run
+from agnostic_loader.execution.request import Execution, Request, Wanted
 from agnostic_loader.loader.batch_functions import (
     applied,
     name_of,
@@ -14,6 +15,7 @@ from agnostic_loader.loader.batch_functions import (
 )
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.planning.plan import BatchShape, Placement
+from agnostic_loader.storage.remote.pieces import Pieces
 
 Filler = Literal["keep", "drop", "stand in"]
 
@@ -47,6 +49,8 @@ class Task(NamedTuple):
     """A stand-in is a copy of one record, marked as filler, for a rank that would have no row."""
     is_for_devices: bool
     """Whether the first axis of each array is going to be divided."""
+    pieces: Pieces | None
+    """The ranges that have been fetched for it; None where remote files are read whole."""
 
     def run(self, collator: Collator, pool: BufferPool, batch: Batch | None = None) -> StepResult:
         """`batch` has the arrays to fill, if they are not to come from `pool`."""
@@ -54,11 +58,8 @@ class Task(NamedTuple):
             shapes = collator.declared_shapes(self.shape)
             batch = {name: pool.empty(*each) for name, each in shapes.items()}
         schema, rows = collator.view.schema, self.rows
-        execution = Execution(schema, rows, skip=self.skip, pool=pool)
-        request = execution.request(self.seed, self.epoch)
-        if self.copies is not None:  # A record that an epoch repeats gets new random draws.
-            request = request.of_copies(self.copies)
-        arguments = request, self.placement, self.shape, batch
+        execution = Execution(schema, rows, skip=self.skip, pool=pool, pieces=self.pieces)
+        arguments = self._request(execution), self.placement, self.shape, batch
         time = execution.stopwatch.time
         time("padding", collator.collate, *arguments)
         if self.filler != "keep":
@@ -70,6 +71,16 @@ class Task(NamedTuple):
             require_rows_first(batch, len(valid))
         skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
         return StepResult(batch, valid, skipped, execution.cut_files, execution.stopwatch.seconds)
+
+    def wanted(self, collator: Collator) -> list[Wanted]:
+        """What it is going to read by ranges."""
+        execution = Execution(collator.view.schema, self.rows, skip=True)
+        return dry_run(collator.view, self._request(execution)) if len(self.rows) else []
+
+    def _request(self, execution: Execution) -> Request:
+        request = execution.request(self.seed, self.epoch)
+        # A record that an epoch repeats gets new random draws.
+        return request if self.copies is None else request.of_copies(self.copies)
 
 
 def _without_filler(batch: Batch, *, is_stand_in: bool) -> Batch:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agnostic_loader.aliases import Array, Batch
-from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.maker import BatchMaker, Planned
 from agnostic_loader.planning.plan import BatchShape, Plan, Planner, Step
 
 
@@ -35,7 +35,7 @@ def warmup_batches(maker: BatchMaker) -> Iterator[Batch]:
         if are_closed[number] and not largest[number]:
             largest[number] = _largest_step(maker, _made_up_plan(schedule.planner, shape), shape)
     for _, plan, step in sorted(filter(None, largest), key=lambda each: each.size, reverse=True):
-        yield maker.make_step(0, plan, step).batch
+        yield maker.make(Planned(0, plan, step)).batch
 
 
 def _largest_step(maker: BatchMaker, plan: Plan, shape: BatchShape) -> _Found | None:

@@ -12,10 +12,14 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 def usable_cores() -> int:
     """Those that it may run on, up to its share of what the ranks on this host have together."""
-    own, ranks = _affinity(0), _number("LOCAL_WORLD_SIZE") or _slurm_tasks_here()
+    own, ranks = _affinity(0), ranks_on_this_host()
     # A launcher may have bound each rank to cores of its own, which must not be divided again.
     together = _number("SLURM_CPUS_ON_NODE") or max(own, _affinity(os.getppid()))
     return max(1, min(own, math.ceil(min(together, _quota())) // ranks))
+
+
+def ranks_on_this_host() -> int:
+    return _number("LOCAL_WORLD_SIZE") or _slurm_tasks_here()
 
 
 def _affinity(process: int) -> int:

@@ -22,7 +22,8 @@ from agnostic_loader.planning.plan import (
     Policy,
     round_up,
 )
-from agnostic_loader.schema.blocks import blocks, histogram, looked_up
+from agnostic_loader.schema.counting import histogram, looked_up
+from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.settings import Settings
@@ -197,7 +198,7 @@ class _BucketPlanner(Planner):
         if name in edges:
             return edges[name]
         widest = np.ones(len(self._rows), np.int64)
-        for some in blocks(len(self._bucket)):
+        for some in slices(len(self._bucket)):
             np.maximum.at(widest, self._bucket[some].astype(np.intp), self.lengths[name][some])
         # A batch may be topped up from other buckets, whose tokens can be longer.
         widths: Array = (self._covers * widest).max(axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.planning.plan import round_up
-from agnostic_loader.schema.blocks import histogram
+from agnostic_loader.schema.counting import histogram
 
 _MOST_CANDIDATES = 4096
 

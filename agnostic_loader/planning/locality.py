@@ -10,7 +10,8 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.planning.plan import EpochSeed, Plan, Planner, Window
 from agnostic_loader.randomness import derive
-from agnostic_loader.schema.blocks import blocks, histogram
+from agnostic_loader.schema.counting import histogram
+from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.schema import Schema
 
 
@@ -57,7 +58,7 @@ class Locality:
 
     def fingerprint(self) -> Iterator[bytes]:
         places = self._places(self.shards).astype("<i4")
-        return (places[self.codes[some]].tobytes() for some in blocks(len(self.codes)))
+        return (places[self.codes[some]].tobytes() for some in slices(len(self.codes)))
 
     def _places(self, order: Array) -> Array:
         """For each file, its position in `order`."""

@@ -23,7 +23,7 @@ from agnostic_loader.planning.plan import (
     Policy,
     require_equal_parts,
 )
-from agnostic_loader.schema.blocks import blocks
+from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.settings import Settings
 
@@ -82,7 +82,7 @@ class _PackPlanner(Planner):
         def limit(needs: Array, times: int) -> int:
             densest = max(
                 int((-(-room * needs[some] // np.maximum(lengths[some], 1))).max())
-                for some in blocks(len(lengths))
+                for some in slices(len(lengths))
             )
             ample = -(-times * room * int(needs.sum()) // total)
             return max(1, int(needs.max()), min(densest, ample, int(needs.sum())))

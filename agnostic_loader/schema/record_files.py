@@ -17,6 +17,8 @@ class RecordFiles:
     sizes: Array
     """The bytes of each of `paths`, or 0 where they are not known."""
     any_remote: bool
+    have_ranges: Array
+    """Whether each of `paths` is a remote archive whose records can be fetched by themselves."""
 
     def take(self, rows: Array) -> "RecordFiles":
         return dataclasses.replace(self, codes=self.codes[rows])
@@ -28,8 +30,9 @@ class RecordFiles:
         """Of parts with `counts` records. One that is in memory counts as one file."""
         if not any(parts):
             return None
+        none = np.zeros(1, np.int64)
         known = [
-            part or cls(np.zeros(count, np.int32), Strings.of([""]), np.zeros(1, np.int64), False)
+            part or cls(np.zeros(count, np.int32), Strings.of([""]), none, False, none > 0)
             for part, count in zip(parts, counts, strict=True)
         ]
         starts = np.cumsum([0, *(len(part.paths) for part in known)]).tolist()
@@ -40,4 +43,5 @@ class RecordFiles:
             Strings.chained([part.paths for part in known]),
             np.concatenate([part.sizes for part in known]),
             any(part.any_remote for part in known),
+            np.concatenate([part.have_ranges for part in known]),
         )

@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 
 from agnostic_loader import forks
 from agnostic_loader.aliases import Array
+from agnostic_loader.schema.grouping import first_rows, rises
+from agnostic_loader.schema.long_columns import rows_where, take
 from agnostic_loader.storage.cache import cached_array
 
 WORTH_CACHING = 50_000
@@ -206,11 +208,11 @@ def positions_in(wanted: pa.Array, keys: pa.Array) -> Array:
 
 def repeats(keys: pa.Array) -> tuple[Array, Array]:
     """The rows whose key came before, and for each the row where it first came."""
-    if len(keys) < 2 or pc.all(pc.less(keys[:-1], keys[1:])).as_py():
+    if rises(keys):
         return np.empty(0, np.int64), np.empty(0, np.int64)
-    first = pc.index_in(keys, keys).to_numpy()
-    later = np.flatnonzero(first != np.arange(len(keys)))
-    return later, first[later]
+    first = first_rows(keys)
+    later = rows_where(np.not_equal, first, range(len(keys)))
+    return later, take(first, later)
 
 
 def _take(array: pa.Array, rows: Array) -> pa.Array:

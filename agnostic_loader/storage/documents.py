@@ -19,13 +19,13 @@ def save_document(path: PathLike, kind: str, version: int, content: Mapping[str,
 
 
 def load_document(path: PathLike, kind: str, version: int, build: Callable[..., T]) -> T:
-    """Calls `build` with the document's entries as keywords."""
+    """Calls `build` with the document's entries as keywords. `version` is the latest one."""
     name = printable(os.fspath(path))
     try:
         document = json.loads("\n".join(lines(path)))
         if document.pop("format") != f"agnostic-loader {kind}":
             raise ValueError("it is of another kind")
-        if (found := document.pop("version")) != version:
+        if (found := document.pop("version")) not in range(1, version + 1):
             raise DataError(
                 f"{name} has format version {found!r}, but this release reads version {version}. "
                 "Upgrade agnostic-loader."

@@ -22,6 +22,7 @@ LIMIT_VARIABLE = "AGNOSTIC_LOADER_CACHE_GB"
 PARALLEL_DOWNLOADS = 16
 _DEFAULT_GIGABYTES = "20"
 _SECONDS_A_VERSION_IS_TRUSTED = 60
+_SMALL_FILE, _SECONDS_OF_A_FRESH_LOOK = 2**22, 0.1
 _SECONDS_UNTIL_ABANDONED = 600
 _MOST_VERSIONS_KEPT = 100_000
 
@@ -44,6 +45,18 @@ def current_version(url: str) -> stores.Version:
         _versions.clear()
     _versions[url] = (time.monotonic(), found := stores.version(url))
     return found
+
+
+def version_in_use(url: str) -> stores.Version:
+    """The one that a copy is of, which is asked for anew once a minute."""
+    return _trusted_version(url) or current_version(url)
+
+
+def too_large(url: str, size: int) -> UsageError:
+    return UsageError(
+        f"{printable(url)} has {size / 1e9:.3g} GB, but the cache for downloads holds "
+        f"{cache_limit() / 1e9:.3g} GB. Raise {LIMIT_VARIABLE}."
+    )
 
 
 def distrust(folder: str) -> None:
@@ -101,23 +114,19 @@ def _is_copied(url: str, version: stores.Version) -> bool:
 
 
 def _fetch(url: str, keep: Collection[str] | None) -> Path:
-    version = _trusted_version(url) or current_version(url)
+    version = version_in_use(url)
     copy = _copy_of(url, version)
     if _is_copied(url, version):
         return copy
     if version.size > cache_limit():
-        raise UsageError(
-            f"{printable(url)} has {version.size / 1e9:.3g} GB, but the cache for downloads holds "
-            f"{cache_limit() / 1e9:.3g} GB. Raise {LIMIT_VARIABLE}."
-        )
+        raise too_large(url, version.size)
     # Files share a few thousand locks, so that millions of them leave no more behind.
     with locked(copy.parent.with_name("locks") / copy.name[:3]):
         if _is_copied(url, version):
             return copy
         partial = copy.with_name(f"{copy.name}.{version.size}{PARTIAL}")
         try:
-            if _reserve(partial, version.size, keep):
-                _download(url, version, partial)
+            if _reserve(partial, version.size, keep) and _download(url, version, partial):
                 partial.replace(copy)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
@@ -132,14 +141,23 @@ def _fetch(url: str, keep: Collection[str] | None) -> Path:
     return copy
 
 
-def _download(url: str, version: stores.Version, partial: Path) -> None:
-    def get(filesystem: Any, name: str) -> None:
+def _download(url: str, version: stores.Version, partial: Path) -> bool:
+    """False if the file has been replaced, so that what arrived may be of another version."""
+    checked, _ = _versions.get(url, (-math.inf, None))
+    # A small file comes in one request, which then follows the look at its version closely.
+    is_safe = version.size < _SMALL_FILE and time.monotonic() - checked < _SECONDS_OF_A_FRESH_LOOK
+
+    def get(filesystem: Any, name: str) -> bool:
         filesystem.get_file(name, str(partial))
-        if partial.stat().st_size != version.size and current_version(url) == version:
+        is_whole = partial.stat().st_size == version.size
+        if not (is_whole and is_safe) and current_version(url) != version:
+            return False
+        if not is_whole:
             raise ConnectionError("it arrived cut short")
+        return True
 
     try:
-        stores.ask(url, get)
+        return stores.ask(url, get)
     except LoaderError:
         _versions.pop(url, None)
         raise

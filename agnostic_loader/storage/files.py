@@ -1,4 +1,4 @@
-"""Positioned reads that threads can share. A URL is read from its copy in the cache."""
+"""Positioned reads that threads can share. A URL is read from its copy, or by ranges."""
 
 import contextlib
 import mmap
@@ -22,6 +22,9 @@ from agnostic_loader.errors import (
 )
 from agnostic_loader.randomness import derive
 from agnostic_loader.storage import downloads
+from agnostic_loader.storage.remote.pieces import Piece, offers_ranges
+from agnostic_loader.storage.remote.ranged import Ranged
+from agnostic_loader.storage.stores import Version
 from agnostic_loader.storage.urls import is_url
 
 _MOST_KEPT_OPEN, _MOST_TOGETHER = 48, 32
@@ -49,17 +52,21 @@ class File:
 
     descriptor = -1
     copy: Path | None = None
+    ranged: Ranged | None = None
 
-    def __init__(self, path: str) -> None:
-        self.path = self.local = path
-        """`local` is for other libraries to open, for as long as this object lives."""
+    def __init__(self, path: str, pieces: list[Piece] | None = None) -> None:
+        """A URL is read by ranges if it comes with `pieces`, or is larger than the cache."""
+        self.path = path
         try:
-            if is_url(path):
-                self.descriptor, self.copy = downloads.open_copy(path)
-                self.local = f"/dev/fd/{self.descriptor}"
-            else:
+            if not is_url(path):
                 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
                 self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            elif pieces is not None or _is_too_large_to_copy(path):
+                self.ranged = Ranged(path, pieces or [])
+                self.size = self.ranged.version.size
+                return
+            else:
+                self.descriptor, self.copy = downloads.open_copy(path)
             status = os.fstat(self.descriptor)
         except LoaderError:
             raise
@@ -77,8 +84,22 @@ class File:
     def __str__(self) -> str:
         return printable(self.path)
 
+    @property
+    def local(self) -> str:
+        """A path for other libraries to open, for as long as this object lives."""
+        if self.ranged:
+            raise downloads.too_large(self.path, self.size)
+        return f"/dev/fd/{self.descriptor}" if self.copy else self.path
+
+    def identity(self) -> tuple[object, ...]:
+        """A key for what is learnt from this file, which changes when the file does."""
+        version = self.ranged.version if self.ranged else os.fstat(self.descriptor).st_ctime_ns
+        return self.path, version
+
     def peek(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes."""
+        if self.ranged:
+            return bytes(self.ranged.view(offset, count))
         try:
             return os.pread(self.descriptor, count, offset)
         except OSError as error:
@@ -86,6 +107,9 @@ class File:
 
     def fill(self, out: Array, offset: int) -> Array:
         """Fills the contiguous array `out` with the bytes from `offset` on."""
+        if self.ranged:
+            out.reshape(-1).view(np.uint8)[...] = self.view(offset, out.nbytes)
+            return out
         try:
             done = os.preadv(self.descriptor, [out.data], offset) if out.size else 0
             while done < out.nbytes:
@@ -106,11 +130,15 @@ class File:
                 f"from offset {offset:,}. The file is cut short or damaged."
             )
 
-    def mapped(self) -> mmap.mmap:
+    def view(self, offset: int, count: int) -> Array:
+        """Those bytes, of which a local file reads only the pages that are touched."""
+        self.require(offset, count, "a record")
+        if self.ranged:
+            return np.frombuffer(self.ranged.view(offset, count), np.uint8)
         # Touching a map past the end of its file would end the process.
         if os.fstat(self.descriptor).st_size < self.size:
             raise self._shrunk()
-        return self._map
+        return np.frombuffer(self._map, np.uint8, count, offset)
 
     @forks.cached_property
     def _map(self) -> mmap.mmap:
@@ -118,6 +146,10 @@ class File:
 
     def _shrunk(self) -> DataError:
         return DataError(f"{self} was cut short after it was opened.")
+
+
+def _is_too_large_to_copy(url: str) -> bool:
+    return offers_ranges(url) and downloads.version_in_use(url).size > downloads.cache_limit()
 
 
 @contextlib.contextmanager
@@ -162,8 +194,7 @@ def signature(path: PathLike) -> tuple[int, int, int]:
     """Numbers that change whenever the file does, even if its old date is put back."""
     try:
         if is_url(path):
-            size, mark = downloads.current_version(str(path))
-            return (size, derive(mark), 0)
+            return signature_of(downloads.current_version(str(path)))
         status = os.stat(path)
     except MissingFileError:
         return (-1, 0, 0)
@@ -173,6 +204,10 @@ def signature(path: PathLike) -> tuple[int, int, int]:
         raise_if_machine_fault(error, path)
         return (-1, 0, 0)
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def signature_of(version: Version) -> tuple[int, int, int]:
+    return (version.size, derive(version.mark), 0)
 
 
 def signatures(paths: list[str]) -> list[list[int]]:

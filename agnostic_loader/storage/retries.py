@@ -22,6 +22,10 @@ _LASTING_ERRORS = (FileNotFoundError, PermissionError, ValueError, TypeError, No
 _LOCAL_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+class NoRangesError(Exception):
+    """The server sends whole files, whatever it is asked for."""
+
+
 def with_retries(request: Callable[[bool], T], url: str, doing: str) -> T:
     """The result of `request`, which is told whether it has failed before.
 
@@ -32,7 +36,7 @@ def with_retries(request: Callable[[bool], T], url: str, doing: str) -> T:
     while True:
         try:
             return request(tries > 0)
-        except LoaderError:
+        except (LoaderError, NoRangesError):
             raise
         except Exception as error:  # Each store has errors of its own.
             if doing == "read" and getattr(error, "errno", None) in _LOCAL_DISK_FAULTS:

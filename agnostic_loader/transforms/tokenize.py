@@ -117,7 +117,7 @@ class Tokenize(BuiltIn):
         def encode(*values: object) -> Array:
             return cast(np.asarray(self._encode(*values)), np.dtype(np.int32))
 
-        tokens = records.request.for_each(encode, *map(records.column, self._names))
+        tokens = records.request.for_each_by_user(encode, *map(records.column, self._names))
         records.remove(self.into)
         records.arrays[self.into] = Loaded(records.request, tokens, (), np.int32)
 

@@ -1,12 +1,19 @@
+import gc
 import io
 import json
+import multiprocessing
 import os
 import shutil
+import tarfile
+import warnings
+import zlib
+from concurrent.futures import ProcessPoolExecutor
 
 import kaldi_native_io
 import numpy as np
 import pytest
 import soundfile
+import webdataset
 from array_record.python.array_record_module import ArrayRecordReader
 from click.testing import CliRunner
 from pyarrow import parquet
@@ -34,7 +41,7 @@ def assert_same_loaders(found, expected, policy):
 
 
 def shards(folder):
-    return sorted(folder.glob("*.array_record"))
+    return sorted(folder.glob("shard-*"))
 
 
 def spoken():
@@ -81,9 +88,10 @@ CORPORA = {
 
 
 @pytest.mark.parametrize("name", CORPORA)
-def test_a_corpus_and_its_export_give_equal_batches(tmp_path, name):
+@pytest.mark.parametrize("format", ["shards", "tar"])
+def test_a_corpus_and_its_export_give_equal_batches(tmp_path, name, format):
     corpus = CORPORA[name]()
-    al.export(corpus, tmp_path, **SMALL)
+    al.export(corpus, tmp_path, format=format, **SMALL)
     exported = al.open(tmp_path)
     assert_same_loaders(exported, corpus, al.Buckets(3, seconds=9))
     assert_same_loaders(exported, corpus, al.Packed(2, seconds=9))
@@ -119,12 +127,14 @@ def test_a_random_length_becomes_exact(tmp_path):
 
 @pytest.mark.parametrize("audio", ["flac", "pcm"])
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
-def test_audio_of_any_depth_is_stored_without_loss(tmp_path, audio, subtype):
+@pytest.mark.parametrize("format", ["shards", "tar"])
+def test_audio_of_any_depth_is_stored_without_loss(tmp_path, audio, subtype, format):
     samples = np.random.default_rng(0).uniform(-1, 1, (900, 2))
     samples[0] = -1, 1
     write_wav(tmp_path / "in/a.wav", samples, subtype=subtype)
     write_wav(tmp_path / "in/b.wav", samples[:2], 8000, subtype=subtype)
-    exported = al.export(al.open(tmp_path / "in", channel="all"), tmp_path / "out", audio=audio)
+    corpus = al.open(tmp_path / "in", channel="all")
+    exported = al.export(corpus, tmp_path / "out", audio=audio, format=format)
     expected = soundfile.read(tmp_path / "in/a.wav", dtype="float32")[0]
     np.testing.assert_array_equal(exported[0]["audio"], expected)
     np.testing.assert_array_equal(exported.chunk(100)[3]["audio"], expected[300:400])
@@ -140,6 +150,49 @@ def test_other_programs_can_read_an_export(tmp_path):
         np.testing.assert_array_equal(sound.read(), noise(800))
     assert np.load(io.BytesIO(entries[row["tokens/offset"]])).tolist() == [4, 5]
     assert (row["id"], row["column/text"]) == ("a", "hi")
+
+
+@pytest.mark.parametrize("audio", ["flac", "pcm"])
+def test_webdataset_reads_an_export_in_tars(tmp_path, audio):
+    ids = ["a.b/c", "é %2E", "../" + "long" * 40, "__x__"]
+    records = [
+        {"id": id_, "audio": noise(800, n) / (1 + 2 * (n == 1)), "sample_rate": 8000}
+        | {"tokens": np.arange(n), "text": f"téxt {n}", "label": n}
+        for n, id_ in enumerate(ids)
+    ]
+    rows = [0, 0, 1, 2, 3]
+    corpus = al.from_records(records).select(rows)
+    al.export(corpus, tmp_path, format="tar", audio=audio, shard_megabytes=0.004)
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):  # It closes no file.
+        found = list(webdataset.WebDataset(list(map(str, shards(tmp_path))), shardshuffle=False))
+        gc.collect()
+    for sample, row in zip(found, rows, strict=True):
+        record, kind = records[row], "flac" if audio == "flac" and row != 1 else "wav"
+        samples, rate = soundfile.read(io.BytesIO(sample[kind]), dtype="float32")
+        np.testing.assert_array_equal(samples, record["audio"])
+        assert np.load(io.BytesIO(sample["tokens.npy"])).tolist() == list(range(row))
+        assert (rate, sample["txt"].decode()) == (8000, record["text"])
+        columns = {name: record[name] for name in ("id", "sample_rate", "text", "label")}
+        assert json.loads(sample["json"]) == columns
+        assert "/" not in sample["__key__"]
+
+
+def test_the_index_of_tars_gives_each_members_bytes_and_checksum(tmp_path):
+    al.export(corpus := varied_corpus(20), tmp_path, format="tar", **SMALL)
+    for row in parquet.read_table(tmp_path / "index.parquet").to_pylist():
+        with tarfile.open(shards(tmp_path)[row["shard"]]) as tar:
+            member = tar.getmember(f"{row['id']}.features.npy")
+            checksum = zlib.crc32(tar.extractfile(member).read())
+        found = [row[f"features/{name}"] for name in ("offset", "size", "checksum")]
+        assert found == [member.offset_data, member.size, checksum]
+    assert_same_loaders(al.open(f"{tmp_path}/*.tar"), corpus, al.Batches(4))
+
+
+def test_tars_from_worker_processes_are_the_same_bytes(tmp_path):
+    al.export(spoken(), tmp_path / "a", format="tar", **SMALL)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        al.export(spoken(), tmp_path / "b", format="tar", executor=executor, **SMALL)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
 def test_lossy_storage_is_asked_for_and_rounds(tmp_path):
@@ -162,20 +215,21 @@ def test_shuffling_keeps_every_record(tmp_path):
     np.testing.assert_array_equal(found["features"], corpus[7]["features"])
 
 
-def test_a_rerun_writes_only_what_is_missing_or_cut(tmp_path):
+@pytest.mark.parametrize("format", ["shards", "tar"])
+def test_a_rerun_writes_only_what_is_missing_or_cut(tmp_path, format):
     corpus = varied_corpus(60)
-    al.export(corpus, tmp_path, **SMALL)
+    al.export(corpus, tmp_path, format=format, **SMALL)
     expected, files = contents(tmp_path), shards(tmp_path)
     inodes = [path.stat().st_ino for path in files]
     files[1].rename(tmp_path / "..gone.partial")
     os.truncate(files[3], 999)
-    exported = al.export(corpus, tmp_path, **SMALL)
+    exported = al.export(corpus, tmp_path, format=format, **SMALL)
     assert contents(tmp_path) == expected
     assert [n for n, path in enumerate(files) if path.stat().st_ino != inodes[n]] == [1, 3]
     assert al.validate(exported) == {}
 
 
-@pytest.mark.parametrize("format", ["shards", "kaldi"])
+@pytest.mark.parametrize("format", ["shards", "tar", "kaldi"])
 def test_a_half_done_export_is_refused_and_can_be_finished(tmp_path, format):
     for number in range(9):
         write_wav(tmp_path / f"in/{number}.wav", noise(16000, seed=number))
@@ -249,6 +303,7 @@ def test_other_content_is_never_overwritten(tmp_path):
         (corpus.with_column("text", ["other"] * 20), {}),
         (corpus, {"features": "float16"}),
         (corpus, {"format": "kaldi"}),
+        (corpus, {"format": "tar"}),
         (corpus, SMALL),
     ]:
         with pytest.raises(al.UsageError, match="export of other records"):
@@ -256,7 +311,7 @@ def test_other_content_is_never_overwritten(tmp_path):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("format", ["shards", "kaldi"])
+@pytest.mark.parametrize("format", ["shards", "tar", "kaldi"])
 def test_a_write_that_finds_no_room_is_named_and_loses_nothing(tmp_path, format):
     code = """
         import os, resource, signal, sys
@@ -293,14 +348,15 @@ def flip_a_bit(path):
     ("harm", "cause"),
     [
         (lambda path: path.unlink(), "does not exist"),
-        (lambda path: os.truncate(path, 70_000), "cut short or damaged"),
+        (lambda path: os.truncate(path, path.stat().st_size // 2), "cut short or damaged"),
         (lambda path: os.truncate(path, 0), "cut short or damaged"),
         (flip_a_bit, "cut short or damaged"),
-        (lambda path: shutil.copy(shards(path.parent)[0], path), "was renamed"),
+        (lambda path: shutil.copy(shards(path.parent)[0], path), "(was renamed|is not the one)"),
     ],
 )
-def test_a_damaged_or_missing_shard_is_named(tmp_path, harm, cause):
-    al.export(varied_corpus(60), tmp_path, **SMALL)
+@pytest.mark.parametrize("format", ["shards", "tar"])
+def test_a_damaged_or_missing_shard_is_named(tmp_path, harm, cause, format):
+    al.export(varied_corpus(60), tmp_path, format=format, **SMALL)
     harm(path := shards(tmp_path)[2])
     with pytest.raises(al.DataError, match=f"record 'u0.*{path.name}.* {cause}"):
         list(al.Loader(al.from_shards(tmp_path), al.Batches(8)))
@@ -321,9 +377,9 @@ def test_the_records_of_a_missing_shard_can_be_dropped(tmp_path):
 def test_a_newer_version_and_a_damaged_index_are_refused(tmp_path):
     al.export(varied_corpus(9), tmp_path)
     mark = json.loads((tmp_path / "export.json").read_text())
-    (tmp_path / "export.json").write_text(json.dumps(mark | {"version": 2}))
+    (tmp_path / "export.json").write_text(json.dumps(mark | {"version": 3}))
     for attempt in (al.open, al.from_shards, lambda folder: al.export(varied_corpus(9), folder)):
-        with pytest.raises(al.DataError, match="format version 2.*Upgrade"):
+        with pytest.raises(al.DataError, match="format version 3.*Upgrade"):
             attempt(tmp_path)
     (tmp_path / "export.json").write_text(json.dumps(mark))
     os.truncate(tmp_path / "index.parquet", 500)
@@ -386,4 +442,5 @@ def test_the_command(tmp_path):
         return al.open(tmp_path / name)
 
     assert run("audio").lengths().tolist() == [16000, 8000]
+    assert run("tars", "--format", "tar").lengths().tolist() == [16000, 8000]
     assert run("kaldi", "--fbank", "20", "--format", "kaldi")[0]["features"].shape == (98, 20)

@@ -11,7 +11,7 @@ from support import assert_same_batches, corpus_of, in_shards, order, to_jax, to
 
 import agnostic_loader as al
 from agnostic_loader.planning.lanes import rounds
-from agnostic_loader.schema import blocks
+from agnostic_loader.schema import long_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore:Batches of", "ignore:.*divide")
 
@@ -61,7 +61,7 @@ def case(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param % 3 == 0:
             patch.setattr(rounds, "_ROUNDS_OF_A_STRETCH", 3)
-            patch.setattr(blocks, "BLOCK", 17)
+            patch.setattr(long_columns, "ROWS", 16)
         yield Case(request.param)
 
 

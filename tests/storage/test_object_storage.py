@@ -1,14 +1,12 @@
 """Against a real S3 server on 127.0.0.1, with an explicit endpoint and dummy credentials."""
 
 import json
-import threading
-import uuid
 
 import numpy as np
 import pytest
-import s3_server
 import web
 import webdataset
+from buckets import finish_downloads, upload
 from click.testing import CliRunner
 from support import (
     assert_same_batches,
@@ -26,35 +24,6 @@ import agnostic_loader as al
 from agnostic_loader.cli.main import main
 
 fsspec = optional("fsspec")
-
-
-@pytest.fixture(scope="module")
-def server():
-    pytest.importorskip("s3fs")
-    with s3_server.running() as running, pytest.MonkeyPatch.context() as patch:
-        for name, value in running.variables.items():
-            patch.setenv(name, value)
-        yield running
-        finish_downloads()
-
-
-@pytest.fixture
-def bucket(server):
-    finish_downloads()
-    server.reset()
-    fsspec.filesystem("s3").mkdir(name := f"s3://{uuid.uuid4().hex}")
-    return name
-
-
-def finish_downloads():
-    for thread in threading.enumerate():
-        if thread.name.endswith("(download)"):
-            thread.join()
-
-
-def upload(folder, url):
-    fsspec.filesystem("s3").pipe({f"{url}/{name}": data for name, data in contents(folder).items()})
-    return url
 
 
 def batches_of(corpus, **options):

@@ -16,7 +16,8 @@ class Extent(io.RawIOBase):
     def __init__(self, file: File, offset: int, count: int, prefix: bytes = b"") -> None:
         self.file, self.size = file, len(prefix) + count
         self._offset, self._prefix, self._position = offset, prefix, 0
-        self.descriptor = file.descriptor if count == file.size and not prefix else None
+        is_whole = count == file.size and not prefix and not file.ranged
+        self.descriptor = file.descriptor if is_whole else None
         """Where this is a whole file. A decoder reads that without calling Python."""
 
     def __str__(self) -> str:
@@ -37,8 +38,7 @@ class Extent(io.RawIOBase):
 
     def identity(self) -> tuple[object, ...] | None:
         """A key for what is learnt from these bytes. Those that are held in memory have none."""
-        changed = os.fstat(self.file.descriptor).st_ctime_ns
-        return None if self._prefix else (self.file.path, changed, self._offset, self.size)
+        return None if self._prefix else (*self.file.identity(), self._offset, self.size)
 
     def bytes_consumed(self) -> int:
         """How far a decoder has read."""

@@ -24,11 +24,13 @@ from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResu
 from agnostic_loader.formats.dense import read_files_with_headers
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.storage.files import File
+from agnostic_loader.storage.remote.pieces import Range
 
 _PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 _PCM_16 = np.dtype("<i2")
 _COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3", *FFMPEG_SUFFIXES)
 _SAMPLES_COPIED = 2**18
+_HEAD_BYTES, _LARGEST_FETCHED_WHOLE = 1024, 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,16 @@ class Audio(Format):
     """What to take from a file of several channels, unless its place names one."""
     in_snappy: bool = False
     """Whether offsets are the virtual ones of `formats/snappy.py`."""
+
+    @property
+    def has_ranges(self) -> bool:  # type: ignore[override]
+        return not self.in_snappy
+
+    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
+        size = place.size if place.size >= 0 else _HEAD_BYTES + 2 * place.rows
+        if size > _LARGEST_FETCHED_WHOLE and 2 * (stop - start) < place.rows:
+            size = _HEAD_BYTES  # Only the decoder knows where those rows lie.
+        return [(place.offset, place.offset + size)]
 
     def probe(self, place: Place) -> Header:
         with self._open(place) as sound:
@@ -124,7 +136,7 @@ class Audio(Format):
     def _open(
         self, place: Place
     ) -> contextlib.AbstractContextManager[sndfile.Sound | ffmpeg.Sound]:
-        file = File(place.path)
+        file = place.file or File(place.path)
         offset, skip = snappy.split_offset(place.offset) if self.in_snappy else (place.offset, None)
         if skip is None:
             size = file.size - offset if place.size < 0 else place.size
@@ -132,7 +144,7 @@ class Audio(Format):
             extent = Extent(file, offset, size)
         else:
             extent = Extent(file, 0, 0, snappy.read(file, offset, skip, place.size))
-        head = extent.peek(0, 1024)
+        head = extent.peek(0, _HEAD_BYTES)
         if format := ffmpeg_format(extent.peek(tag, 16) if (tag := id3_bytes(head)) else head):
             return ffmpeg.opened(extent, format, place.encoding, place.rows)
         return sndfile.opened(extent, head)

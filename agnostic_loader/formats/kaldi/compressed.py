@@ -59,7 +59,7 @@ class Compressed(NamedTuple):
         if is_read_whole(self.rows, self.columns, len(out)):
             stored = file.fill(np.empty(self.size, np.uint8), self.offset)
         else:
-            stored = np.frombuffer(file.mapped(), np.uint8, self.size, self.offset)
+            stored = file.view(self.offset, self.size)
         scales = np.array([[self.minimum, self.value_range]], np.float32)
         (table,) = tables(percentiles(stored, np.zeros(1, np.int64), self.columns, scales))
         codes = stored[8 * self.columns :].reshape(1, self.columns, self.rows)

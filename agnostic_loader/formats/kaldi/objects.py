@@ -23,7 +23,7 @@ COMPRESSED_HEADER = np.dtype([("scales", "<f4", 2), ("rows", "<i4"), ("columns",
 """What follows the token CM, CM2 or CM3. The scales are the minimum and range of the values."""
 
 _VECTOR_SIZE = struct.Struct("<bi")
-_HEAD_BYTES = 22
+HEAD_BYTES = 22
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
 _STORED_TYPES: dict[bytes, np.dtype[Any]] = {
     b"F": np.dtype("<f4"),
@@ -68,7 +68,7 @@ class KaldiObject(NamedTuple):
 
 def locate(file: File, offset: int, kind: Kind) -> KaldiObject:
     """The object at `offset`, once it is certain that the file holds all of it."""
-    head = file.peek(offset, _HEAD_BYTES) if offset < file.size else b""
+    head = file.peek(offset, HEAD_BYTES) if offset < file.size else b""
     try:
         if head.startswith(b"\0B") and head[2:3] != b"<":
             return _locate_binary(file, offset, head, kind)
@@ -88,7 +88,7 @@ def locate(file: File, offset: int, kind: Kind) -> KaldiObject:
 
 def guess_kind(file: File, offset: int) -> Kind | None:
     """The kind that the object itself shows. Binary integers and posteriors begin alike."""
-    head = file.peek(offset, _HEAD_BYTES) if offset < file.size else b""
+    head = file.peek(offset, HEAD_BYTES) if offset < file.size else b""
     if head.startswith(b"\0B"):
         return None if head[2:3] == b"\4" else "vector" if head[3:4] == b"V" else "matrix"
     return text_objects.guess_kind(file, offset)

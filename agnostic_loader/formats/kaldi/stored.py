@@ -18,13 +18,22 @@ from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import read_with_headers, runs, shape_mismatch
 from agnostic_loader.formats.kaldi.compressed import decode, is_read_whole, percentiles, tables
-from agnostic_loader.formats.kaldi.objects import COMPRESSED_HEADER, MATRIX_SIZES, Kind, locate
+from agnostic_loader.formats.kaldi.objects import (
+    COMPRESSED_HEADER,
+    HEAD_BYTES,
+    MATRIX_SIZES,
+    Kind,
+    locate,
+)
 from agnostic_loader.schema.ragged import Ragged, gather
 from agnostic_loader.storage.files import File, kept_open, most_files_together
 from agnostic_loader.storage.ranges import read_range, read_ranges
+from agnostic_loader.storage.remote.pieces import Range
 
 _FLOAT, _COMPRESSED = 1, 2
-_ENCODINGS = {b"FM": _FLOAT, b"CM": _COMPRESSED}
+_ENCODINGS = {b"FM": _FLOAT, b"CM": _COMPRESSED, b"DM": 3, b"CM2": 4, b"CM3": 5, b"FV": 6, b"DV": 7}
+_LAYOUTS = {_FLOAT: (15, 4), 3: (15, 8), 4: (22, 2), 5: (22, 1), 6: (10, 4), 7: (10, 8), 0: (7, 5)}
+"""For those that are stored row by row: the bytes of the header and of a value. 0 is integers."""
 _MARKED_HEADER = np.dtype([("mark", "S5"), *COMPRESSED_HEADER.descr])
 _MOST_COMPRESSED_BYTES = 2**24
 _LONGEST_CROP = 400
@@ -35,6 +44,15 @@ class Kaldi(Format):
     kind: Kind = "matrix"
 
     partial_reads = "a short compressed matrix is fetched whole, and decoded in part"
+    has_ranges = True
+
+    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
+        at, columns = place.offset, math.prod(place.row_shape)
+        if place.encoding == _COMPRESSED:  # It is stored column by column.
+            return [(at, at + HEAD_BYTES + columns * (8 + place.rows))]
+        head, size = _LAYOUTS[place.encoding]
+        values = at + head + start * columns * size, at + HEAD_BYTES + stop * columns * size
+        return [(at, at + HEAD_BYTES), values]
 
     def probe(self, place: Place) -> Header:
         found = locate(kept_open(File, place.path, self), place.offset, self.kind)
@@ -44,8 +62,8 @@ class Kaldi(Format):
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
         is_read = [False] * len(places.paths)
-        for encoding, run in _runs(places, out.spans.lengths):
-            if encoding:
+        for encoding, run in () if places.files else _runs(places, out.spans.lengths):
+            if encoding in (_FLOAT, _COMPRESSED):
                 read = _read_floats if encoding == _FLOAT else _read_compressed
                 files = self._open(places.paths[run])
                 descriptors = [file.descriptor if file else -1 for file in files]
@@ -53,7 +71,7 @@ class Kaldi(Format):
         return self._read_singly(places, out, is_read)
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
-        file, stop = kept_open(File, place.path, self), start + len(out)
+        file, stop = place.file or kept_open(File, place.path, self), start + len(out)
         found, expected = locate(file, place.offset, self.kind), (place.rows, *place.row_shape)
         if found.shape == expected and place.part < 0:
             return found.read(file, start, stop, out)

@@ -38,7 +38,7 @@ def float_vectors(table: KaldiTable, keys: Strings, sizes: Array) -> Iterator[tu
             continue
         ends = entries.offsets[rows[positions]] + _HEADER.itemsize + 4 * sizes[positions]
         for block in blocks(positions[ends <= file.size], sizes):
-            stored, offsets = np.frombuffer(file.mapped(), np.uint8), entries.offsets[rows[block]]
+            stored, offsets = file.view(0, file.size), entries.offsets[rows[block]]
             headers = gather(stored, offsets, _HEADER.itemsize).view(_HEADER)[:, 0]
             fits = (headers["mark"] == b"\0BFV \4") & (headers["size"] == sizes[block])
             starts, memory = offsets[fits] + _HEADER.itemsize, stored.data

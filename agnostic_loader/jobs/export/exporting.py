@@ -25,6 +25,7 @@ from agnostic_loader.jobs.export.job import Job, Options
 from agnostic_loader.jobs.export.parts import PARTS, Part, Target, part_name, write_shard
 from agnostic_loader.jobs.export.to_kaldi import ToKaldi
 from agnostic_loader.jobs.export.to_shards import ToShards
+from agnostic_loader.jobs.export.to_tars import ToTars
 from agnostic_loader.messages import Message
 from agnostic_loader.parallel.tasks import check_executor, map_tasks
 from agnostic_loader.randomness import derive, permutation
@@ -35,14 +36,14 @@ from agnostic_loader.storage.documents import save_document
 from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS, distrust
 from agnostic_loader.storage.writing import PARTIAL, remove
 
-_TARGETS = {"shards": ToShards, "kaldi": ToKaldi}
+_TARGETS = {"shards": ToShards, "tar": ToTars, "kaldi": ToKaldi}
 
 
 def export(
     corpus: Corpus,
     directory: PathLike,
     *,
-    format: Literal["shards", "kaldi"] = "shards",
+    format: Literal["shards", "tar", "kaldi"] = "shards",
     audio: Literal["flac", "pcm"] = "flac",
     round_audio: bool = False,
     features: Literal["float32", "float16"] = "float32",
@@ -62,7 +63,8 @@ def export(
 
     Args:
         directory: a new or empty folder, or a URL.
-        format: ArrayRecord shards with a Parquet index, or a Kaldi data directory (`kaldi` extra).
+        format: ArrayRecord shards or WebDataset tars, each with a Parquet index; or a Kaldi data
+            directory (`kaldi` extra). Tars can be read from a bucket record by record.
         audio: how whole-number samples are stored. Others, as after `Resample`, stay float32.
         round_audio: round and clip all audio to 16 bits, as Kaldi's format always does.
         shard_megabytes: a shard's size before compression.
@@ -115,7 +117,7 @@ def _claim_folder(target: Target) -> None:
     ]
     if not names:
         content = {"export": job.fingerprint, "last": target.last, "sample": job.sample()}
-        save_document(job.path(exports.MARK), "export", exports.EXPORT_VERSION, content)
+        save_document(job.path(exports.MARK), "export", target.version, content)
         return
     if not exports.is_export(job.folder):
         raise UsageError(f"{folder} holds other files, such as {names[0]!r}. Name a new folder.")

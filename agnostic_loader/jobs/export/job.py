@@ -77,6 +77,10 @@ class Job:
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
+    def rate(self, name: str, row: int) -> float:
+        field = self.arrays[name]
+        return 0.0 if field.rate is None else field.rate_of(row)
+
     def sample(self) -> list[list[float]]:
         """Figures of a few records. They show a change of content, which the fingerprint cannot.
 

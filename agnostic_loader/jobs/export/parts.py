@@ -18,12 +18,14 @@ from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.messages import Option
 from agnostic_loader.schema.dtypes import cast
-from agnostic_loader.sources.containers.exports import INDEX_KEY
+from agnostic_loader.sources.containers.indexes import INDEX_KEY
 from agnostic_loader.storage.writing import written_whole
 
 PARTS = "parts"
-Add = Callable[[str, str, Array, float], int]
-"""Writes an array, given its record's id, its field, its values and its rate; gives its place."""
+Numbers = dict[str, tuple[int, ...]]
+"""For each array of a record, its values of the target's `numbers`."""
+Add = Callable[[int, Record], Numbers]
+"""Writes a record, given with its row."""
 Part = tuple[pa.Table, dict[str, Any]]
 
 
@@ -32,6 +34,10 @@ class Target(abc.ABC):
 
     last: str
     """The file that is written last, and so shows that the export is whole."""
+    version = 1
+    """The format version that first had it. An earlier release then asks to be upgraded."""
+    numbers: tuple[str, ...] = ("offset",)
+    """What the index keeps of where an array lies."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -62,26 +68,27 @@ def write_shard(target: Target, shard: int) -> None:
         partials = {n: files.enter_context(written_whole(job.path(n))) for n in target.files(shard)}
         with target.writer(partials) as add:
             rows = [
-                _write(job, row, record, add) for row, record in _records(target, shard, faults)
+                _write(target, row, record, add) for row, record in _records(target, shard, faults)
             ]
         sizes = {name: os.path.getsize(partial) for name, partial in partials.items()}
         about = {"export": job.fingerprint, "sizes": sizes, "faults": faults}
         # The part goes first, so that a shard which has appeared is never written again.
-        with parquet_writer(job, part_name(shard)) as writer:
+        with parquet_writer(target, part_name(shard)) as writer:
             listed = [row | {"shard": shard} for row in rows]
             writer.write_table(pa.Table.from_pylist(listed, writer.schema))
             writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})
 
 
 @contextlib.contextmanager
-def parquet_writer(job: Job, name: str) -> Iterator[Any]:
+def parquet_writer(target: Target, name: str) -> Iterator[Any]:
     from pyarrow import parquet  # Few programs need it, and it takes time to import.
 
+    job, numbers = target.job, (*target.numbers, "rows", "length", "least")
     types = {"id": pa.large_string(), "shard": pa.int32()}
     for column, dtype in job.columns.items():
         types[f"column/{column}"] = pa.from_numpy_dtype(dtype) if dtype else pa.large_string()
     for field in job.arrays:
-        types |= {f"{field}/{key}": pa.int64() for key in ("offset", "rows", "length", "least")}
+        types |= {f"{field}/{key}": pa.int64() for key in numbers}
         types[f"{field}/rate"] = pa.float64()
     options = {"compression": "zstd", "write_page_checksum": True}
     with (
@@ -159,17 +166,17 @@ def _stored(job: Job, name: str, record: Record) -> Array:
     return halved
 
 
-def _write(job: Job, row: int, record: Record, add: Add) -> dict[str, Any]:
+def _write(target: Target, row: int, record: Record, add: Add) -> dict[str, Any]:
     """The record's row of the index."""
+    job, places = target.job, add(row, record)
     listed, applied = {"id": record["id"]}, job.view.applied
     listed |= {f"column/{name}": record[name] for name in job.columns}
     for name, field in job.arrays.items():
-        rate = 0.0 if field.rate is None else field.rate_of(row)
         rows = length = least = len(record[name])
         # A random length is now known. An estimated one keeps its bounds, and so the same plans.
         if field.lengths is not None and not (applied.moved_in_time or applied.runs_user_code):
             length, least = int(field.upper[row]), min(rows, int(field.lower[row]))
-        offset = add(record["id"], name, record[name], rate)
-        numbers = {"offset": offset, "rows": rows, "length": length, "least": least, "rate": rate}
+        numbers = {"rows": rows, "length": length, "least": least, "rate": job.rate(name, row)}
+        numbers |= zip(target.numbers, places[name], strict=True)
         listed |= {f"{name}/{key}": value for key, value in numbers.items()}
     return listed

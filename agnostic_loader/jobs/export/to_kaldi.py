@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.aliases import Record
 from agnostic_loader.errors import UsageError, import_extra, printable
 from agnostic_loader.formats.kaldi.writing import append_array, append_audio, is_storable
 from agnostic_loader.jobs.export.job import Job, is_audio
@@ -57,12 +57,13 @@ class ToKaldi(Target):
             opened = (stack.enter_context(partial.open("wb")) for partial in partials.values())
             files = dict(zip(arrays, opened, strict=True))
 
-            def add(id_: str, name: str, values: Array, rate: float) -> int:
+            def add(name: str, row: int, record: Record) -> int:
+                entry = files[name], record["id"], record[name]
                 if is_audio(name, arrays[name]):
-                    return append_audio(files[name], id_, values, rate)
-                return append_array(files[name], id_, values)
+                    return append_audio(*entry, self.job.rate(name, row))
+                return append_array(*entry)
 
-            yield add
+            yield lambda row, record: {name: (add(name, row, record),) for name in arrays}
 
     def finish(self, parts: Iterable[Part]) -> None:
         job = self.job

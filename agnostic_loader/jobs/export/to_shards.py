@@ -6,32 +6,40 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.formats.shards import encode_array, encode_audio, shard_writer
+from agnostic_loader.aliases import Record
+from agnostic_loader.formats.entries import encode_array, encode_audio
+from agnostic_loader.formats.shards import shard_writer
 from agnostic_loader.jobs.export.job import is_audio
 from agnostic_loader.jobs.export.parts import Add, Part, Target, parquet_writer
 from agnostic_loader.schema.strings import NumberLists
-from agnostic_loader.sources.containers.exports import INDEX, INDEX_KEY
+from agnostic_loader.sources.containers.exports import INDEX
+from agnostic_loader.sources.containers.indexes import INDEX_KEY
+
+_ROWS_OF_A_GROUP = 2**16
+"""A reader holds some 8 kB for each row group, which would add up with one for each shard."""
 
 
 class ToShards(Target):
-    last = INDEX
+    last, suffix, writes_wav = INDEX, "array_record", False
 
     def files(self, shard: int) -> list[str]:
-        return [f"shard-{shard:05}-of-{len(self.job):05}.array_record"]
+        return [f"shard-{shard:05}-of-{len(self.job):05}.{self.suffix}"]
 
     @contextlib.contextmanager
     def writer(self, partials: dict[str, Path]) -> Iterator[Add]:
         job, ((name, partial),) = self.job, partials.items()
         with shard_writer(partial, job.fingerprint, name) as write:
+            yield lambda row, record: {
+                name: (write(self._encoded(name, row, record)),) for name in job.arrays
+            }
 
-            def add(id_: str, field: str, values: Array, rate: float) -> int:
-                if is_audio(field, job.arrays[field]):
-                    return write(encode_audio(values, rate, flac=job.options.audio == "flac"))
-                return write(encode_array(values))
-
-            yield add
+    def _encoded(self, name: str, row: int, record: Record) -> bytes:
+        if not is_audio(name, self.job.arrays[name]):
+            return encode_array(record[name])
+        flac = self.job.options.audio == "flac"
+        return encode_audio(record[name], self.job.rate(name, row), flac=flac, wav=self.writes_wav)
 
     def finish(self, parts: Iterable[Part]) -> None:
         job, sizes, faults = self.job, dict[str, int](), list[str]()
@@ -51,9 +59,13 @@ class ToShards(Target):
             )
             for name, field in job.arrays.items()
         }
-        with parquet_writer(job, INDEX) as writer:
-            for table, about in parts:
-                writer.write_table(table)
+        with parquet_writer(self, INDEX) as writer:
+            group: list[pa.Table] = []
+            for number, (table, about) in enumerate(parts, 1):
+                group.append(table)
+                if sum(map(len, group)) >= _ROWS_OF_A_GROUP or number == len(job):
+                    writer.write_table(pa.concat_tables(group))
+                    group = []
                 sizes |= about["sizes"]
                 faults += about["faults"]
             dropped = ["could not be exported", len(faults), len(job.view.schema), faults[:100]]

@@ -17,7 +17,10 @@ _SECONDS_TO_WAIT_FOR_THREADS = 5
 def run(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element, None, None]:
     """The elements in order. Closing the generator ends the workers."""
     if not workers:
-        yield from map(steps.__getitem__, itertools.count())
+        try:
+            yield from map(steps.__getitem__, itertools.count())
+        finally:
+            steps.cancel()
     elif in_processes:
         with worker_processes(steps.maker.collator, workers) as steps.run:
             threads = TASKS_A_WORKER * workers  # Each plans a step, and waits for its batch.
@@ -45,7 +48,7 @@ def _on_threads(steps: Steps, count: int, most: int) -> Generator[Element, None,
         while True:
             yield next(elements)
     finally:
-        steps.cancelled.set()
+        steps.cancel()
         elements.close()
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_THREADS
         for thread in steps.threads - {threading.current_thread()}:

@@ -1,6 +1,7 @@
 """A run's steps as a random-access source, whose elements are plain data that cannot fail."""
 
 import bisect
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -8,8 +9,11 @@ from collections.abc import Callable
 
 from agnostic_loader.aliases import Array, Batch
 from agnostic_loader.cancellation import Cancelled, watch
+from agnostic_loader.errors import LoaderError
 from agnostic_loader.execution.buffers import BufferPool
-from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.execution.request import Wanted
+from agnostic_loader.loader.maker import BatchMaker, Planned
+from agnostic_loader.loader.reading_ahead import ReadingAhead
 from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.waiting import WaitingTime
 
@@ -47,6 +51,13 @@ class Steps:
         self.run: Callable[[Task], StepResult] = lambda task: task.run(maker.collator, pool)
         """Worker processes take its place."""
         self.waiting: WaitingTime | None = None
+        by_ranges = maker.fetching and maker.fetching.by_ranges
+        self._ahead = ReadingAhead[Planned]() if by_ranges else None
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        if self._ahead:
+            self._ahead.close()
 
     def __len__(self) -> int:
         # Epochs may differ in length, so only the iterator knows where the run ends.
@@ -67,7 +78,9 @@ class Steps:
             run = (
                 functools.partial(waiting.time, self.run) if (waiting := self.waiting) else self.run
             )
-            result = self.maker.make(epoch, step, run)
+            fetched = self._ahead and self._ahead.take(index, self._plan_ahead)
+            planned, pieces = fetched or (self.maker.planned(epoch, step), None)
+            result = self.maker.make(planned, run, pieces)
             if index >= _STEPS_OF_A_START and 2 * step >= steps:
                 self.maker.schedule.prepare(epoch + 1)
             return result.batch, Outcome(*position, result.skipped, result.cut_files, result.valid)
@@ -77,6 +90,15 @@ class Steps:
             raise
         except BaseException as error:  # Grain would take a StopIteration for the end.
             return {}, Outcome(error=error)
+
+    def _plan_ahead(self, index: int, current: int) -> tuple[Planned, list[Wanted]] | None:
+        """No further than into the next epoch, since each holds a plan."""
+        now, then = (bisect.bisect_right(self._starts, each) for each in (current, index))
+        with contextlib.suppress(LoaderError):  # The step meets it again when its turn comes.
+            if then <= now + 1 and (position := self._locate(index)):
+                planned = self.maker.planned(*position[:2])
+                return planned, self.maker.wanted(planned)
+        return None
 
     def _locate(self, index: int) -> tuple[int, int, int] | None:
         """The epoch, the step and the epoch's steps, or None past the end."""

@@ -17,7 +17,7 @@ from agnostic_loader.planning.lanes.visits import Visits
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.plan import PLAN_VERSION, EpochSeed, Plan, Planner
 from agnostic_loader.randomness import derive
-from agnostic_loader.schema.blocks import blocks
+from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import WORTH_CACHING
 from agnostic_loader.storage.cache import cached_array
@@ -69,7 +69,7 @@ class Lanes:
             return None
         digest = hashlib.sha256()
         for values in (self.locality.codes, *self.planner.lengths.values()):
-            for some in blocks(len(values)):
+            for some in slices(len(values)):
                 digest.update(np.ascontiguousarray(values[some]).data)
         limits = [(name, widths.item()) for name, widths in (rules.widths or {}).items()]
         names = list(self.planner.lengths)

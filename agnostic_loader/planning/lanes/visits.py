@@ -6,8 +6,8 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.planning.locality import Locality
-from agnostic_loader.schema.blocks import blocks
 from agnostic_loader.schema.groups import occurrences
+from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 
 
@@ -26,7 +26,7 @@ class Visits:
     def of_all(cls, locality: Locality) -> "Visits":
         codes = locality.codes
         are_in_order = all(
-            (np.diff(codes[some.start : some.stop + 1]) >= 0).all() for some in blocks(len(codes))
+            (np.diff(codes[some.start : some.stop + 1]) >= 0).all() for some in slices(len(codes))
         )
         records = None if are_in_order else np.argsort(codes, kind="stable")
         return cls(locality.shards, np.append(0, locality.sizes.cumsum()), records)
@@ -56,7 +56,7 @@ class Visits:
     def counts(self, buckets: Array, count: int) -> Array:
         """(visits, count): how many records of each bucket. `buckets` has one for each row."""
         table = np.zeros((len(self), count), np.int64)
-        for some in blocks(int(self.bounds[-1])):
+        for some in slices(int(self.bounds[-1])):
             first, last = self.bounds.searchsorted([some.start, some.stop - 1], "right") - 1
             sizes = np.diff(self.bounds[first : last + 2].clip(some.start, some.stop))
             cells = np.repeat(np.arange(len(sizes)) * count, sizes)

@@ -1,7 +1,6 @@
 """The folder that `al.export` writes: its marks, and its shards as a corpus."""
 
 import dataclasses
-import json
 import os
 from typing import Any
 
@@ -14,28 +13,29 @@ from agnostic_loader.errors import (
     DataError,
     MissingFileError,
     printable,
-    raise_if_machine_fault,
     require_choice,
 )
 from agnostic_loader.execution.history import UNINDEXED, Dropped
 from agnostic_loader.execution.view import View
+from agnostic_loader.formats.entries import WAY_OUT
 from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
-from agnostic_loader.index.stored_field import Layout, StoredField
-from agnostic_loader.schema.strings import repeats
+from agnostic_loader.index.stored_field import NUMBERS, Layout, StoredField
+from agnostic_loader.schema import long_columns
+from agnostic_loader.schema.grouping import has_repeats
+from agnostic_loader.sources.containers.indexes import opened_index
 from agnostic_loader.sources.several import Paths, open_each
 from agnostic_loader.storage import stores, urls
 from agnostic_loader.storage.documents import load_document
 from agnostic_loader.storage.downloads import distrust
 from agnostic_loader.storage.files import File, signatures
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 MARK = "export.json"
 """Written first. It names the file that is written last."""
 INDEX = "index.parquet"
-INDEX_KEY = b"agnostic-loader"
 
 
 def from_shards(path: Paths, *, on_error: OnError = "raise") -> Corpus:
@@ -85,18 +85,20 @@ def finished_mark(folder: str) -> dict[str, Any]:
 
 def read_parquet(path: str) -> tuple[pa.Table, dict[str, Any]]:
     """The index, or one shard's part of it, and its metadata."""
-    from pyarrow import parquet  # Few programs need it, and it takes time to import.
+    with opened_index(path, WAY_OUT) as (file, about):
+        return file.read(), about
 
-    file = File(path)
-    try:
-        with parquet.ParquetFile(file.local, page_checksum_verification=True) as opened:
-            return opened.read(), json.loads(opened.metadata.metadata[INDEX_KEY])
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
-        raise_if_machine_fault(error, file)
-        raise DataError(
-            f"{file} is cut short or damaged ({printable(error)}). "
-            "Delete it and run the export again, which writes only what is missing."
-        ) from None
+
+def _columns(file: Any) -> dict[str, Any]:
+    """Those of a Parquet file that has rows, read a block at a time."""
+
+    def column(values: pa.Array) -> Any:
+        is_text = pa.types.is_large_string(values.type)
+        return values if is_text else values.to_numpy(zero_copy_only=False)
+
+    batches = file.iter_batches(long_columns.ROWS, use_threads=False)
+    columns = long_columns.joined(tuple(map(column, batch.columns)) for batch in batches)
+    return dict(zip(file.schema_arrow.names, columns, strict=True))
 
 
 def _index(folder: str) -> Index:
@@ -105,41 +107,39 @@ def _index(folder: str) -> Index:
     mark = finished_mark(folder)
     if mark["last"] != INDEX:
         raise DataError(f"{printable(folder)} was exported for Kaldi. Open it with al.from_kaldi.")
-    table, about = read_parquet(path)
-    if about.get("export") != mark.get("export"):
-        raise DataError(f"{printable(path)} belongs to another export.")
-    if not len(table):
-        raise EmptyListingError(f"{printable(path)} lists no records.")
+    with opened_index(path, WAY_OUT) as (file, about):
+        if about.get("export") != mark.get("export"):
+            raise DataError(f"{printable(path)} belongs to another export.")
+        if not file.metadata.num_rows:
+            raise EmptyListingError(f"{printable(path)} lists no records.")
+        table = _columns(file)
     if outside := [name for name in about["shards"] if os.path.basename(name) != name]:
         raise DataError(f"{printable(path)} names a shard outside its folder: {outside[0]!r}.")
 
-    def column(name: str) -> Any:
-        values = table[name].combine_chunks()
-        is_text = pa.types.is_large_string(values.type)
-        return values if is_text else values.to_numpy(zero_copy_only=False)
-
     shards = pa.array([urls.join(folder, name) for name in about["shards"]], pa.large_string())
-    paths = pa.DictionaryArray.from_arrays(column("shard").astype(np.int32), shards)
+    paths = long_columns.dictionary_array(table["shard"].astype(np.int32, copy=False), shards)
     storages = {}
     for name, field in about["arrays"].items():
         options = {"export": about["export"], "is_audio": field["is_audio"]}
-        layout = Layout("shard", options, field["row_shape"], field["dtype"], fixed=field["fixed"])
+        checksums = table.get(f"{name}/checksum")  # ArrayRecord has its own.
+        format = "shard" if checksums is None else "tar"
+        layout = Layout(format, options, field["row_shape"], field["dtype"], fixed=field["fixed"])
         layout.timeline, layout.unpadded = field.get("timeline", 0), field.get("unpadded")
-        numbers = {
-            key: column(f"{name}/{key}") for key in ("offset", "rows", "length", "least", "rate")
-        }
+        numbers = {key: table[f"{name}/{key}"] for key in NUMBERS if f"{name}/{key}" in table}
+        numbers |= {} if checksums is None else {"encoding": checksums}
         storages[name] = StoredField(layout, paths, **numbers)
-    columns = {name: column(f"column/{name}") for name in about["columns"]}
+    columns = {name: table[f"column/{name}"] for name in about["columns"]}
     metadata = {
         "origin": folder,
         "inputs": inputs,
         "findings": dataclasses.asdict(Findings("an export")),
         "number_lists": about.get("number_lists", []),
-        "ids_repeat": bool(len(repeats(column("id"))[0])),
+        "ids_repeat": has_repeats(table["id"]),
         "sizes": list(about["shards"].values()),
         **{key: about[key] for key in ("dropped", "whole_only", "scalars", "history")},
     }
-    return Index.build(column("id"), np.zeros(len(table), np.int64), columns, storages, metadata)
+    lines = np.broadcast_to(0, len(paths))
+    return Index.build(table["id"], lines, columns, storages, metadata)
 
 
 def _without_lost_shards(index: Index, folder: str) -> View:
@@ -151,8 +151,8 @@ def _without_lost_shards(index: Index, folder: str) -> View:
     else:
         listed = stores.sizes_in(folder)
         sizes = np.array([listed.get(urls.name_of(path), -1) for path in paths])
-    is_lost = (sizes != record_files.sizes)[record_files.codes]
-    if not is_lost.any():
+    differs = sizes != record_files.sizes
+    if not differs.any() or not (is_lost := differs[record_files.codes]).any():
         return index
     faults = tuple(
         f"{index.schema.where(row)}: its shard is missing, or not of the size that was written."

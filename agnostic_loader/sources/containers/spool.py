@@ -11,7 +11,7 @@ from typing import IO
 import soundfile
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.formats.shards import encode_array
+from agnostic_loader.formats.entries import encode_array
 from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs

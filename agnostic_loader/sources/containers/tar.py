@@ -1,6 +1,7 @@
 """WebDataset shards: tar files in which the members of one record share a name."""
 
 import collections
+import contextlib
 import functools
 import os
 import re
@@ -10,19 +11,21 @@ from concurrent.futures import Executor
 from typing import Any
 
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.errors import printable
+from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Channel
 from agnostic_loader.index.cache import cached_index, current_index
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
 from agnostic_loader.parallel.tasks import map_tasks
+from agnostic_loader.sources.containers import tar_index
 from agnostic_loader.sources.containers.tar_members import list_members, open_tar
 from agnostic_loader.sources.manifests import json_rows
 from agnostic_loader.sources.options import Columns, Options
 from agnostic_loader.sources.rows.indexing import index_table
 from agnostic_loader.sources.rows.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Member
-from agnostic_loader.sources.several import Paths, expand, open_each
+from agnostic_loader.sources.several import Paths, expand, open_each, warn
 from agnostic_loader.storage import urls
+from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.text import MAX_LINE_CHARACTERS
 
@@ -38,6 +41,7 @@ def from_tar(
     on_error: OnError = "raise",
     channel: Channel = 0,
     executor: Executor | None = None,
+    save_index: bool = False,
 ) -> Corpus:
     """A corpus from WebDataset shards, which are indexed once and then read in place.
 
@@ -46,18 +50,50 @@ def from_tar(
     A record's id is the name that its members share. An audio member gives `audio`, `.npy`
     gives `features`, `.txt` gives `text`, `.cls` gives `label`, and `.json` gives further columns.
     Other members, pickles among them, are never opened. The options are as for `from_manifest`.
+
+    Args:
+        save_index: write each tar's index beside it, where later openings on any host find it.
     """
     options = Options(columns=columns, on_error=on_error, channel=channel)
 
     shards = expand(path)
     keys = {shard: ("tar", urls.absolute(shard), shard, options) for shard in shards}
-    build = functools.partial(_index, options)
+    build, outdated = functools.partial(_index, options), dict[str, DataError]()
+    if save_index:
+        save = functools.partial(_save, options)
+        list(map_tasks(save, list(map(urls.absolute, shards)), "Indexing tars", executor=executor))
+
+    def at_hand(shard: str) -> Index | None:
+        try:
+            index = current_index(keys[shard])
+            if index or not (saved := tar_index.saved_index(urls.absolute(shard), options)):
+                return index
+            return cached_index(keys[shard], lambda: saved)
+        except DataError as error:
+            outdated[shard] = error
+            return None
+
+    workers = PARALLEL_DOWNLOADS if urls.is_url(shards[0]) else 0
+    found = map_tasks(at_hand, shards, "Opening tars", workers=workers)
+    indexes = dict(zip(shards, found, strict=True))
+    if outdated:
+        warn(f"{len(outdated):,} saved index(es) cannot be used: {outdated[min(outdated)]}")
     if executor is not None:
-        new = [shard for shard in shards if current_index(keys[shard]) is None]
+        new = [shard for shard in shards if indexes[shard] is None]
         built = map_tasks(build, list(map(urls.absolute, new)), "Indexing tars", executor=executor)
         for shard, index in zip(new, built, strict=True):
-            cached_index(keys[shard], lambda index=index: index)  # type: ignore[misc]
-    return open_each(shards, lambda shard: cached_index(keys[shard], lambda: build(shard)))
+            indexes[shard] = cached_index(keys[shard], lambda index=index: index)  # type: ignore[misc]
+    return open_each(
+        shards, lambda shard: indexes[shard] or cached_index(keys[shard], lambda: build(shard))
+    )
+
+
+def _save(options: Options, shard: str) -> None:
+    with contextlib.suppress(DataError):
+        if tar_index.saved_index(shard, options):
+            return
+    with contextlib.suppress(EmptyListingError):
+        tar_index.save_index(_index(options, shard), shard, options)
 
 
 def _index(options: Options, shard: str) -> Index:

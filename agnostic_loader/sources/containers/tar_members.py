@@ -5,6 +5,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.formats.audio.extent import Extent
 from agnostic_loader.formats.kaldi.streams import unpacked
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources.rows.table import Member, Table
@@ -19,13 +20,15 @@ def open_tar(path: str) -> File:
 def list_members(path: str, file: File) -> Iterator[tarfile.TarInfo]:
     """All but the folders."""
     try:
-        with tarfile.open(file.local, "r:") as archive:
+        with tarfile.open(fileobj=(whole := Extent(file, 0, file.size)), mode="r:") as archive:
             while member := archive.next():
                 if not member.isdir():
                     yield member
             end = archive.offset
     except (tarfile.TarError, ValueError) as error:
+        whole.raise_any_fault()
         raise DataError(f"{printable(path)} is cut short, or is no tar file ({error}).") from None
+    whole.raise_any_fault()
     # tarfile takes a cut or damaged header for the end of the archive.
     if file.peek(end, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise DataError(f"{printable(path)} is cut short or damaged at byte {end:,}.")

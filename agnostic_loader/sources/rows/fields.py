@@ -17,6 +17,8 @@ from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, locate_audio
 from agnostic_loader.index.stored_field import Layout, StoredField
 from agnostic_loader.messages import Message, Option
+from agnostic_loader.schema.grouping import dictionary_encode
+from agnostic_loader.schema.long_columns import blockwise, slices, without_nulls, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.sources.options import Options
 from agnostic_loader.sources.rows.numbers import parse_numbers
@@ -91,7 +93,7 @@ def _member_fields(
 def without_data_root(written: pa.Array) -> pa.Array:
     if not _first(written).startswith(("{data_", "$data_")):
         return written
-    return pc.replace_substring_regex(written, _DATA_ROOT, "")
+    return blockwise(lambda block: pc.replace_substring_regex(block, _DATA_ROOT, ""), written)
 
 
 @dataclasses.dataclass
@@ -142,66 +144,75 @@ class Locator:
             numbers = (column.field(key).to_numpy() for key in ("offset", "size"))
             layout = Layout("npy", {}) if format == "npy" else None
             return _Files(layout, paths.dictionary_encode(), *numbers)
-        written = column.fill_null("")
+        written = without_nulls(column)
         self.listing.fail_where(pc.equal(written, ""), lambda _: f"its {name!r} is empty.")
         if (layout := array_layout(_first(written))) or field == "features":
-            files, offsets, selections = split_locations(written)
+            files, offsets, selections = blockwise(split_locations, written)
             return _Files(layout or Layout("npy", {}), self._paths(files), offsets, -1, selections)
         return _Files(None, self._paths(written))
 
     def _paths(self, written: pa.Array) -> pa.DictionaryArray:
-        coded = written.dictionary_encode()
-        return pa.DictionaryArray.from_arrays(coded.indices, self.rule.resolve(coded.dictionary))
+        coded = dictionary_encode(written)
+        resolved = blockwise(self.rule.resolve, coded.dictionary)
+        return pa.DictionaryArray.from_arrays(coded.indices, resolved)
 
     def _stated(self, files: _Files, is_main: bool) -> Stated:
         offset, duration, end = map(self._numbers, ("offset", "duration", "end"))
         first, last = self._numbers("start_sample", True), self._numbers("stop_sample", True)
-        whole_file = np.isnan(offset) & np.isnan(end) & np.isnan(first) & np.isnan(last)
-        duration = np.where(duration > 0, duration, np.nan)  # NeMo writes 0 for "to the end".
+        whole_file = blockwise(lambda *times: np.isnan(times).all(0), offset, end, first, last)
+        # NeMo writes 0 for "to the end".
+        duration = blockwise(lambda d: np.where(d > 0, d, np.nan), duration)
         known = self.options.columns.keys() | self.table.roles.keys()
         stated = Stated(
             start=offset,
             end=end,
-            duration=np.where(np.isnan(offset), np.nan, duration),
+            duration=blockwise(lambda o, d: np.where(np.isnan(o), np.nan, d), offset, duration),
             start_sample=first,
-            stop_sample=np.where(last == first, np.nan, last),  # So does SpeechBrain, by these.
+            # SpeechBrain says the same by a stop that equals the start.
+            stop_sample=blockwise(lambda a, b: np.where(b == a, np.nan, b), first, last),
             times_are_guessed=known.isdisjoint(SEGMENT_ROLES),
         )
         if not is_main:
             return stated
         rate, samples = self._numbers("sample_rate", True), self._numbers("samples", True)
+        usual_rate = self.options.sample_rate or np.nan
         return dataclasses.replace(
             stated,
             channel=self._numbers("channel", True),
-            seconds=np.where(whole_file, duration, np.nan),
-            samples=np.where(whole_file, samples, self._numbers("recording_samples", True)),
-            rate=np.where(np.isnan(rate), self.options.sample_rate or np.nan, rate),
+            seconds=blockwise(lambda whole, d: np.where(whole, d, np.nan), whole_file, duration),
+            samples=blockwise(
+                np.where, whole_file, samples, self._numbers("recording_samples", True)
+            ),
+            rate=blockwise(lambda r: np.where(np.isnan(r), usual_rate, r), rate),
             trust_rounded=self.options.sample_rate is not None,
-            may_be_first_segment=whole_file & _share_a_file_with(files, ~whole_file),
+            may_be_first_segment=_share_a_file_with_segments(files, whole_file),
         )
 
     def _check_cut_alike(self) -> None:
         """A segment's times hold for another file only if that is a version of the same audio."""
         main = self.listing.storages["audio"].numbers
-        seconds = main["rows"] / np.maximum(main["rate"], 1)
         for field, storage in self.listing.storages.items():
             if storage.layout.format == "audio":
-                own = storage.numbers["rows"] / np.maximum(storage.numbers["rate"], 1)
+                own = storage.numbers
                 cause = "has another length than its audio, so one start and end cannot cut both."
-                for row in np.flatnonzero(
-                    np.abs(own - seconds) > LENGTH_TOLERANCE_SECONDS
-                ).tolist():
-                    self.listing.fail(row, f"its {field!r} {cause}")
+                self.listing.fail_where(
+                    blockwise(
+                        _durations_differ, own["rows"], own["rate"], main["rows"], main["rate"]
+                    ),
+                    lambda _, fault=f"its {field!r} {cause}": fault,  # type: ignore[misc]
+                )
 
     def _arrays(self, files: _Files, layout: Layout, field: str, is_main: bool) -> StoredField:
-        where = {"offset": files.offset, "selections": files.selections}
+        where = {"offset": files.offset, "size": files.size, "selections": files.selections}
         if not is_main:
             rate: Any = 0
             if field == "features":
                 rate = self.options.frame_rate if self.options.as_codes else None
             return locate_arrays(self.listing, layout, files.paths, rate=rate, **where)
         self.listing.fail_where(
-            np.any([self._numbers(role) > 0 for role in SEGMENT_ROLES], axis=0),
+            blockwise(
+                lambda *times: np.greater(times, 0).any(0), *map(self._numbers, SEGMENT_ROLES)
+            ),
             lambda _: Message(
                 "it has a start or an end, but only audio is cut by time. Add rows as in "
                 "a.npy[0:99], or if the files are already cut, pass ",
@@ -211,12 +222,12 @@ class Locator:
         )
         shift = self._numbers("frame_shift")
         self.listing.fail_where(
-            (shift == 0) | (shift >= 1),
+            blockwise(lambda s: (s == 0) | (s >= 1), shift),
             lambda row: f"frame_shift is in seconds, not {shift[row]:g}.",
         )
         rate = self.options.frame_rate
-        if rate is None and not np.isnan(shift).all():
-            rate = 1 / np.where(shift > 0, shift, 1 / DEFAULT_FRAME_RATE)
+        if rate is None and not blockwise(np.isnan, shift).all():
+            rate = blockwise(lambda s: 1 / np.where(s > 0, s, 1 / DEFAULT_FRAME_RATE), shift)
         frames = self._numbers("frames", True)
         return locate_arrays(self.listing, layout, files.paths, frames=frames, rate=rate, **where)
 
@@ -226,8 +237,19 @@ def _first(written: pa.Array) -> str:
     return "" if row < 0 else str(written[row].as_py())
 
 
-def _share_a_file_with(files: _Files, marked: Array) -> Array | bool:
-    if marked.all() or not marked.any():
+def _durations_differ(rows: Array, rate: Array, other_rows: Array, other_rate: Array) -> Array:
+    gap = rows / np.maximum(rate, 1) - other_rows / np.maximum(other_rate, 1)
+    return np.asarray(np.abs(gap) > LENGTH_TOLERANCE_SECONDS)
+
+
+def _share_a_file_with_segments(files: _Files, is_whole: Array) -> Array | bool:
+    """Which of the records that state no times do."""
+    if is_whole.all() or not is_whole.any():
         return False
-    places = files.paths.indices.to_numpy().astype(np.int64) << 40 ^ files.offset
-    return np.isin(places, places[marked])
+    codes = files.paths.indices.to_numpy()
+    if np.ndim(files.offset):  # Members of one file are files of their own.
+        codes = np.unique(codes.astype(np.int64) << 40 ^ files.offset, return_inverse=True)[1]
+    has_segments = zeros(len(codes), bool)
+    for rows in slices(len(codes)):
+        has_segments[codes[rows][~is_whole[rows]]] = True
+    return np.asarray(blockwise(lambda whole, code: whole & has_segments[code], is_whole, codes))

@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agnostic_loader.aliases import Array
+from agnostic_loader.schema.grouping import has_repeats
+from agnostic_loader.schema.long_columns import blockwise, without_nulls, zeros
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.sources.rows.table import FALLBACK_ID, Table, strings
 
@@ -19,21 +22,30 @@ def unique_ids(table: Table, roles: Mapping[str, str], file_column: str) -> tupl
     later, first = repeats(ids)
     if not len(later):
         return ids, False
-    rows = np.union1d(later, first)
-    names = [file_column, *(roles[role] for role in _LOCATING_ROLES if role in roles)]
-    places = zip(*(table.columns[name].take(rows).to_pylist() for name in names), strict=True)
+    is_shared = zeros(len(ids), bool)
+    is_shared[later] = is_shared[first] = True
     numbers: dict[str, dict[str, int]] = collections.defaultdict(dict)
-    given, renamed = ids.take(rows).to_pylist(), []
-    for id_, place in zip(given, places, strict=True):
-        number = numbers[id_].setdefault(repr(place), len(numbers[id_]) + 1)
-        renamed.append(id_ if number == 1 else f"{id_}#{number}")
-    if changed := [new for old, new in zip(given, renamed, strict=True) if new != old]:
+    count, example = 0, ""
+
+    def numbered(ids: pa.Array, is_shared: Array, *locations: pa.Array) -> pa.Array:
+        nonlocal count, example
+        rows, renamed = np.flatnonzero(is_shared), []
+        places = zip(*(column.take(rows).to_pylist() for column in locations), strict=True)
+        for id_, place in zip(ids.take(rows).to_pylist(), places, strict=True):
+            number = numbers[id_].setdefault(repr(place), len(numbers[id_]) + 1)
+            renamed.append(id_ if number == 1 else f"{id_}#{number}")
+            if number > 1:
+                count, example = count + 1, example or renamed[-1]
+        return pc.replace_with_mask(ids, pa.array(is_shared), strings(renamed))
+
+    names = [file_column, *(roles[role] for role in _LOCATING_ROLES if role in roles)]
+    ids = blockwise(numbered, ids, is_shared, *(table.columns[name] for name in names))
+    if count:
         table.findings.notes.append(
-            f"{len(changed):,} record(s) have the id of an earlier one, and so get a number, "
-            f"as in {changed[0]!r}"
+            f"{count:,} record(s) have the id of an earlier one, and so get a number, "
+            f"as in {example!r}"
         )
-    is_shared = pa.array(np.isin(np.arange(len(ids)), rows))
-    return pc.replace_with_mask(ids, is_shared, strings(renamed)), True
+    return ids, True
 
 
 def _given_ids(table: Table, roles: Mapping[str, str], file_column: str) -> pa.Array:
@@ -44,12 +56,17 @@ def _given_ids(table: Table, roles: Mapping[str, str], file_column: str) -> pa.A
     if FALLBACK_ID in table.columns:
         fallback = table.columns[FALLBACK_ID]
     else:
-        fallback = table.columns[file_column].fill_null("")
+        fallback = without_nulls(table.columns[file_column])
         start = roles.get("offset", roles.get("start_sample"))
-        if start is not None and len(repeats(fallback)[0]):
-            mark = pa.scalar("@", pa.large_string())
-            parts = fallback, table.columns[start], mark
-            fallback = pc.binary_join_element_wise(*parts, null_handling="skip")
-    if stated is None:
-        return fallback
+        if start is not None and has_repeats(fallback):
+            fallback = blockwise(_with_start, fallback, table.columns[start])
+    return fallback if stated is None else blockwise(_or_else, stated, fallback)
+
+
+def _with_start(paths: pa.Array, starts: pa.Array) -> pa.Array:
+    mark = pa.scalar("@", pa.large_string())
+    return pc.binary_join_element_wise(paths, starts, mark, null_handling="skip")
+
+
+def _or_else(stated: pa.Array, fallback: pa.Array) -> pa.Array:
     return pc.if_else(pc.not_equal(stated, "").fill_null(False), stated, fallback)

@@ -12,6 +12,8 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, Listing
 from agnostic_loader.messages import Message, Option
+from agnostic_loader.schema.grouping import dictionary_encode
+from agnostic_loader.schema.long_columns import blockwise, rows_where, take, without_nulls
 from agnostic_loader.sources import splits
 from agnostic_loader.sources.options import Columns, Options
 from agnostic_loader.sources.rows.checks import check_roles
@@ -62,7 +64,7 @@ def index_table(
         _mark_splits(table, roles, main, origin)
     if options.split is not None and "split" in roles:
         is_chosen = _in_split(table.columns[roles["split"]], options.split, origin)
-        ids = ids.filter(is_chosen)
+        ids = take(ids, rows_where(np.asarray, is_chosen))
         table.keep(is_chosen)
     if options.columns.get("text") is not None and names_text_files(table.columns[roles["text"]]):
         read_text_files(table, roles["text"], rule, inputs)
@@ -124,18 +126,23 @@ def _mark_splits(table: Table, roles: dict[str, str], files: str, origin: str) -
     if splits.of_folder("/".join(origin.split("/")[-2:])):
         return
     if splits.are_mixed(splits.of_folders_below(sample(table.columns[files]))):
-        folders = pc.replace_substring_regex(table.columns[files].fill_null(""), "[^/]+$", "_")
-        coded = folders.dictionary_encode()
-        names = strings(splits.of_folders_below(coded.dictionary.to_pylist())).take(coded.indices)
+        coded = dictionary_encode(blockwise(_folders, table.columns[files]))
+        names = strings(splits.of_folders_below(coded.dictionary.to_pylist()))
+        names = take(names, coded.indices.to_numpy())
         table.put("split", names, "the folders in the files' paths")
         roles["split"] = "split"
+
+
+def _folders(paths: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(paths.fill_null(""), "[^/]+$", "_")
 
 
 def _in_split(names: pa.Array, split: str, origin: str) -> Array:
     present = names.unique().to_pylist()
     if not (wanted := splits.matching(present, split)):
         raise EmptyListingError(splits.lack(origin, present, split))
-    return np.asarray(pc.is_in(names, strings(list(wanted))))
+    chosen = strings(list(wanted))
+    return np.asarray(blockwise(lambda block: np.asarray(pc.is_in(block, chosen)), names))
 
 
 def _described(table: Table, name: str) -> str:
@@ -158,7 +165,7 @@ def _add_columns(listing: Listing, table: Table, roles: Mapping[str, str], taken
         listing.columns["label"] = columns[roles["label"]]
         listing.number_lists.append("label")
     elif "label" in roles:
-        listing.columns["label"] = _labels(listing, columns[roles["label"]].fill_null(""))
+        listing.columns["label"] = _labels(listing, without_nulls(columns[roles["label"]]))
     for role in ("duration", "frames"):
         if role in roles:
             listing.columns[role] = numbers_if_plain(columns[roles[role]])
@@ -167,8 +174,10 @@ def _add_columns(listing: Listing, table: Table, roles: Mapping[str, str], taken
 def _labels(listing: Listing, texts: pa.Array) -> pa.Array | Array:
     """Numbers, which go into the batch, if every label is one that fits there."""
     empty = pc.equal(texts, "")
-    labels = numbers_if_plain(pc.if_else(empty, "0", texts))
-    if not isinstance(labels, np.ndarray) or pc.all(empty).as_py() or abs(labels).max() >= 2**31:
+    filled = blockwise(lambda block: pc.if_else(pc.equal(block, ""), "0", block), texts)
+    if not isinstance(labels := numbers_if_plain(filled), np.ndarray) or pc.all(empty).as_py():
+        return texts
+    if max(-labels.min(), labels.max()) >= 2**31:
         return texts
     listing.fail_where(empty, lambda _: "its label is empty, and the others are numbers.")
     return labels

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.index.listing import Listing
+from agnostic_loader.schema.long_columns import blockwise
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PLAIN_INTEGER = r"^-?(0|[1-9]\d{0,17})$"
@@ -17,6 +18,16 @@ def parse_numbers(
     listing: Listing, name: str, texts: pa.Array, *, whole: bool = False, minimum: float = 0
 ) -> Array:
     """float64, with NaN for an empty value. A record with anything but a number fails."""
+    numbers, is_faulty = blockwise(lambda block: _parsed(block, whole, minimum), texts)
+    wanted = "a whole number" if whole else "a number, with a point for decimals,"
+    listing.fail_where(
+        is_faulty,
+        lambda row: f"{name} must be {wanted} of at least {minimum:g}, not {texts[row].as_py()!r}.",
+    )
+    return np.asarray(numbers)
+
+
+def _parsed(texts: pa.Array, whole: bool, minimum: float) -> tuple[Array, Array]:
     present = pc.not_equal(texts, "").fill_null(False)
     try:
         values = pc.if_else(present, texts, None).cast(pa.float64())
@@ -28,12 +39,7 @@ def parse_numbers(
     usable = (numbers >= minimum) & (numbers < _LARGEST)
     if whole:
         usable &= numbers == np.floor(numbers)
-    wanted = "a whole number" if whole else "a number, with a point for decimals,"
-    listing.fail_where(
-        np.asarray(present) & ~usable,
-        lambda row: f"{name} must be {wanted} of at least {minimum:g}, not {texts[row].as_py()!r}.",
-    )
-    return np.where(usable, numbers, np.nan)
+    return np.where(usable, numbers, np.nan), np.asarray(present) & ~usable
 
 
 def numbers_if_plain(texts: pa.Array) -> pa.Array | Array:
@@ -43,5 +49,5 @@ def numbers_if_plain(texts: pa.Array) -> pa.Array | Array:
             pc.all(pc.match_substring_regex(part, pattern), skip_nulls=False).as_py()
             for part in (texts[:100], texts)
         ):
-            return texts.cast(dtype).to_numpy()
+            return blockwise(lambda block, dtype=dtype: block.cast(dtype).to_numpy(), texts)
     return texts

@@ -1,5 +1,6 @@
 """The records that a manifest, a folder or a container lists, as columns."""
 
+import collections
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,12 @@ import pyarrow as pa
 from agnostic_loader.aliases import Array
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.index.findings import Findings
+from agnostic_loader.schema.long_columns import (
+    NumbersBuilder,
+    StringsBuilder,
+    rows_where,
+    take,
+)
 
 BLOCK_ROWS = 2**12
 REFUSAL = "!refusal"
@@ -74,13 +81,13 @@ class Table:
         self.columns[REFUSAL] = new if earlier is None else earlier.fill_null(new)
 
     def keep(self, mask: Array) -> None:
-        rows = np.flatnonzero(mask)
-        self.columns = {name: values.take(rows) for name, values in self.columns.items()}
-        self.lines = self.lines[rows]
+        rows = rows_where(np.asarray, mask)
+        self.columns = {name: take(values, rows) for name, values in self.columns.items()}
+        self.lines = take(self.lines, rows)
 
     def leave_out(self, mask: Array, reason: str, named_by: str) -> None:
         """Removes rows, and counts them. The column `named_by` gives examples."""
-        if len(rows := np.flatnonzero(mask)):
+        if len(rows := rows_where(np.asarray, mask)):
             examples = tuple(map(repr, self.columns[named_by].take(rows[:5]).to_pylist()))
             self.findings.left_out.append(Dropped(reason, len(rows), len(self), examples))
             self.keep(~np.asarray(mask))
@@ -100,20 +107,19 @@ class TableBuilder:
 
     def __init__(self) -> None:
         self.faults: list[str] = []
-        self._blocks: list[tuple[dict[str, pa.Array], Array]] = []
+        self._columns: dict[str, StringsBuilder] = collections.defaultdict(StringsBuilder)
+        self._lines, self._count = NumbersBuilder(), 0
 
     def add(self, columns: Mapping[str, Sequence[str | None] | pa.Array], lines: list[int]) -> None:
-        arrays = {name: strings(values) for name, values in columns.items()}
-        self._blocks.append((arrays, np.array(lines, np.int64)))
+        for name, values in columns.items():
+            self._columns[name].pad(self._count)
+            self._columns[name].add(strings(values))
+        self._lines.add(np.array(lines, np.int64))
+        self._count += len(lines)
 
     def finish(self) -> Table:
         """A column that a block lacks is null there."""
-        columns = {}
-        for name in dict.fromkeys(name for block, _ in self._blocks for name in block):
-            parts = [
-                block.pop(name) if name in block else pa.nulls(len(lines), pa.large_string())
-                for block, lines in self._blocks
-            ]
-            columns[name] = pa.concat_arrays(parts)
-        lines = np.concatenate([np.empty(0, np.int64), *(lines for _, lines in self._blocks)])
-        return Table(columns, lines, self.faults)
+        for column in self._columns.values():
+            column.pad(self._count)
+        columns = {name: column.finish() for name, column in self._columns.items()}
+        return Table(columns, self._lines.finish(), self.faults)

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from agnostic_loader.aliases import Array
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.messages import Message, Option
+from agnostic_loader.schema.grouping import first_rows
+from agnostic_loader.schema.long_columns import blockwise, count_where, writable
 from agnostic_loader.sources.options import Columns
 from agnostic_loader.sources.rows.evidence import Content, content_of, sample
 from agnostic_loader.sources.rows.roles import SEGMENT_ROLES
@@ -31,8 +34,8 @@ def unused_times(table: Table, roles: Mapping[str, str], chosen: Columns, files:
     # Records that read the same whole file are likely segments, whatever the columns' names.
     if "channel" in roles or len(free) + ("duration" in roles) < 2:
         return []
-    are_shared = 4 * len(table.columns[files].unique()) <= 3 * len(table)
-    return free[:2] if are_shared else []
+    distinct = count_where(np.equal, first_rows(table.columns[files]), range(len(table)))
+    return free[:2] if 4 * distinct <= 3 * len(table) else []
 
 
 def advice(origin: str, times: list[str]) -> Message:
@@ -51,10 +54,16 @@ def are_already_cut(listing: Listing, times: list[str]) -> bool:
     start, end = (listing.columns.get(name) for name in (times[0], times[-1]))
     if not (isinstance(start, np.ndarray) and isinstance(end, np.ndarray)):
         return False
+
+    def errors(start: Array, end: Array, rows: Array, rate: Array) -> tuple[Array, ...]:
+        rate = np.maximum(rate, 1)
+        return tuple(abs((end - start) / unit - rows / rate) for unit in (1, 1000, rate))
+
     numbers = listing.storages["audio"].numbers
-    rate = np.maximum(numbers["rate"], 1)
-    errors = (abs((end - start) / unit - numbers["rows"] / rate) for unit in (1, 1000, rate))
-    return any(np.median(error) <= LENGTH_TOLERANCE_SECONDS for error in errors)
+    return any(
+        np.median(writable(error), overwrite_input=True) <= LENGTH_TOLERANCE_SECONDS
+        for error in blockwise(errors, start, end, numbers["rows"], numbers["rate"])
+    )
 
 
 def _holds_times(table: Table, name: str) -> bool:

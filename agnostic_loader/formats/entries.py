@@ -1,0 +1,105 @@
+"""One array of an export as the bytes of a FLAC, WAV or .npy file, and back, without loss."""
+
+import contextlib
+import io
+import struct
+
+import numpy as np
+import soundfile
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import DataError
+from agnostic_loader.formats.base import Place
+from agnostic_loader.formats.dense import shape_mismatch
+from agnostic_loader.formats.npy import array_in
+
+WAY_OUT = "Delete it and run the export again, which writes only what is missing."
+_MOST_FLAC_CHANNELS, _HIGHEST_FLAC_RATE = 8, 655_350
+_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
+_WAV_TYPES = {1: "<i2", 3: "<f4"}
+_SUFFIXES = {b"fLaC": "flac", b"RIFF": "wav"}
+
+
+def encode_array(values: Array) -> bytes:
+    np.save(npy := io.BytesIO(), np.ascontiguousarray(values), allow_pickle=False)
+    return npy.getvalue()
+
+
+def encode_audio(samples: Array, rate: float, *, flac: bool, wav: bool = False) -> bytes:
+    """As 16 or, in FLAC, 24 bits where those hold every sample, else as float32.
+
+    What is not FLAC is .npy, or with `wav` a WAV file if that can hold it.
+    """
+    channels = samples.shape[1:] or (1,)
+    is_usual = len(channels) == 1 and 0 < channels[0] <= _MOST_FLAC_CHANNELS
+    is_usual = is_usual and 1 <= rate <= _HIGHEST_FLAC_RATE
+    flac = flac and is_usual and samples.size > 0
+    for bits in (16, 24) if flac else (16,):
+        scaled = samples * np.float32(2 ** (bits - 1))
+        if not np.array_equal(scaled, scaled.round().clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)):
+            continue
+        whole = scaled.astype(np.int16) if bits == 16 else scaled.astype(np.int32) << 8
+        if not flac:
+            samples = whole
+            break
+        with contextlib.suppress(soundfile.LibsndfileError):  # It refuses some odd rates.
+            soundfile.write(file := io.BytesIO(), whole, round(rate), f"PCM_{bits}", format="FLAC")
+            return file.getvalue()
+    if wav and is_usual and samples.nbytes < 2**31:
+        return _encode_wav(samples, round(rate), channels[0])
+    return encode_array(samples)
+
+
+def suffix_of(content: bytes) -> str:
+    return _SUFFIXES.get(content[:4], "npy")
+
+
+def decode(
+    content: bytes | memoryview, place: Place, start: int, out: Array, shard: object, is_audio: bool
+) -> Array:
+    """`len(out)` rows from `start` on, as far as there are any."""
+    expected, kind = (place.rows, *place.row_shape), suffix_of(bytes(content[:4]))
+    start, stop = min(start, place.rows), min(start + len(out), place.rows)
+    if kind == "flac":
+        shape, values = _decode_flac(shard, content, start, stop)
+    else:
+        whole = _decode_wav(content) if kind == "wav" else array_in(content, shard)
+        shape, values = whole.shape, whole[start:stop]
+    if kind != "npy" and not place.row_shape:
+        shape, values = shape[:1], values[:, 0]
+    if shape != expected:
+        raise shape_mismatch(shard, shape, expected)
+    if out.shape != values.shape:
+        out = out[: len(values)]
+    if is_audio and values.dtype.kind == "i":
+        np.multiply(values, np.float32(2.0 ** (1 - 8 * values.itemsize)), out=out)
+    else:
+        out[...] = values
+    return out
+
+
+def _encode_wav(samples: Array, rate: int, channels: int) -> bytes:
+    """libsndfile would put the time of writing into a file of floats."""
+    code, frame = 1 if samples.dtype.kind == "i" else 3, channels * samples.itemsize
+    layout = 16, code, channels, rate, rate * frame, frame, 8 * samples.itemsize
+    head = _WAV.pack(b"RIFF", 36 + samples.nbytes, b"WAVEfmt ", *layout, b"data", samples.nbytes)
+    return head + samples.astype(_WAV_TYPES[code]).tobytes()
+
+
+def _decode_wav(content: bytes | memoryview) -> Array:
+    """Of a file that `_encode_wav` wrote, as its checksum has shown."""
+    code, channels = _WAV.unpack_from(content)[4:6]
+    return np.frombuffer(content, _WAV_TYPES[code], offset=_WAV.size).reshape(-1, channels)
+
+
+def _decode_flac(
+    shard: object, content: bytes | memoryview, start: int, stop: int
+) -> tuple[tuple[int, ...], Array]:
+    try:
+        with soundfile.SoundFile(io.BytesIO(content)) as sound:
+            if start:
+                sound.seek(min(start, sound.frames))
+            dtype = "int16" if sound.subtype == "PCM_16" else "float32"
+            return (sound.frames, sound.channels), sound.read(stop - start, dtype, always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise DataError(f"{shard} holds damaged FLAC ({error.error_string}) {WAY_OUT}") from None

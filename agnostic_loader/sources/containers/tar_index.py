@@ -1,0 +1,79 @@
+"""A tar's index, saved beside it, so that other hosts need not download the tar to open it."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
+from agnostic_loader.index.index import Index
+from agnostic_loader.sources.containers.indexes import INDEX_KEY, opened_index
+from agnostic_loader.sources.options import Options
+from agnostic_loader.storage import urls
+from agnostic_loader.storage.files import signature
+from agnostic_loader.storage.writing import written_whole
+
+TAR_INDEX_VERSION = 1
+SUFFIX = ".index"
+_WAY_OUT = "`agnostic-loader index` writes it anew."
+
+
+def save_index(index: Index, tar: str, options: Options) -> None:
+    """It names no path, since other hosts may reach the tar by another."""
+    from pyarrow import parquet  # Few programs need it, and it takes time to import.
+
+    files = {path for each in index.storages.values() for path in each.paths.dictionary.to_pylist()}
+    if {*files, *index.metadata["inputs"]} - {""} != {tar}:
+        raise UsageError(
+            f"The records of {printable(tar)} do not lie in place in it, as when it is compressed, "
+            "so a saved index would spare no download."
+        )
+    metadata = {k: v for k, v in index.metadata.items() if k not in ("origin", "inputs")}
+    metadata["layouts"] = {name: own | {"hint": ""} for name, own in metadata["layouts"].items()}
+    about = {"version": TAR_INDEX_VERSION, "tar": index.metadata["inputs"][tar]}
+    about |= {"options": _settings(options), "index": metadata}
+    table = pa.table(index.batch).drop_columns([f"{name}/path" for name in index.storages])
+    table = table.replace_schema_metadata({INDEX_KEY: json.dumps(about)})
+    with written_whole(_path_beside(tar)) as partial:
+        parquet.write_table(table, partial, compression="zstd", write_page_checksum=True)
+
+
+def saved_index(tar: str, options: Options) -> Index | None:
+    """None if there is none, or none that this user may see. One that does not fit raises."""
+    path = _path_beside(tar)
+    try:
+        if signature(path)[0] < 0:
+            return None
+    except LoaderError:  # A signed link is for the tar alone, and S3 may hide what is missing.
+        return None
+    with opened_index(path, _WAY_OUT) as (file, about):
+        version, table = about["version"], file.read()
+    if version != TAR_INDEX_VERSION:
+        raise UsageError(
+            f"{printable(path)} has format version {version!r}, but this release reads version "
+            f"{TAR_INDEX_VERSION}. Upgrade agnostic-loader."
+        )
+    if about["tar"] != list(signature(tar)):
+        raise DataError(f"{printable(path)} is of an earlier or another tar. {_WAY_OUT}")
+    if about["options"] != _settings(options):
+        raise DataError(
+            f"{printable(path)} was made with other options, {about['options']}. {_WAY_OUT}"
+        )
+    metadata = about["index"] | {"origin": tar, "inputs": {tar: about["tar"]}}
+    if metadata["dropped"] and options.on_error == "raise":
+        return None  # Indexing it again names the fault.
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    codes, files = np.zeros(len(table), np.int32), pa.array([tar], pa.large_string())
+    paths = pa.DictionaryArray.from_arrays(codes, files)
+    columns |= {f"{name}/path": paths for name in metadata["layouts"]}
+    return Index(pa.record_batch(columns, metadata={"index": json.dumps(metadata)}))
+
+
+def _path_beside(tar: str) -> str:
+    name, query = urls.split_query(tar)
+    return name + SUFFIX + query
+
+
+def _settings(options: Options) -> dict[str, Any]:
+    return {"columns": dict(options.columns), "channel": options.channel}

@@ -1,0 +1,1 @@
+"""Parts of remote files, fetched into memory."""

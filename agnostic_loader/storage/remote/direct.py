@@ -1,0 +1,126 @@
+"""A ranged GET on a kept connection, which takes a fifth of the CPU time that s3fs does.
+
+It is only a short cut. It knows no redirect, proxy or private certificate, and gives up at any
+surprise; the storage library then makes the request, and names the fault if there is one.
+"""
+
+import collections
+import contextlib
+import functools
+import http.client
+import os
+import re
+import ssl
+import time
+import urllib.parse
+import urllib.request
+from http import HTTPStatus
+from typing import Any
+
+from agnostic_loader.errors import LoaderError, import_extra
+from agnostic_loader.storage import stores
+from agnostic_loader.storage.retries import NoRangesError
+
+_SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE = 5, 60
+_SECONDS_A_LINK_IS_USED = 600
+_MOST_LINKS_KEPT = 200_000
+_FIRST_PAUSE, _LONGEST_PAUSE = 5, 3600
+
+Origin = tuple[str, str]
+"""A scheme, and a host with its port."""
+
+_links: dict[str, tuple[float, Origin | None, str]] = {}
+_idle = collections.defaultdict[Origin, list[http.client.HTTPConnection]](list)
+_pauses: dict[Origin, tuple[float, float]] = {}
+"""After a failure: until when the short cut is not tried, and how long that pause is."""
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def get(url: str, start: int, stop: int) -> tuple[bytes, stores.Version] | None:
+    """Those bytes as far as the file has them, and its version; or None if this way fails."""
+    origin, target = _link(url)
+    if origin is None or time.monotonic() < _pauses.get(origin, (0, 0))[0]:
+        return None
+    found = None
+    with contextlib.suppress(IndexError):
+        found = _get(origin, _idle[origin].pop(), target, start, stop)
+    # The server may have closed a connection that stood idle.
+    if found := found or _get(origin, _connection(origin), target, start, stop):
+        _pauses.pop(origin, None)
+        return found
+    _links.pop(url, None)  # The credentials that signed it may have expired.
+    until, seconds = _pauses.get(origin, (0, _FIRST_PAUSE / 2))
+    if time.monotonic() >= until:
+        seconds = min(2 * seconds, _LONGEST_PAUSE)
+        _pauses[origin] = time.monotonic() + seconds, seconds
+    return None
+
+
+def _get(
+    origin: Origin, connection: http.client.HTTPConnection, target: str, start: int, stop: int
+) -> tuple[bytes, stores.Version] | None:
+    with contextlib.ExitStack() as stack, contextlib.suppress(OSError, http.client.HTTPException):
+        stack.callback(connection.close)
+        connection.request("GET", target, headers={"Range": f"bytes={start}-{stop - 1}"})
+        connection.sock.settimeout(_SECONDS_OF_SILENCE)
+        response = stack.enter_context(connection.getresponse())
+        if response.status == HTTPStatus.OK:
+            raise NoRangesError
+        found = re.fullmatch(rf"bytes {start}-\d+/(\d+)", response.getheader("Content-Range", ""))
+        mark = response.getheader("ETag")
+        if response.status != HTTPStatus.PARTIAL_CONTENT or not found or not mark:
+            return None
+        data, size = response.read(), int(found[1])
+        if len(data) == min(stop, size) - start:
+            stack.pop_all()
+            _idle[origin].append(connection)
+            return data, stores.Version(size, mark)
+    return None
+
+
+def _connection(origin: Origin) -> http.client.HTTPConnection:
+    if origin[0] == "http":
+        return http.client.HTTPConnection(origin[1], timeout=_SECONDS_TO_CONNECT)
+    return http.client.HTTPSConnection(origin[1], timeout=_SECONDS_TO_CONNECT, context=_tls())
+
+
+_tls = functools.cache(ssl.create_default_context)
+
+
+def _link(url: str) -> tuple[Origin | None, str]:
+    until, origin, target = _links.get(url, (0, None, ""))
+    if time.monotonic() >= until:
+        if len(_links) > _MOST_LINKS_KEPT:
+            _links.clear()
+        parts = urllib.parse.urlsplit(_signed(url))
+        is_plain = parts.netloc and "@" not in parts.netloc and not _has_a_proxy(*parts[:2])
+        origin = (parts.scheme, parts.netloc) if is_plain else None
+        target = urllib.parse.urlunsplit(("", "", parts.path, parts.query, ""))
+        _links[url] = time.monotonic() + _SECONDS_A_LINK_IS_USED, origin, target
+    return origin, target
+
+
+def _signed(url: str) -> str:
+    """A web address of the file that needs no further credentials, or an empty string."""
+    protocol = url.partition("://")[0]
+    configured = import_extra("fsspec", "cloud").config.conf
+    if protocol in ("http", "https"):
+        is_usual = re.fullmatch(r"[!-~]+", url) and not configured.keys() & {"http", "https"}
+        return url if is_usual else ""
+
+    def sign(filesystem: Any, name: str) -> str:
+        if "proxies" in filesystem.config_kwargs:
+            return ""
+        # By default botocore signs links in an old way, which newer buckets refuse.
+        settings = {"signature_version": "s3v4", **filesystem.config_kwargs}
+        signer = type(filesystem)(**filesystem.storage_options | {"config_kwargs": settings})
+        return str(signer.sign(name, expiration=2 * _SECONDS_A_LINK_IS_USED))
+
+    with contextlib.suppress(LoaderError):
+        return stores.ask(url, sign) if protocol in ("s3", "s3a") else ""
+    return ""
+
+
+@functools.lru_cache(64)
+def _has_a_proxy(scheme: str, host: str) -> bool:
+    return scheme in urllib.request.getproxies() and not urllib.request.proxy_bypass(host)

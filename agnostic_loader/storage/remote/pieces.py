@@ -1,0 +1,172 @@
+"""Fetching ranges of remote files, many at once, each with the version that it came from."""
+
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from agnostic_loader import forks
+from agnostic_loader.cancellation import result_of
+from agnostic_loader.errors import LoaderError
+from agnostic_loader.storage import downloads, stores
+from agnostic_loader.storage.remote import direct
+from agnostic_loader.storage.retries import NoRangesError
+
+MOST_REQUESTS = 64
+_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "http", "https", "az", "abfs", "abfss")
+_SMALL_GAP, _LARGEST_JOINED = 2**12, 2**23
+_SECONDS_UNTIL_A_THREAD_ENDS = 10
+
+Range = tuple[int, int]
+"""The first byte, and the one after the last."""
+
+
+class Piece(NamedTuple):
+    start: int
+    data: memoryview
+    """It is shorter than was asked for only where the file ends."""
+    version: stores.Version
+
+    def holds(self, start: int, stop: int) -> bool:
+        end = self.start + len(self.data)
+        return self.start <= start and min(stop, self.version.size) <= end
+
+    def part(self, start: int, stop: int) -> "Piece":
+        return Piece(start, self.data[start - self.start : stop - self.start], self.version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.start, bytes(self.data), self.version)
+
+
+Pieces = dict[str, list[Piece]]
+"""By URL, in the order of their starts."""
+
+
+def offers_ranges(url: str) -> bool:
+    """Other storage libraries read megabytes ahead, or need a connection for each thread."""
+    protocol, is_url, _ = url.partition("://")
+    return bool(is_url) and protocol in _PROTOCOLS
+
+
+def joined(ranges: Iterable[Range]) -> list[Range]:
+    """In order. Neighbours become one request, if little that is not wanted lies between them."""
+    found: list[Range] = []
+    for start, stop in sorted(ranges):
+        if found and stop <= found[-1][1]:
+            continue
+        is_near = found and start - found[-1][1] <= max(_SMALL_GAP, (stop - start) // 16)
+        if is_near and stop - found[-1][0] <= _LARGEST_JOINED:
+            start = found.pop()[0]
+        found.append((start, stop))
+    return found
+
+
+def fetch(url: str, start: int, stop: int) -> Piece:
+    """In this thread."""
+    host = url.split("/")[2]
+    if host not in _hosts_without_ranges:
+        try:
+            data, version = direct.get(url, start, stop) or _through_library(url, start, stop)
+            return Piece(start, memoryview(data), version)
+        except NoRangesError:
+            _hosts_without_ranges.add(host)
+    descriptor, _ = downloads.open_copy(url)
+    with open(descriptor, "rb") as copy:
+        copy.seek(start)
+        return Piece(start, memoryview(copy.read(stop - start)), downloads.version_in_use(url))
+
+
+def requested(url: str, start: int, stop: int, *, is_ahead: bool) -> Future[Piece]:
+    """Requests that are made ahead of need wait for all others."""
+    return _threads.submit(is_ahead, (url, start, stop))
+
+
+def fetched(wanted: dict[str, list[Range]]) -> dict[str, list[Piece] | LoaderError]:
+    """All at once. A file that cannot be read has its error instead."""
+    futures = {
+        url: [requested(url, *each, is_ahead=False) for each in joined(ranges)]
+        for url, ranges in wanted.items()
+    }
+    found: dict[str, list[Piece] | LoaderError] = {}
+    try:
+        for url, own in futures.items():
+            try:
+                found[url] = list(map(result_of, own))
+            except LoaderError as error:
+                found[url] = error
+    finally:
+        for future in itertools.chain(*futures.values()):
+            future.cancel()
+    return found
+
+
+def _through_library(url: str, start: int, stop: int) -> tuple[bytes, stores.Version]:
+    """It does not tell which version it has read, so that is asked for before and after."""
+    version = downloads.version_in_use(url)
+
+    def get(filesystem: Any, name: str) -> bytes:
+        data: bytes = filesystem.cat_file(name, start=start, end=min(stop, version.size))
+        if len(data) > (size := min(stop, version.size) - start):
+            raise NoRangesError
+        if len(data) < size and stores.version(url) == version:
+            raise ConnectionError("it arrived cut short")
+        return data
+
+    while True:
+        data = stores.ask(url, get) if start < version.size else b""
+        if (after := downloads.current_version(url)) == version:
+            return data, version
+        version = after
+
+
+def _unpickled(start: int, data: bytes, version: stores.Version) -> Piece:
+    return Piece(start, memoryview(data), version)
+
+
+class _Threads:
+    """An executor's threads would hold up the program's exit, and know no priority."""
+
+    def __init__(self) -> None:
+        self._lock, self._numbers = forks.Lock(), itertools.count()
+        self.reset()
+
+    def reset(self) -> None:
+        self._waiting = queue.PriorityQueue[tuple[Any, ...]]()
+        self._threads = self._unfinished = 0
+
+    def submit(self, is_ahead: bool, arguments: tuple[str, int, int]) -> Future[Piece]:
+        future = Future[Piece]()
+        with self._lock:
+            self._waiting.put((is_ahead, next(self._numbers), future, arguments))
+            self._unfinished += 1
+            if self._threads < min(self._unfinished, MOST_REQUESTS):
+                threading.Thread(target=self._serve, name="ranges", daemon=True).start()
+                self._threads += 1
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._run(*self._waiting.get(timeout=_SECONDS_UNTIL_A_THREAD_ENDS)[2:])
+            except queue.Empty:
+                with self._lock:
+                    if self._waiting.empty():
+                        self._threads -= 1
+                        return
+
+    def _run(self, future: Future[Piece], arguments: tuple[str, int, int]) -> None:
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(fetch(*arguments))
+        except BaseException as error:  # It is raised where the piece is waited for.
+            future.set_exception(error)
+        with self._lock:
+            self._unfinished -= 1
+
+
+_hosts_without_ranges: set[str] = set()
+_threads = _Threads()
+os.register_at_fork(after_in_child=_threads.reset)
