@@ -67,13 +67,15 @@ def npy_files(folder: Path) -> Path:
     return manifest
 
 
-def audio_files(folder: Path, suffix: str, *, clips: bool = False) -> Path:
+def audio_files(
+    folder: Path, suffix: str, *, clips: bool = False, count: int = AUDIO_UTTERANCES
+) -> Path:
     """The path of a manifest."""
     kind = "clip" if clips else "long"
     manifest = folder / f"{kind}-{suffix}.csv"
     if not manifest.exists():
         rng = np.random.default_rng(3)
-        seconds = rng.uniform(0.4, 0.6, 3000) if clips else utterance_seconds(AUDIO_UTTERANCES)
+        seconds = rng.uniform(0.4, 0.6, 3000) if clips else utterance_seconds(count)
         rows = []
         for name, samples in _cuts(_speech(), RATE, seconds):
             rows.append((name, folder / f"{kind}-{name}.{suffix}"))

@@ -12,7 +12,7 @@ import agnostic_loader as al
 
 _FRAMES = range(200, 1700, 3)
 _LINKS = 150
-_RECORDS_A_SHARD = 2000
+_RECORDS_A_SHARD, _SHARDS_OF_A_GROUP = 1000, 66
 _WORDS = "THE OF AND TO THAT HE WAS THROUGH HIS WITH BEFORE HAD LITTLE YOU HER NOT ALWAYS".split()
 
 
@@ -36,23 +36,27 @@ def write_manifest(folder: Path, count: int) -> Path:
 
 
 def write_export(folder: Path, count: int) -> Path:
-    """Its index has a row group for each shard, and unsorted ids. Only the first shard exists."""
+    """A synthetic index with unsorted ids. All its tars are links to one real one."""
     rng, export = np.random.default_rng(0), folder / "export"
     records = [
         {"features": np.zeros((frames, 1), "f4"), "text": " ".join(rng.choice(_WORDS, 8))}
         for frames in rng.choice(_FRAMES, _RECORDS_A_SHARD)
     ]
-    al.export(al.from_records(records), export)
+    al.export(al.from_records(records), export, format="tar")
     with parquet.ParquetFile(export / "index.parquet") as file:
         part, about = file.read(), json.loads(file.metadata.metadata[b"agnostic-loader"])
-    (size,) = about["shards"].values()
+    ((name, size),), group = about["shards"].items(), []
     with parquet.ParquetWriter(export / "index.parquet", part.schema, compression="zstd") as writer:
         for shard, start in enumerate(range(0, count, len(part))):
             numbers = np.arange(start, min(start + len(part), count)) * 2_654_435_761 % 2**32
             ids = pc.utf8_replace_slice(pa.array(numbers).cast("large_string"), 0, 0, "utterance-")
             rows = part[: len(ids)].set_column(0, "id", ids)
-            writer.write_table(rows.set_column(1, "shard", [np.full(len(ids), shard, np.int32)]))
+            group.append(rows.set_column(1, "shard", [np.full(len(ids), shard, np.int32)]))
+            if len(group) == _SHARDS_OF_A_GROUP or start + len(part) >= count:
+                writer.write_table(pa.concat_tables(group))
+                group = []
             if shard:
-                about["shards"][f"shard-{shard:05}.array_record"] = size
+                (export / f"shard-{shard:05}.tar").symlink_to(name)
+                about["shards"][f"shard-{shard:05}.tar"] = size
         writer.add_key_value_metadata({"agnostic-loader": json.dumps(about)})
     return export

@@ -1,8 +1,11 @@
 """Padding and shapes beside Lhotse's, for a file with one duration in seconds on each line."""
 
 import argparse
+import contextlib
 import os
 import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import lhotse
@@ -12,6 +15,8 @@ from lhotse.dataset import DynamicBucketingSampler
 import agnostic_loader as al
 
 BATCH_SECONDS = 600
+SHARD_FRAMES = 800_000
+"""As many as 256 MB of 80 columns have, which is 2.2 hours."""
 
 
 def ours(frames: np.ndarray, policy: al.Buckets | al.Packed) -> tuple[float, int]:
@@ -20,17 +25,39 @@ def ours(frames: np.ndarray, policy: al.Buckets | al.Packed) -> tuple[float, int
     return figures["padding"], len(figures["shapes"])
 
 
-def by_window(frames: np.ndarray) -> dict[str, tuple[float, int]]:
-    """Shards hold as many frames as 256 MB of 80 columns do, in the file's order."""
+@contextlib.contextmanager
+def exported(frames: np.ndarray, *, shuffle: bool = False) -> Iterator[al.Corpus]:
     source = al.from_records([{"features": np.zeros((count, 1), "f4")} for count in frames])
-    results = {}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AGNOSTIC_LOADER_CACHE"] = f"{folder}/cache"
-        corpus = al.export(source, f"{folder}/shards", shard_megabytes=256 / 80)
+        megabytes = 4 * SHARD_FRAMES / 1e6
+        yield al.export(source, f"{folder}/shards", shard_megabytes=megabytes, shuffle=shuffle)
+
+
+def by_window(frames: np.ndarray) -> dict[str, tuple[float, int]]:
+    results = {}
+    with exported(frames) as corpus:
         for size in (1, 4, 16):
             loader = al.Loader(corpus, al.Buckets(8, seconds=BATCH_SECONDS), shard_window=size)
             figures = loader.describe().figures
             results[f"Buckets(8), window {size}"] = figures["padding"], len(figures["shapes"])
+    return results
+
+
+def in_lanes(frames: np.ndarray) -> dict[str, tuple[float, int]]:
+    """Those lengths, repeated up to so many shards. Each lane has 300 s of a batch."""
+    results = {}
+    for shards, shuffle in ((46, True), (96, True), (96, False), (436, True)):
+        repeated = np.resize(frames, round(1.1 * shards * SHARD_FRAMES / frames.mean()))
+        repeated = repeated[repeated.cumsum() <= 0.998 * shards * SHARD_FRAMES]
+        with exported(repeated, shuffle=shuffle) as corpus:
+            for lanes in (1, 8, 32):
+                policy = al.Buckets(8, seconds=300 * lanes)
+                figures = al.Loader(corpus, policy, shard_window=1, lanes=lanes).describe().figures
+                title = f"{lanes} lane(s), {shards} shards" + ", in the file's order" * (
+                    not shuffle
+                )
+                results[title] = figures["padding"], len(figures["shapes"])
     return results
 
 
@@ -50,12 +77,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lengths", type=Path)
     frames = np.round(100 * np.loadtxt(parser.parse_args().lengths).clip(0.3, 30)).astype(int)
+    warnings.filterwarnings("ignore", ".*do not divide evenly")
     results = {"Packed, rows of 36 s": ours(frames, al.Packed(16, seconds=36))}
     for count in (8, 30):
         results[f"Buckets({count})"] = ours(frames, al.Buckets(count, seconds=BATCH_SECONDS))
         results[f"Lhotse, {count} buckets"] = lhotses(frames, count)
-    for name, (padding, shapes) in (results | by_window(frames)).items():
-        print(f"{name:<24}{padding:>7.2%} padding in {shapes} shape(s)")
+    for name, (padding, shapes) in (results | by_window(frames) | in_lanes(frames)).items():
+        print(f"{name:<44}{padding:>7.2%} padding in {shapes} shape(s)")
 
 
 if __name__ == "__main__":

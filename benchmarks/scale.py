@@ -1,4 +1,4 @@
-"""Times opening, starting and resuming on large manifests, each in a fresh process."""
+"""Times opening, starting and resuming on large manifests and exports, each in a fresh process."""
 
 import argparse
 import contextlib
@@ -84,7 +84,24 @@ def whole_epoch(manifest: Path) -> dict:
     return {"own MB after each tenth": seen}
 
 
-STAGES = {
+def in_lanes(policy: str, lanes: int, share: float, export: Path) -> dict:
+    """One rank, which has one lane of 600 s."""
+    batching = {
+        "Buckets": al.Buckets(8, seconds=600 * lanes),
+        "Batches": al.Batches(48 * lanes),
+        "Packed": al.Packed(16 * lanes, seconds=36),
+    }[policy]
+    loader = al.Loader(al.open(export), batching, shard_window=1, lanes=lanes).shard(1, lanes)
+    next(batches_from(loader, int(share * loader.steps())))
+    return {}
+
+
+IN_LANES = {
+    f"{policy}, {lanes} lanes, at {share:.0%}": functools.partial(in_lanes, policy, lanes, share)
+    for policy in ("Buckets", "Batches", "Packed")
+    for lanes, share in ((8, 0), (8, 0.9), (512, 0.9))
+}
+STAGES = IN_LANES | {
     "first open": open_only,
     "first start": start,
     "start": start,
@@ -101,7 +118,7 @@ def measure(stage: str, manifest: Path, ranks: int = 1) -> list[dict]:
     running = [
         subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) for _ in range(ranks)
     ]
-    sampled = {"own peak": own_peak(running)} if stage == "first open" else {}
+    sampled = {"own peak": own_peak(running)} if stage in ("first open", *IN_LANES) else {}
     results = [json.loads(process.communicate()[0]) | sampled for process in running]
     return [result | {"seconds": result.pop("ended") - started} for result in results]
 
@@ -109,13 +126,17 @@ def measure(stage: str, manifest: Path, ranks: int = 1) -> list[dict]:
 def report_line(count: int, stage: str, runs: list[dict], remark: str = "") -> None:
     seconds, peak = (statistics.median(r[key] for r in runs) for key in ("seconds", "peak"))
     if "own peak" in runs[0]:
-        remark = f"own memory at most {runs[0]['own peak']:,} MB; {remark}".removesuffix("; ")
-    print(f"{count:>11,}  {stage:<22}{seconds:>7.1f} s{peak:>7,.0f} MB  {remark}", flush=True)
+        own = max(run["own peak"] for run in runs)
+        remark = f"own memory at most {own:,} MB; {remark}".removesuffix("; ")
+    print(f"{count:>11,}  {stage:<30}{seconds:>7.1f} s{peak:>7,.0f} MB  {remark}", flush=True)
 
 
 def run_export(count: int, export: Path) -> None:
     for stage in ("export, first open", "export, later open"):
         report_line(count, stage, measure("first open", export))
+    report_line(count, "Packed, first start", measure("Packed, 8 lanes, at 0%", export))
+    for stage in IN_LANES:
+        report_line(count, stage, [measure(stage, export)[0] for _ in range(3)])
 
 
 def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
@@ -139,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[10**5, 10**6, 10**7])
     parser.add_argument("--whole-epoch", action="store_true", help="also watch an epoch's memory")
-    parser.add_argument("--export", action="store_true", help="only open an export of that size")
+    parser.add_argument("--export", action="store_true", help="instead, start an export in lanes")
     parser.add_argument("--stage", choices=STAGES, help=argparse.SUPPRESS)
     parser.add_argument("--manifest", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -15,6 +15,7 @@ from agnostic_loader.cancellation import abandonable
 from agnostic_loader.errors import LoaderError, UsageError, printable
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache import cache_path, locked
+from agnostic_loader.storage.remote import direct
 from agnostic_loader.storage.urls import split_query
 from agnostic_loader.storage.writing import PARTIAL
 
@@ -143,6 +144,8 @@ def _fetch(url: str, keep: Collection[str] | None) -> Path:
 
 def _download(url: str, version: stores.Version, partial: Path) -> bool:
     """False if the file has been replaced, so that what arrived may be of another version."""
+    if version.size >= _SMALL_FILE and direct.download(url, version, partial):
+        return True
     checked, _ = _versions.get(url, (-math.inf, None))
     # A small file comes in one request, which then follows the look at its version closely.
     is_safe = version.size < _SMALL_FILE and time.monotonic() - checked < _SECONDS_OF_A_FRESH_LOOK

@@ -299,6 +299,17 @@ def test_a_tar_that_changes_before_it_is_first_read(
         epoch(corpus)
 
 
+def test_a_large_object_is_downloaded_in_parts_of_one_version(server, bucket, tmp_path):
+    content = np.random.default_rng(0).bytes(2**24 + 2**22 + 5)
+    fsspec.filesystem("s3").pipe(url := f"{bucket}/a", content)
+    version, copy = downloads.current_version(url), tmp_path / "copy"
+    copy.touch()
+    assert not direct.download(url, version._replace(mark="another"), copy)
+    server.reset()
+    assert direct.download(url, version, copy) and copy.read_bytes() == content
+    assert server.reset()["requests"] == 6
+
+
 def test_a_web_server_without_ranges_is_read_through_the_cache(tmp_path, monkeypatch, route):
     pytest.importorskip("aiohttp")
     local = al.export(varied_corpus(24, width=64), tmp_path, format="tar", shard_megabytes=0.1)

@@ -1,1 +1,1 @@
-"""Parts of remote files, fetched into memory."""
+"""Ranges of remote files."""

@@ -11,10 +11,12 @@ import http.client
 import os
 import re
 import ssl
+import threading
 import time
 import urllib.parse
 import urllib.request
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from agnostic_loader.errors import LoaderError, import_extra
@@ -24,6 +26,8 @@ from agnostic_loader.storage.retries import NoRangesError
 _SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE = 5, 60
 _SECONDS_A_LINK_IS_USED = 600
 _MOST_LINKS_KEPT = 200_000
+_S3 = ("s3://", "s3a://")
+_PART_BYTES, _PARTS_AT_ONCE = 2**22, 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 3600
 
 Origin = tuple[str, str]
@@ -54,6 +58,27 @@ def get(url: str, start: int, stop: int) -> tuple[bytes, stores.Version] | None:
         seconds = min(2 * seconds, _LONGEST_PAUSE)
         _pauses[origin] = time.monotonic() + seconds, seconds
     return None
+
+
+def download(url: str, version: stores.Version, path: Path) -> bool:
+    """Fills `path` with that version of an S3 object. False if this way fails."""
+    starts, written = range(0, version.size, _PART_BYTES), list[int]()
+
+    def get_parts(own: range) -> None:
+        with contextlib.suppress(OSError, NoRangesError), path.open("r+b", buffering=0) as file:
+            for start in own:
+                if not (found := get(url, start, start + _PART_BYTES)) or found[1] != version:
+                    return
+                written.append(os.pwrite(file.fileno(), found[0], start))
+
+    shares = [starts[n::_PARTS_AT_ONCE] for n in range(_PARTS_AT_ONCE) if url.startswith(_S3)]
+    # An executor's threads would hold up the program's exit.
+    threads = [threading.Thread(target=get_parts, args=(own,), daemon=True) for own in shares]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return sum(written) == version.size
 
 
 def _get(
@@ -117,7 +142,7 @@ def _signed(url: str) -> str:
         return str(signer.sign(name, expiration=2 * _SECONDS_A_LINK_IS_USED))
 
     with contextlib.suppress(LoaderError):
-        return stores.ask(url, sign) if protocol in ("s3", "s3a") else ""
+        return stores.ask(url, sign) if url.startswith(_S3) else ""
     return ""
 
 
