@@ -4,7 +4,7 @@ import click
 
 from agnostic_loader.cli import options
 from agnostic_loader.corpus.description import format_duration, hours
-from agnostic_loader.sources.containers.tar_index import SUFFIX
+from agnostic_loader.sources.suffixes import TAR_INDEX
 
 
 @click.command()
@@ -20,7 +20,7 @@ def index(source: options.Source, as_json: bool) -> None:
     total, tars = hours(corpus.schema), len(corpus.schema.record_files.paths)
     duration = "" if total is None else f", {format_duration(total)}"
     lines = [
-        f"{tars:,} tar(s) hold {len(corpus):,} records{duration}. Each has its {SUFFIX} file.",
+        f"{tars:,} tar(s) hold {len(corpus):,} records{duration}. Each has its {TAR_INDEX} file.",
         *(f"dropped  {entry}" for entry in corpus.dropped if entry.count),
     ]
     options.report({"records": len(corpus), "hours": total, "tars": tars}, lines, as_json)

@@ -249,4 +249,5 @@ def _applied(parts: Sequence[Applied], identity: str) -> Applied:
         has_estimated_lengths=any(part.has_estimated_lengths for part in parts),
         moved_in_time=any(part.moved_in_time for part in parts),
         tokenized=frozenset(name for part in parts for name in part.tokenized),
+        joined_bytes=sum(part.joined_bytes for part in parts),
     )

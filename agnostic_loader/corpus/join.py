@@ -133,6 +133,9 @@ class _Joined(View):
         super().__init__(parent)
         self._name, self._table, self._positions = name, table, positions
         self.schema = parent.schema.without(name).with_field(name, field)
+        if (files := table.schema.record_files) and files.any_remote:
+            size = self.applied.joined_bytes + int(files.sizes[files.have_ranges].sum())
+            self.applied = dataclasses.replace(self.applied, joined_bytes=size)
 
     def prepare(self, records: Records) -> None:
         request = records.request

@@ -84,6 +84,8 @@ class Applied:
     """Whether frames were cut or moved, so that a table by record id no longer lines up."""
     tokenized: frozenset[str] = frozenset()
     """The columns that tokens have been made from."""
+    joined_bytes: int = 0
+    """Of the remote archives that `join` reads and that can be read by ranges."""
 
 
 @dataclasses.dataclass(frozen=True)

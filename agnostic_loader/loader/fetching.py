@@ -22,7 +22,9 @@ _STEPS_OTHERS_MAY_LAG = 8
 class Fetching:
     """For one rank. `own_lanes` is None without lanes."""
 
-    def __init__(self, files: RecordFiles, schedule: Schedule, own_lanes: Array | None) -> None:
+    def __init__(
+        self, files: RecordFiles, schedule: Schedule, own_lanes: Array | None, *, must_range: bool
+    ) -> None:
         self._files, self._own_lanes, locality = files, own_lanes, schedule.locality
         used = locality.shards if locality else histogram(files.codes)[0]
         is_local = [not is_url(path) for path in files.paths.take(used[files.sizes[used] > 0])]
@@ -32,7 +34,7 @@ class Fetching:
         if schedule.lanes and own_lanes is not None:
             lanes_here = min(len(own_lanes) * ranks_on_this_host(), schedule.lanes.count)
             self._windows_held = (WINDOWS_IN_USE + 1) * max(1, lanes_here)
-        self.by_ranges = bool(files.have_ranges[used].any()) and not self._fit(used)
+        self.by_ranges = must_range or (bool(files.have_ranges[used].any()) and not self._fit(used))
         self._whole = used[~files.have_ranges[used]] if self.by_ranges else used
 
     def warn_of_a_small_cache(self, stacklevel: int) -> None:

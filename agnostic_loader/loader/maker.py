@@ -22,6 +22,7 @@ from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.plan import BatchShape, Placement, Plan, Step
 from agnostic_loader.planning.schedule import Epoch, Schedule
 from agnostic_loader.planning.share import Share, rank_rows
+from agnostic_loader.storage.downloads import cache_limit
 from agnostic_loader.storage.remote.pieces import Pieces
 
 _MOST_STAND_INS_TRIED = 100
@@ -106,7 +107,18 @@ class BatchMaker:
         files = self.collator.view.schema.record_files
         if not files or not files.any_remote or self.collator.stream:
             return None
-        return Fetching(files, self.schedule, self.own_lanes if self.schedule.lanes else None)
+        own_lanes = self.own_lanes if self.schedule.lanes else None
+        return Fetching(files, self.schedule, own_lanes, must_range=self._joins_too_much)
+
+    @property
+    def by_ranges(self) -> bool:
+        """Whether remote archives are read by ranges, since they do not fit the cache."""
+        return self.fetching.by_ranges if self.fetching else self._joins_too_much
+
+    @property
+    def _joins_too_much(self) -> bool:
+        size = self.collator.view.applied.joined_bytes
+        return size > 0 and size > cache_limit()
 
     def shapes(self) -> tuple[Shapes, ...]:
         distinct = []
@@ -138,7 +150,7 @@ class BatchMaker:
         copies = None if plan.occurrences is None else plan.occurrences[placement.members]
         records, shape = plan.records[placement.members], step.shape._replace(rows=rows)
         is_for_devices = any(not share.interleaved for share in self.shares)
-        pieces: Pieces | None = {} if self.fetching and self.fetching.by_ranges else None
+        pieces: Pieces | None = {} if self.by_ranges else None
         how = self.skip, filler, is_for_devices, pieces
         return Task(self.schedule.seed, epoch, records, copies, placement, shape, *how)
 

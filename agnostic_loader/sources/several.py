@@ -22,6 +22,7 @@ from agnostic_loader.messages import Message
 from agnostic_loader.schema.chaining import IdCollisionError
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources import splits
+from agnostic_loader.sources.suffixes import TAR_INDEX
 from agnostic_loader.storage import stores, urls
 
 Paths = PathLike | Iterable[PathLike]
@@ -48,7 +49,8 @@ def expand(paths: Paths) -> list[str]:
             raise DataError(f"No file matches {printable(text)}.")
     if not expanded:
         raise UsageError("The list of paths is empty.")
-    return expanded
+    saved_indexes = {path + TAR_INDEX for path in expanded}  # FOLDER/* matches them too.
+    return [path for path in expanded if path not in saved_indexes]
 
 
 def open_each(paths: Paths, open_one: Callable[[str], View], *, renames: bool = True) -> Corpus:

@@ -17,3 +17,7 @@ def array_layout(name: str) -> Layout | None:
     file = name_of(re.sub(r"\[[^\[\]]*\]$", "", name))
     format = ARRAY_FORMATS.get(os.path.splitext(file)[1].lower())
     return Layout(format, {}) if format else None
+
+
+TAR_INDEX = ".al-index"
+"""What follows a tar's name in that of its saved index. Other tools use ".index" and ".idx"."""

@@ -157,7 +157,7 @@ def test_webdataset_reads_an_export_in_tars(tmp_path, audio):
     ids = ["a.b/c", "é %2E", "../" + "long" * 40, "__x__"]
     records = [
         {"id": id_, "audio": noise(800, n) / (1 + 2 * (n == 1)), "sample_rate": 8000}
-        | {"tokens": np.arange(n), "text": f"téxt {n}", "label": n}
+        | {"tokens": np.arange(n), "text": f"téxt {n}", "label": n, "score": np.nan}
         for n, id_ in enumerate(ids)
     ]
     rows = [0, 0, 1, 2, 3]
@@ -173,7 +173,7 @@ def test_webdataset_reads_an_export_in_tars(tmp_path, audio):
         assert np.load(io.BytesIO(sample["tokens.npy"])).tolist() == list(range(row))
         assert (rate, sample["txt"].decode()) == (8000, record["text"])
         columns = {name: record[name] for name in ("id", "sample_rate", "text", "label")}
-        assert json.loads(sample["json"]) == columns
+        assert json.loads(sample["json"]) == columns | {"score": None}
         assert "/" not in sample["__key__"]
 
 

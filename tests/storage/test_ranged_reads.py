@@ -21,10 +21,11 @@ from support import (
 )
 
 import agnostic_loader as al
+from agnostic_loader.cancellation import Cancelled
 from agnostic_loader.cli.main import main
 from agnostic_loader.loader import reading_ahead
 from agnostic_loader.storage import downloads
-from agnostic_loader.storage.remote import direct, pieces
+from agnostic_loader.storage.remote import direct, pieces, ranged
 
 
 @pytest.fixture
@@ -158,6 +159,39 @@ def test_chunks_of_long_audio_are_found_by_the_decoder(server, bucket, tmp_path,
     server.reset()
     assert_same_batches(epoch(remote), epoch(local))
     assert server.reset()["bytes"] < 0.3 * size_of(tmp_path, "*.tar")
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, Cancelled])
+def test_an_interruption_inside_the_decoder_is_no_fault_of_the_record(
+    bucket, tmp_path, small_cache, monkeypatch, fault
+):
+    write_wav(tmp_path / "in/long.wav", noise(2_200_000))
+    with webdataset.TarWriter(str(tmp_path / "a.tar")) as writer:
+        writer.write({"__key__": "a", "wav": (tmp_path / "in/long.wav").read_bytes()})
+    corpus = al.open(upload(tmp_path, bucket) + "/a.tar").chunk(16_000).select([100])
+
+    def interrupted(url, start, stop, is_ahead):
+        if start > 2**20:
+            raise fault
+        return pieces.requested(url, start, stop, is_ahead=is_ahead)
+
+    monkeypatch.setattr(ranged, "requested", interrupted)
+    with pytest.raises(fault):
+        al.Loader(corpus, al.Batches(1), on_error="skip").batch(0)
+
+
+def test_joined_archives_that_do_not_fit_together(server, bucket, tmp_path, monkeypatch):
+    base, lines = varied_corpus(32), ""
+    for part in range(4):
+        arrays = {id_: np.full((9, 999), part, "f4") for id_ in base.ids[part::4]}
+        lines += write_ark(tmp_path / str(part), arrays).read_text()
+    for name, folder in (("near", tmp_path), ("far", upload(tmp_path, bucket))):
+        (tmp_path / f"{name}.scp").write_text(lines.replace(str(tmp_path), str(folder)))
+    monkeypatch.setenv("AGNOSTIC_LOADER_CACHE_GB", "0.0004")
+    remote, local = (base.join("x", tmp_path / f"{n}.scp", aligned=False) for n in ("far", "near"))
+    server.reset()
+    assert_same_batches(epoch(remote), epoch(local))
+    assert server.reset()["bytes"] < 1.01 * size_of(tmp_path, "*.ark")
 
 
 def test_users_code_runs_once_for_each_record(server, bucket, tmp_path, small_cache):
@@ -379,6 +413,9 @@ def test_a_saved_index_spares_other_hosts_the_download(server, bucket, tmp_path,
     assert al.Loader(corpus, al.Batches(2)).iterate(1).get_state() == (
         al.Loader(local, al.Batches(2)).iterate(1).get_state()
     )
+    assert al.open(f"{bucket}/*").ids == local.ids
+    with pytest.raises(al.UsageError, match="a web address can only be read"):
+        al.from_tar(f"{server.endpoint}/a.tar", save_index=True)
     with pytest.warns(UserWarning, match="2 saved index.*other options"):
         al.open(pattern, channel="mean")
 
@@ -390,9 +427,11 @@ def test_a_saved_index_of_an_earlier_tar_is_not_used(bucket, tmp_path, monkeypat
         al.open(pattern := upload(folder, bucket) + "/*.tar", save_index=True, executor=executor)
     write_tars(folder, "npy", count=9, seed=5)
     upload(folder, bucket)
-    with pytest.warns(UserWarning, match="t-00.tar.index is of an earlier.*agnostic-loader index"):
+    with pytest.warns(
+        UserWarning, match="t-00.tar.al-index is of an earlier.*agnostic-loader index"
+    ):
         assert_same_batches(epoch(al.open(pattern)), epoch(al.open(folder)))
-    fsspec.filesystem("s3").pipe(f"{bucket}/t-01.tar.index", b"cut")
+    fsspec.filesystem("s3").pipe(f"{bucket}/t-01.tar.al-index", b"cut")
     al.open(pattern, save_index=True)
     monkeypatch.setenv("AGNOSTIC_LOADER_CACHE", str(tmp_path / "other host"))
     assert len(al.open(pattern)) == 9

@@ -8,7 +8,8 @@ import json
 
 import numpy as np
 import pytest
-from support import ROOT, corpus_of, order
+import web
+from support import ROOT, contents, corpus_of, in_shards, order
 
 import agnostic_loader as al
 from agnostic_loader import randomness
@@ -53,7 +54,7 @@ def draws():
 
 
 def exported_records():
-    """What stored/export-1 was written from, with float16 features, in two shards."""
+    """What stored/export-1 and export-2 were written from, with float16 features, in two shards."""
     return [
         {
             "id": f"é{n}",
@@ -97,8 +98,9 @@ def test_vocabulary_and_statistics_of_version_1():
     assert (stats.mean.tolist(), stats.std.tolist()) == ([2, 20], [1, 10])
 
 
-def test_an_export_of_version_1_and_a_state_of_its_shuffle_by_shard():
-    corpus = al.from_shards(STORED / "export-1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_export_and_a_state_of_its_shuffle_by_shard(version):
+    corpus = al.from_shards(STORED / f"export-{version}")
     for found, expected in zip(corpus, exported_records(), strict=True):
         assert found.keys() == expected.keys()
         for name, value in expected.items():
@@ -111,6 +113,45 @@ def test_an_export_of_version_1_and_a_state_of_its_shuffle_by_shard():
     )
     assert order(loader.iterate(2)) == pinned["order"]
     assert order(loader.iterate(2, pinned["state"])) == pinned["order"][2:]
+
+
+def loaders_in_lanes():
+    lengths = [5 + n * 37 % 41 for n in range(120)]
+    corpus = al.concat([corpus_of(lengths[:100]), corpus_of(lengths[100:])], prefixes=["a", "b"])
+    corpus = in_shards(corpus, [n * 13 // 120 for n in range(120)])
+    policies = {
+        "buckets": (al.Buckets(3, frames=300), {"seed": 7}),
+        "batches": (al.Batches(12), {"shard_window": 2}),
+        "by_length": (al.Batches(12, by_length=True), {"shortest_first": 1}),
+        "full": (al.Batches(12, drop_remainder=True), {"steps_per_epoch": 12}),
+        "packed": (al.Packed(4, frames=90), {}),
+        "mixed": (al.Buckets(2, frames=300), {"weights": [1, 1]}),
+    }
+    return {
+        name: al.Loader(corpus, policy, **{"shard_window": 1, "lanes": 2} | options)
+        for name, (policy, options) in policies.items()
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*do not divide evenly")
+def test_plan_version_1_in_lanes():
+    loaders = loaders_in_lanes()
+    for name, pinned in read("lanes-1.json").items():
+        assert order(loaders[name].iterate(2)) == pinned["order"]
+        assert order(loaders[name].iterate(2, pinned["state"])) == pinned["order"][2:]
+    assert loaders.keys() == read("lanes-1.json").keys()
+
+
+def test_a_tars_saved_index_of_version_1():
+    pytest.importorskip("fsspec")
+    with web.Site() as site:  # Its ETags are hashes of the content, and so are as they were.
+        site.files = {f"/{name}": data for name, data in contents(STORED / "tar-index-1").items()}
+        corpus = al.from_tar(f"{site.url}/a.tar")
+        assert not site.downloads("/a.tar")
+        for found, expected in zip(corpus, exported_records()[:2], strict=True):
+            assert (found["id"], found["text"]) == (expected["id"], expected["text"])
+            np.testing.assert_array_equal(found["audio"], expected["audio"])
+            np.testing.assert_array_equal(found["features"], expected["features"])
 
 
 def test_a_newer_or_foreign_file_is_refused(tmp_path):

@@ -3,14 +3,13 @@
 import io
 import os
 
-from agnostic_loader.errors import LoaderError
 from agnostic_loader.storage.files import File
 
 
 class Extent(io.RawIOBase):
     """`prefix`, and then `count` bytes of `file` from `offset` on, as for a member of a tar."""
 
-    fault: LoaderError | None = None
+    fault: BaseException | None = None
     """Of a read, which a decoder calls from C, where it cannot be raised."""
 
     def __init__(self, file: File, offset: int, count: int, prefix: bytes = b"") -> None:
@@ -60,8 +59,8 @@ class Extent(io.RawIOBase):
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         try:
-            data = self.peek(self._position, len(buffer))
-        except LoaderError as error:
+            data = b"" if self.fault else self.peek(self._position, len(buffer))
+        except BaseException as error:  # Ctrl-C too, which may come while a store is waited for.
             self.fault = error
             return 0
         buffer[: len(data)] = data

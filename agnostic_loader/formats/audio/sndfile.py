@@ -76,6 +76,7 @@ def opened(extent: Extent, head: bytes) -> Iterator[Sound]:
     ends.check_container(extent, head)
     sound = _open(extent, head)
     try:
+        extent.raise_any_fault()
         if (mended := _mended(extent, sound)) is not extent:
             sound.close()
             extent, sound = mended, _open(mended, head)
@@ -83,6 +84,7 @@ def opened(extent: Extent, head: bytes) -> Iterator[Sound]:
         yield Sound(extent, sound)
     finally:
         sound.close()
+        extent.raise_any_fault()  # It is the cause of whatever else has gone wrong.
 
 
 def _mended(extent: Extent, sound: soundfile.SoundFile) -> Extent:

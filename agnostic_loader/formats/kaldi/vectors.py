@@ -36,6 +36,8 @@ def float_vectors(table: KaldiTable, keys: Strings, sizes: Array) -> Iterator[tu
             file, positions = File(table.paths.dictionary[code].as_py()), wanted[own]
         except DataError:
             continue
+        if file.ranged:  # It is too large to look at as a whole.
+            continue
         ends = entries.offsets[rows[positions]] + _HEADER.itemsize + 4 * sizes[positions]
         for block in blocks(positions[ends <= file.size], sizes):
             stored, offsets = file.view(0, file.size), entries.offsets[rows[block]]

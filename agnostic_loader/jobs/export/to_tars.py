@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from math import isfinite
 from pathlib import Path
 
 from agnostic_loader.aliases import Record
@@ -40,6 +41,8 @@ class ToTars(ToShards):
                 add_member(tar, f"{key}.txt", text.encode())
             columns = {name: record[name] for name in ("id", *job.columns)}
             columns |= {name: NumberLists.value_of(columns[name]) for name in lists}
+            # JSON has no NaN or infinity.
+            columns |= {n: None for n, v in columns.items() if type(v) is float and not isfinite(v)}
             add_member(tar, f"{key}.json", json.dumps(columns, ensure_ascii=False).encode())
             return numbers
 

@@ -51,8 +51,7 @@ class Steps:
         self.run: Callable[[Task], StepResult] = lambda task: task.run(maker.collator, pool)
         """Worker processes take its place."""
         self.waiting: WaitingTime | None = None
-        by_ranges = maker.fetching and maker.fetching.by_ranges
-        self._ahead = ReadingAhead[Planned]() if by_ranges else None
+        self._ahead = ReadingAhead[Planned]() if maker.by_ranges else None
 
     def cancel(self) -> None:
         self.cancelled.set()

@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.errors import DataError, printable
+from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Channel
 from agnostic_loader.index.cache import cached_index, current_index
 from agnostic_loader.index.index import Index
@@ -60,6 +60,11 @@ def from_tar(
     keys = {shard: ("tar", urls.absolute(shard), shard, options) for shard in shards}
     build, outdated = functools.partial(_index, options), dict[str, DataError]()
     if save_index:
+        if links := [shard for shard in shards if shard.startswith(("http://", "https://"))]:
+            raise UsageError(
+                f"No index can be saved beside {printable(links[0])}, since a web address can only "
+                "be read. Name the tars by their bucket, as in s3://."
+            )
         save = functools.partial(_save, options)
         list(map_tasks(save, list(map(urls.absolute, shards)), "Indexing tars", executor=executor))
 

@@ -10,17 +10,17 @@ from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.index.index import Index
 from agnostic_loader.sources.containers.indexes import INDEX_KEY, opened_index
 from agnostic_loader.sources.options import Options
+from agnostic_loader.sources.suffixes import TAR_INDEX
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import signature
 from agnostic_loader.storage.writing import written_whole
 
 TAR_INDEX_VERSION = 1
-SUFFIX = ".index"
 _WAY_OUT = "`agnostic-loader index` writes it anew."
 
 
 def save_index(index: Index, tar: str, options: Options) -> None:
-    """It names no path, since other hosts may reach the tar by another."""
+    """Without the tar's path, since other hosts may reach it by another."""
     from pyarrow import parquet  # Few programs need it, and it takes time to import.
 
     files = {path for each in index.storages.values() for path in each.paths.dictionary.to_pylist()}
@@ -72,7 +72,7 @@ def saved_index(tar: str, options: Options) -> Index | None:
 
 def _path_beside(tar: str) -> str:
     name, query = urls.split_query(tar)
-    return name + SUFFIX + query
+    return name + TAR_INDEX + query
 
 
 def _settings(options: Options) -> dict[str, Any]:
