@@ -13,7 +13,7 @@ from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.parallel.tasks import in_blocks
-from agnostic_loader.schema.grouping import sort_order
+from agnostic_loader.schema.equal_values import sort_order
 from agnostic_loader.schema.long_columns import (
     blockwise,
     each_block,

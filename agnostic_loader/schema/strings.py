@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader import forks
 from agnostic_loader.aliases import Array
-from agnostic_loader.schema.grouping import first_rows, rises
+from agnostic_loader.schema.equal_values import first_rows, rises
 from agnostic_loader.schema.long_columns import rows_where, take
 from agnostic_loader.storage.cache import cached_array
 

@@ -86,6 +86,54 @@ def test_accelerate_steps_a_schedule_once_and_gathers_the_valid_rows_in_order(tm
         assert found["gathered"] == found["ids"] == valid_rows()
 
 
+IN_LANES = """
+    from support import in_shards
+
+    corpus = in_shards(corpus, np.arange(33) // 4)
+    loader = al.Loader(corpus, al.Buckets(3, frames=400), shard_window=1, lanes=2, workers=0)
+    whole = [[row for row in rows if row >= 0] for rows in order(loader)]
+"""
+
+
+def test_accelerate_gathers_the_rows_of_lanes_in_order(tmp_path):
+    pytest.importorskip("accelerate")
+    code = """
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    config = DataLoaderConfiguration(split_batches=True)
+    accelerator = Accelerator(cpu=True, dataloader_config=config)
+    batches = to_accelerate(loader, accelerator)
+    result = [whole, [accelerator.gather_for_metrics(b["index"]).tolist() for b in batches]]
+    """
+    for whole, gathered in run(tmp_path, TORCH + IN_LANES + code):
+        assert gathered == whole and sum(map(len, whole)) == 33
+
+
+def test_jax_hosts_hold_the_shards_of_their_own_lanes(tmp_path):
+    pytest.importorskip("jax")
+    code = """
+    import jax
+    from agnostic_loader.adapters.jax import to_jax
+
+    jax.distributed.initialize(
+        address, world, rank,
+        cluster_detection_method="deactivate", coordinator_bind_address=address,
+    )
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        to_jax(loader, rows, epochs=range(1))
+    policy = al.Buckets(3, frames=400, row_multiple=4)
+    loader = al.Loader(corpus, policy, shard_window=1, lanes=2, workers=0)
+    ids = [id_ for batch in to_jax(loader, rows, epochs=range(1)) for id_ in loader.ids(batch)]
+    result = [[corpus.ids.index(id_) for id_ in ids], [str(each.message) for each in warned]]
+    """
+    (first, warned), (second, _) = run(tmp_path, IN_LANES + code)
+    assert sorted(first + second) == list(range(33))
+    assert not {row // 4 for row in first} & {row // 4 for row in second}
+    assert any("do not divide among 4 devices" in text for text in warned)
+
+
 def test_ranks_with_unequal_rows_and_no_valid_in_their_batches_are_gathered(tmp_path):
     pytest.importorskip("transformers")
     code = """

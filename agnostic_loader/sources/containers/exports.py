@@ -24,7 +24,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
 from agnostic_loader.index.stored_field import NUMBERS, Layout, StoredField
 from agnostic_loader.schema import long_columns
-from agnostic_loader.schema.grouping import has_repeats
+from agnostic_loader.schema.equal_values import has_repeats
 from agnostic_loader.sources.containers.indexes import opened_index
 from agnostic_loader.sources.several import Paths, open_each
 from agnostic_loader.storage import stores, urls

@@ -17,7 +17,7 @@ from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, locate_audio
 from agnostic_loader.index.stored_field import Layout, StoredField
 from agnostic_loader.messages import Message, Option
-from agnostic_loader.schema.grouping import dictionary_encode
+from agnostic_loader.schema.equal_values import dictionary_encode
 from agnostic_loader.schema.long_columns import blockwise, slices, without_nulls, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.sources.options import Options

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.schema.grouping import has_repeats
+from agnostic_loader.schema.equal_values import has_repeats
 from agnostic_loader.schema.long_columns import blockwise, without_nulls, zeros
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.sources.rows.table import FALLBACK_ID, Table, strings

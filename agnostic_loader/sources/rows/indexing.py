@@ -12,7 +12,7 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, Listing
 from agnostic_loader.messages import Message, Option
-from agnostic_loader.schema.grouping import dictionary_encode
+from agnostic_loader.schema.equal_values import dictionary_encode
 from agnostic_loader.schema.long_columns import blockwise, rows_where, take, without_nulls
 from agnostic_loader.sources import splits
 from agnostic_loader.sources.options import Columns, Options

@@ -9,7 +9,7 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.messages import Message, Option
-from agnostic_loader.schema.grouping import first_rows
+from agnostic_loader.schema.equal_values import first_rows
 from agnostic_loader.schema.long_columns import blockwise, count_where, writable
 from agnostic_loader.sources.options import Columns
 from agnostic_loader.sources.rows.evidence import Content, content_of, sample

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from agnostic_loader.schema import grouping, long_columns
+from agnostic_loader.schema import equal_values, long_columns
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.storage import spill
 
@@ -18,13 +18,13 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("count", [0, 1, 8, 9, 64, 101])
 def test_equal_strings_are_found_whatever_their_hashes(monkeypatch, count, distinct, collide):
     if collide:
-        monkeypatch.setattr(grouping, "_hashes", lambda keys: np.zeros(len(keys), np.int64))
+        monkeypatch.setattr(equal_values, "_hashes", lambda keys: np.zeros(len(keys), np.int64))
     values = [f"é{n}" for n in np.random.default_rng(0).integers(distinct, size=count)]
     keys = pa.array(values, pa.large_string())
     pairs = [(row, values.index(v)) for row, v in enumerate(values) if values.index(v) < row]
     assert list(zip(*repeats(keys), strict=True)) == pairs
-    assert grouping.has_repeats(keys) == bool(pairs)
-    coded, expected = grouping.dictionary_encode(keys), keys.dictionary_encode()
+    assert equal_values.has_repeats(keys) == bool(pairs)
+    coded, expected = equal_values.dictionary_encode(keys), keys.dictionary_encode()
     assert (coded.indices, coded.dictionary) == (expected.indices, expected.dictionary)
 
 
@@ -35,7 +35,7 @@ def test_sorted_strings_that_repeat_across_two_blocks_are_found():
 
 def test_nulls_equal_each_other_but_not_an_empty_string():
     keys = pa.array(["b", None, ""] * 4, pa.large_string())
-    assert grouping.first_rows(keys).tolist() == [0, 1, 2] * 4
+    assert equal_values.first_rows(keys).tolist() == [0, 1, 2] * 4
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])
@@ -43,4 +43,4 @@ def test_the_order_by_two_numbers_is_numpys(is_sorted):
     major, minor = np.random.default_rng(0).choice([0, 1, 255, 256, 2**40], (2, 100))
     rows = np.lexsort((minor, major)) if is_sorted else slice(None)
     major, minor = major[rows], minor[rows]
-    assert grouping.sort_order(major, minor).tolist() == np.lexsort((minor, major)).tolist()
+    assert equal_values.sort_order(major, minor).tolist() == np.lexsort((minor, major)).tolist()
