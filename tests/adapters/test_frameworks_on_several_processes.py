@@ -122,7 +122,7 @@ def test_jax_hosts_hold_the_shards_of_their_own_lanes(tmp_path):
     rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
-        to_jax(loader, rows, epochs=range(1))
+        to_jax(al.Loader(corpus, al.Batches(6), shard_window=1, lanes=2), rows, epochs=range(1))
     policy = al.Buckets(3, frames=400, row_multiple=4)
     loader = al.Loader(corpus, policy, shard_window=1, lanes=2, workers=0)
     ids = [id_ for batch in to_jax(loader, rows, epochs=range(1)) for id_ in loader.ids(batch)]
