@@ -23,6 +23,7 @@ from support import (
 import agnostic_loader as al
 from agnostic_loader.cancellation import Cancelled
 from agnostic_loader.cli.main import main
+from agnostic_loader.index import remote_reads
 from agnostic_loader.loader import reading_ahead
 from agnostic_loader.storage import downloads
 from agnostic_loader.storage.remote import direct, pieces, ranged
@@ -38,6 +39,14 @@ def small_cache(monkeypatch):
 def route(request, monkeypatch):
     if request.param == "library":
         monkeypatch.setattr(direct, "get", lambda *_: None)
+
+
+@pytest.fixture
+def late(monkeypatch):
+    """The files of which some range was asked for only when it was read."""
+    urls = []
+    monkeypatch.setattr(remote_reads, "fetched", lambda w: urls.extend(w) or pieces.fetched(w))
+    return urls
 
 
 def epoch(corpus, rank=(0, 1), size=8, **options):
@@ -66,7 +75,9 @@ def ark_pair(bucket, folder, arrays, encoding="FM"):
     return al.open(f"{bucket}/feats.scp", rewrite={str(folder): bucket}), local
 
 
-def test_four_ranks_fetch_each_byte_of_an_export_once(server, bucket, tmp_path, cache, small_cache):
+def test_four_ranks_fetch_each_byte_of_an_export_once(
+    server, bucket, tmp_path, cache, small_cache, late
+):
     local = al.export(varied_corpus(96, width=256), tmp_path, format="tar", shard_megabytes=2)
     corpus = al.open(upload(tmp_path, bucket))
     copies = set((cache / "downloads").iterdir())
@@ -76,7 +87,7 @@ def test_four_ranks_fetch_each_byte_of_an_export_once(server, bucket, tmp_path, 
     counts, size = server.reset(), size_of(tmp_path, "*.tar")
     assert 0.95 * size <= counts["bytes"] <= size
     assert counts["requests"] < 96  # Some neighbours are joined, and nothing else is asked.
-    assert counts["most_at_once"] > 2 * 2  # More than the workers' own steps have.
+    assert counts["most_at_once"] > 1 and not late
     assert set((cache / "downloads").iterdir()) == copies
 
 
@@ -194,7 +205,7 @@ def test_joined_archives_that_do_not_fit_together(server, bucket, tmp_path, monk
     assert server.reset()["bytes"] < 1.01 * size_of(tmp_path, "*.ark")
 
 
-def test_users_code_runs_once_for_each_record(server, bucket, tmp_path, small_cache):
+def test_users_code_runs_once_for_each_record(bucket, tmp_path, small_cache, late):
     local = al.export(varied_corpus(32, width=64), tmp_path, format="tar")
     calls = []
 
@@ -209,10 +220,9 @@ def test_users_code_runs_once_for_each_record(server, bucket, tmp_path, small_ca
 
     expected, remote = list(pipeline(local)), pipeline(al.open(upload(tmp_path, bucket)))
     calls.clear()
-    server.reset(delay=0.1)
     assert_same_batches(remote, expected)
     assert len(calls) == len(set(calls)) == 64
-    assert server.reset()["most_at_once"] > 4
+    assert not late
 
 
 def test_reading_ahead_stops_at_its_limit_and_when_closed(
