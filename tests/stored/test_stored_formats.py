@@ -143,7 +143,7 @@ def test_plan_version_1_in_lanes():
 
 
 def test_a_tars_saved_index_of_version_1():
-    pytest.importorskip("fsspec")
+    pytest.importorskip("aiohttp")
     with web.Site() as site:  # Its ETags are hashes of the content, and so are as they were.
         site.files = {f"/{name}": data for name, data in contents(STORED / "tar-index-1").items()}
         corpus = al.from_tar(f"{site.url}/a.tar")
