@@ -56,7 +56,7 @@ class _Map(View):
         super().__init__(parent)
         self._step, self._input, self.schema = step, parent.schema, schema
         before, identity = parent.applied, (step.identity(),) if isinstance(step, BuiltIn) else ()
-        self.title = identity[0] if identity else _name(step)
+        self.title = identity[0] if identity else name_of(step)
         self.is_random = isinstance(step, Transform)
         if isinstance(step, BuiltIn) and isinstance(self, _BuiltInMap):
             self.is_random = step.is_random
@@ -121,10 +121,10 @@ class _UserMap(_Map):
         else:
             result = self._step(dict(record))
         if not isinstance(result, dict):
-            raise UsageError(f"{_name(self._step)} must return the record, not {result!r:.60}.")
+            raise UsageError(f"{name_of(self._step)} must return the record, not {result!r:.60}.")
         if returned := [name for name in self._removed if name in result]:
             raise UsageError(
-                f"{_name(self._step)} returned {returned[0]!r}, which its declare() removes. "
+                f"{name_of(self._step)} returned {returned[0]!r}, which its declare() removes. "
                 "Leave that key out of the record, or keep the field in declare()."
             )
         columns = {name: record[name] for name in self.schema.columns if name in record}
@@ -143,7 +143,7 @@ class _UserMap(_Map):
         self, record: Record, name: str, field: Field, row: int, old_length: int | None
     ) -> object:
         """The values in the field's type. With `old_length`, the length must not have changed."""
-        who = _name(self._step)
+        who = name_of(self._step)
         if name not in record:
             raise UsageError(
                 f"{who} returned no {name!r}. Keep every field, as in {{**record, ...}}; to remove "
@@ -173,17 +173,19 @@ class _UserMap(_Map):
 
 def _check_declaration(step: Step, declared: object, count: int) -> None:
     if not isinstance(declared, Schema) or len(declared) != count:
-        raise UsageError(f"{_name(step)}.declare must return a schema of the same records.")
+        raise UsageError(f"{name_of(step)}.declare must return a schema of the same records.")
     for name, field in declared.fields.items():
         if field.lengths is None:
             continue
         if field.upper.shape != (count,) or field.lower.shape != (count,):
-            raise UsageError(f"{_name(step)} must declare one length of {name!r} for each record.")
+            raise UsageError(
+                f"{name_of(step)} must declare one length of {name!r} for each record."
+            )
         if field.lower.min(initial=0) < 0 or (field.lower > field.upper).any():
             raise UsageError(
-                f"{_name(step)} declares lengths of {name!r} below 0, or below their min_lengths."
+                f"{name_of(step)} declares lengths of {name!r} below 0, or below their min_lengths."
             )
 
 
-def _name(step: Step) -> str:
+def name_of(step: object) -> str:
     return getattr(step, "__name__", type(step).__name__)

@@ -2,21 +2,20 @@
 
 import contextlib
 import io
-import struct
 
 import numpy as np
 import soundfile
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
+from agnostic_loader.formats.audio.wav import FLOATS, INTEGERS, WAV_HEADER, wav_header
 from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.formats.npy import array_in
 
 WAY_OUT = "Delete it and run the export again, which writes only what is missing."
 _MOST_FLAC_CHANNELS, _HIGHEST_FLAC_RATE = 8, 655_350
-_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
-_WAV_TYPES = {1: "<i2", 3: "<f4"}
+_WAV_TYPES = {INTEGERS: "<i2", FLOATS: "<f4"}
 _SUFFIXES = {b"fLaC": "flac", b"RIFF": "wav"}
 
 
@@ -55,10 +54,10 @@ def suffix_of(content: bytes) -> str:
 
 
 def decode(
-    content: bytes | memoryview, place: Place, start: int, out: Array, shard: object, is_audio: bool
+    content: bytes, place: Place, start: int, out: Array, shard: object, is_audio: bool
 ) -> Array:
     """`len(out)` rows from `start` on, as far as there are any."""
-    expected, kind = (place.rows, *place.row_shape), suffix_of(bytes(content[:4]))
+    expected, kind = (place.rows, *place.row_shape), suffix_of(content)
     start, stop = min(start, place.rows), min(start + len(out), place.rows)
     if kind == "flac":
         shape, values = _decode_flac(shard, content, start, stop)
@@ -80,20 +79,19 @@ def decode(
 
 def _encode_wav(samples: Array, rate: int, channels: int) -> bytes:
     """libsndfile would put the time of writing into a file of floats."""
-    code, frame = 1 if samples.dtype.kind == "i" else 3, channels * samples.itemsize
-    layout = 16, code, channels, rate, rate * frame, frame, 8 * samples.itemsize
-    head = _WAV.pack(b"RIFF", 36 + samples.nbytes, b"WAVEfmt ", *layout, b"data", samples.nbytes)
+    code = INTEGERS if samples.dtype.kind == "i" else FLOATS
+    head = wav_header(code, channels, rate, samples.itemsize, samples.nbytes)
     return head + samples.astype(_WAV_TYPES[code]).tobytes()
 
 
-def _decode_wav(content: bytes | memoryview) -> Array:
+def _decode_wav(content: bytes) -> Array:
     """Of a file that `_encode_wav` wrote, as its checksum has shown."""
-    code, channels = _WAV.unpack_from(content)[4:6]
-    return np.frombuffer(content, _WAV_TYPES[code], offset=_WAV.size).reshape(-1, channels)
+    code, channels = WAV_HEADER.unpack_from(content)[4:6]
+    return np.frombuffer(content, _WAV_TYPES[code], offset=WAV_HEADER.size).reshape(-1, channels)
 
 
 def _decode_flac(
-    shard: object, content: bytes | memoryview, start: int, stop: int
+    shard: object, content: bytes, start: int, stop: int
 ) -> tuple[tuple[int, ...], Array]:
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as sound:

@@ -67,9 +67,9 @@ def _usual_headers(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable
     return header
 
 
-def array_in(content: bytes | memoryview, where: object) -> Array:
+def array_in(content: bytes, where: object) -> Array:
     """A read-only view of a .npy file that is in memory."""
-    (offset, shape, dtype), column_major = _described(bytes(content[:_LONGEST_HEADER]), where)
+    (offset, shape, dtype), column_major = _described(content[:_LONGEST_HEADER], where)
     if column_major or offset + math.prod(shape) * dtype.itemsize != len(content):
         raise DataError(f"{where} holds a damaged .npy file.")
     return np.ndarray(shape, dtype, content, offset)

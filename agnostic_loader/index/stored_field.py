@@ -166,10 +166,7 @@ class StoredReader(Reader):
         if self._file_rows is not None:
             places.rows = self._file_rows[records]
         in_file = out.holding(out.spans.shifted(self._starts[records]))
-        if self._stored.remote:
-            with self._reading(places, in_file.spans):
-                short, faults = self._stored.format.read_many(places, in_file)
-        else:
+        with self._reading(places, in_file.spans):
             short, faults = self._stored.format.read_many(places, in_file)
         self._fail(records, faults)
         for number, found in short.items():

@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.aliases import Array, Batch, Shapes
+from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.errors import LoaderError, UsageError
 
 BatchFunction = Callable[[Batch], Mapping[str, Any]]
-
-
-def name_of(function: BatchFunction) -> str:
-    return getattr(function, "__name__", type(function).__name__)
 
 
 def applied(function: BatchFunction, batch: Batch) -> Batch:

@@ -12,6 +12,7 @@ import numpy as np
 from agnostic_loader.aliases import Batch, Shapes
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.corpus.description import Description
+from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.errors import (
     UsageError,
     printable,
@@ -20,7 +21,7 @@ from agnostic_loader.errors import (
     require_mapping,
 )
 from agnostic_loader.execution.pipeline import explain
-from agnostic_loader.loader.batch_functions import BatchFunction, name_of
+from agnostic_loader.loader.batch_functions import BatchFunction
 from agnostic_loader.loader.checks import check_corpus, check_pad
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.loader.description import describe

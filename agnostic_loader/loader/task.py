@@ -5,14 +5,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from agnostic_loader.aliases import Array, Batch
+from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.pipeline import dry_run
 from agnostic_loader.execution.request import Execution, Request, Wanted
-from agnostic_loader.loader.batch_functions import (
-    applied,
-    name_of,
-    require_rows_first,
-)
+from agnostic_loader.loader.batch_functions import applied, require_rows_first
 from agnostic_loader.loader.collator import Collator
 from agnostic_loader.planning.plan import BatchShape, Placement
 from agnostic_loader.storage.remote.pieces import Pieces

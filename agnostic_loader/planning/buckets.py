@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agnostic_loader import forks
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.messages import Message
@@ -97,8 +98,8 @@ class _BucketPlanner(Planner):
         self._policy, self._names = policy, [by] if isinstance(by, str) else list(by)
         powers, first = collections.Counter(self._names), self._names[0]
         lengths = {name: schema.varying(name).upper for name in powers}
-        self._multiples = dict.fromkeys(powers, 1) | {first: policy.length_multiple}
-        longest = {n: int(padded(lengths[n].max(), self._multiples[n])) for n in powers}
+        multiples = dict.fromkeys(powers, 1) | {first: policy.length_multiple}
+        longest = {n: int(padded(lengths[n].max(), multiples[n])) for n in powers}
         self._row_multiple = multiple = math.lcm(policy.row_multiple, lanes)
         causes = {"row_multiple": policy.row_multiple, "lanes": lanes}
         self._cause = " and ".join(f"{name}={n}" for name, n in causes.items() if n > 1)
@@ -109,7 +110,7 @@ class _BucketPlanner(Planner):
 
         if len(powers) > 1:
             exponents = list(powers.values()) if policy.cells else None
-            widths = [padded(lengths[name], self._multiples[name]) for name in powers]
+            widths = [padded(lengths[name], multiples[name]) for name in powers]
             corners, self._bucket = choose_corners(widths, policy.count, exponents)
         else:
             rising = optimal_edges(
@@ -158,7 +159,7 @@ class _BucketPlanner(Planner):
         return plan.taking(epoch.shuffled(np.arange(len(plan)), "steps"))
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        used = range(len(self._rows)) if mixed else np.unique(self._steps(self._bucket)[0])
+        used = range(len(self._rows)) if mixed else np.unique(self._usual_steps)
         return [
             BatchShape(
                 int(self._rows[bucket]), {n: int(w[bucket]) for n, w in self._widths.items()}
@@ -167,11 +168,16 @@ class _BucketPlanner(Planner):
         ]
 
     def usual_rows(self) -> Array:
-        rows: Array = self._rows[self._steps(self._bucket)[0]]
+        rows: Array = self._rows[self._usual_steps]
         return rows
 
     def lane_rules(self) -> LaneRules:
         return LaneRules(self._rows, self._widths, self._bucket, self._covers)
+
+    @forks.cached_property
+    def _usual_steps(self) -> Array:
+        """The bucket of each step in a pass over all records."""
+        return self._steps(self._bucket)[0]
 
     def _steps(self, buckets: Array) -> tuple[Array, Array, Array]:
         """Each step's bucket and its number of records; and (2, n) ranges that hold those in turn.

@@ -14,7 +14,7 @@ class GroupPlanner(Planner):
 
     def __init__(self, schema: Schema, size: int, column: str, per_group: int) -> None:
         super().__init__(schema)
-        self._size, self._column, self.rows_together = size, column, per_group
+        self._size, self.rows_together = size, per_group
         values, self._codes = group_codes(schema.column(column))
         if None in values:
             schema.refuse(

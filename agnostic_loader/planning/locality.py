@@ -9,7 +9,6 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.planning.plan import EpochSeed, Plan, Planner, Window
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema.counting import histogram
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.schema import Schema
@@ -42,8 +41,7 @@ class Locality:
         for number, (start, stop) in enumerate(
             itertools.pairwise(np.unique([0, *ends, len(records)]))
         ):
-            seed = None if epoch.seed is None else derive("window", epoch.seed, number)
-            plans.append(planner.plan(records[start:stop], EpochSeed(seed, epoch.number)))
+            plans.append(planner.plan(records[start:stop], epoch.of_window(number)))
         firsts = itertools.accumulate(map(len, plans), initial=0)
         windows = [
             Window(first, np.unique(self.codes[plan.records]))

@@ -30,6 +30,12 @@ class EpochSeed(NamedTuple):
     def shuffled(self, values: Array, *purpose: int | str) -> Array:
         return values[permutation(self.key(*purpose), len(values))]
 
+    def of_window(self, number: int) -> "EpochSeed":
+        """For the shuffles within one window of shards."""
+        return (
+            self if self.seed is None else self._replace(seed=derive("window", self.seed, number))
+        )
+
     def cycle(self, values: Array, *purpose: int | str) -> Array:
         """`values` in one shuffled order, which is the same for all passes."""
         return EpochSeed(self.seed, -1).shuffled(values, *purpose)

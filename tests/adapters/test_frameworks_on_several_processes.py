@@ -28,6 +28,15 @@ TORCH = """
 
     dist.init_process_group("gloo", f"tcp://{address}", rank=rank, world_size=world)
 """
+JAX = """
+    import jax
+    from agnostic_loader.adapters.jax import to_jax
+
+    jax.distributed.initialize(
+        address, world, rank,
+        cluster_detection_method="deactivate", coordinator_bind_address=address,
+    )
+"""
 
 
 def run(tmp_path, code, world=2):
@@ -112,13 +121,6 @@ def test_accelerate_gathers_the_rows_of_lanes_in_order(tmp_path):
 def test_jax_hosts_hold_the_shards_of_their_own_lanes(tmp_path):
     pytest.importorskip("jax")
     code = """
-    import jax
-    from agnostic_loader.adapters.jax import to_jax
-
-    jax.distributed.initialize(
-        address, world, rank,
-        cluster_detection_method="deactivate", coordinator_bind_address=address,
-    )
     rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -128,7 +130,7 @@ def test_jax_hosts_hold_the_shards_of_their_own_lanes(tmp_path):
     ids = [id_ for batch in to_jax(loader, rows, epochs=range(1)) for id_ in loader.ids(batch)]
     result = [[corpus.ids.index(id_) for id_ in ids], [str(each.message) for each in warned]]
     """
-    (first, warned), (second, _) = run(tmp_path, IN_LANES + code)
+    (first, warned), (second, _) = run(tmp_path, JAX + IN_LANES + code)
     assert sorted(first + second) == list(range(33))
     assert not {row // 4 for row in first} & {row // 4 for row in second}
     assert any("do not divide among 4 devices" in text for text in warned)
@@ -222,13 +224,6 @@ def test_lightning_and_fabric_add_no_sampler_of_their_own(tmp_path):
 def test_jax_hosts_name_and_write_the_rows_that_they_hold(tmp_path):
     pytest.importorskip("jax")
     code = """
-    import jax
-    from agnostic_loader.adapters.jax import to_jax
-
-    jax.distributed.initialize(
-        address, world, rank,
-        cluster_detection_method="deactivate", coordinator_bind_address=address,
-    )
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         to_jax(loader, epochs=2)
@@ -244,7 +239,7 @@ def test_jax_hosts_name_and_write_the_rows_that_they_hold(tmp_path):
                 result[axes[0]] += loader.ids(batch)
                 writer.write(batch, model(batch["features"]))
     """
-    first, second = run(tmp_path, code)
+    first, second = run(tmp_path, JAX + code)
     everything = sorted(LOADER.corpus.ids)
     assert "each of the 2 hosts gets the whole batch" in first["warning"]
     assert first["data"] and second["data"] and sorted(first["data"] + second["data"]) == everything

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import struct
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,13 @@ from agnostic_loader.formats.audio.kinds import (
     ffmpeg_format,
     id3_bytes,
 )
+from agnostic_loader.formats.audio.wav import INTEGERS, WAV_HEADER, wav_header
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import read_files_with_headers
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
 
-_PLAIN_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 _PCM_16 = np.dtype("<i2")
 _COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3", *FFMPEG_SUFFIXES)
 _SAMPLES_COPIED = 2**18
@@ -154,11 +153,10 @@ class Audio(Format):
 def _plain_wav_header(rate: float, rows: int, stored_size: int, channel: int) -> bytes:
     """The usual 44 bytes before mono 16-bit samples, or none if the file cannot be of that kind."""
     rate, size = int(rate), 2 * rows
-    fits = 0 <= size < 2**31 and rate < 2**31 and stored_size in (-1, _PLAIN_WAV.size + size)
+    fits = 0 <= size < 2**31 and rate < 2**31 and stored_size in (-1, WAV_HEADER.size + size)
     if not fits or channel > 0:
         return b""
-    fields = (b"RIFF", 36 + size, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
-    return _PLAIN_WAV.pack(*fields)
+    return wav_header(INTEGERS, 1, rate, 2, size)
 
 
 def _widen(floats: Array) -> None:

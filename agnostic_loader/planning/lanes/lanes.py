@@ -16,7 +16,6 @@ from agnostic_loader.planning.lanes.rounds import ROUNDS_CARRIED, Rounds
 from agnostic_loader.planning.lanes.visits import Visits
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.plan import PLAN_VERSION, EpochSeed, Plan, Planner
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import WORTH_CACHING
@@ -177,9 +176,7 @@ class LanePass:
     def _window(self, number: int) -> _Rows:
         """Its rows by bucket, and shuffled within each."""
         rules, visits, rounds = self._rules, self._visits, self._rounds
-        numbers, seed = rounds.visits_of(range(number, number + 1)), self._seed
-        if seed.seed is not None:
-            seed = seed._replace(seed=derive("window", seed.seed, number))
+        numbers, seed = rounds.visits_of(range(number, number + 1)), self._seed.of_window(number)
         if rules.pack:
             count = int(rounds.queued[number + 1, 0] - rounds.queued[number, 0])
             positions, starts = packed_rows.packed(rules.pack, visits, numbers, count, seed)
