@@ -128,7 +128,9 @@ def _fetch(url: str, keep: Collection[str] | None) -> Path:
         partial = copy.with_name(f"{copy.name}.{version.size}{PARTIAL}")
         try:
             if _reserve(partial, version.size, keep) and _download(url, version, partial):
-                partial.replace(copy)
+                # `_evict` would miss a file that is renamed while it counts, under both names.
+                with locked(_ledger(copy.parent)):
+                    partial.replace(copy)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 raise
@@ -166,12 +168,15 @@ def _download(url: str, version: stores.Version, partial: Path) -> bool:
         raise
 
 
+def _ledger(folder: Path) -> Path:
+    """A running total of the folder's bytes, which spares listing it for each of many files."""
+    return folder.with_name("downloads.total")
+
+
 def _reserve(partial: Path, size: int, keep: Collection[str] | None) -> bool:
     """Makes room. A file that is needed now, with no `keep`, is given it in any case."""
     folder = partial.parent
-    # A running total spares listing the folder for each of many small files.
-    ledger = folder.with_name("downloads.total")
-    with locked(ledger):
+    with locked(ledger := _ledger(folder)):
         folder.mkdir(parents=True, exist_ok=True)
         room, total = cache_limit() - size, math.inf
         with contextlib.suppress(OSError, ValueError):
