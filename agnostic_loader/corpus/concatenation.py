@@ -13,7 +13,7 @@ from agnostic_loader.aliases import Array
 from agnostic_loader.corpus.nesting import Node, Part, Summary, flattened
 from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.history import Applied, Report, Structure
-from agnostic_loader.execution.pipeline import explain, prepare
+from agnostic_loader.execution.pipeline import explain, prepare, provenance
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution, Request
 from agnostic_loader.execution.view import Needs, View
@@ -83,11 +83,7 @@ class Concatenation(View):
 
     def prepare(self, records: Records) -> None:
         """Splits the request by part, since parts may have different views below them."""
-        request, flat = records.request, self._flat
-        if flat.copies is not None:  # Numbers below -1 are used by no other kind of copy.
-            copies = flat.copies[request.rows]
-            request = request.of_copies(np.where(copies, -1 - copies, 0))
-        of_all_parts = flat.starts.searchsorted(request.rows, side="right") - 1
+        request, of_all_parts = self._with_parts(records.request)
         present, owners = np.unique(of_all_parts, return_inverse=True)
         parts = [self._prepare_part(n, request[of_all_parts == n]) for n in present.tolist()]
         numbers = occurrences(owners)  # Each record's number within its part's request.
@@ -111,15 +107,33 @@ class Concatenation(View):
             lines += [f"from source {shown}{more}:", *(f"  {line}" for line in own)]
         return lines
 
+    def provenance(self, request: Request) -> object:
+        (request, of_all_parts), found = self._with_parts(request), []
+        for number in np.unique(of_all_parts).tolist():
+            own = self._request_of_part(number, request[of_all_parts == number])
+            found.append(provenance(self._flat.parts[number], own))
+        return None if None in found else (of_all_parts.tolist(), found)
+
+    def _with_parts(self, request: Request) -> tuple[Request, Array]:
+        """`request` with a key for each copy of a record, and the number of each record's part."""
+        flat = self._flat
+        if flat.copies is not None:  # Numbers below -1 are used by no other kind of copy.
+            copies = flat.copies[request.rows]
+            request = request.of_copies(np.where(copies, -1 - copies, 0))
+        return request, flat.starts.searchsorted(request.rows, side="right") - 1
+
+    def _request_of_part(self, number: int, request: Request) -> Request:
+        # Copies of one corpus differ only by prefix, and must not share random draws.
+        for prefix in self._flat.prefixes[number]:
+            request = request.named(prefix)
+        return request.at(request.rows - self._flat.starts[number])
+
     def _name_of(self, number: int) -> str | int:
         return self._names[self._flat.owners[number]] if self._names else number
 
     def _prepare_part(self, number: int, request: Request) -> Records:
         flat = self._flat
-        # Copies of one corpus differ only by prefix, and must not share random draws.
-        for prefix in flat.prefixes[number]:
-            request = request.named(prefix)
-        records = prepare(flat.parts[number], request.at(request.rows - flat.starts[number]))
+        records = prepare(flat.parts[number], self._request_of_part(number, request))
         for record in records.columns:
             for name in ("id", "source_id") if self.structure.are_pieces else ("id",):
                 record[name] = "".join(flat.prefixes[number]) + record[name]

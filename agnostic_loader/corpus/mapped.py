@@ -11,13 +11,17 @@ from agnostic_loader.corpus.fitted import with_targets_fitted
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.request import Execution, Request
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.groups import Copies, group_codes
 from agnostic_loader.schema.schema import Field, Schema
+from agnostic_loader.transforms.augment import AddNoise, Reverb
 from agnostic_loader.transforms.base import BuiltIn, Transform
+from agnostic_loader.transforms.cmvn import Cmvn
 from agnostic_loader.transforms.tokenize import Tokenize
+from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.voiced import KeepVoiced
 
 Step = Transform | Callable[[Record], Record]
 
@@ -89,6 +93,17 @@ class _BuiltInMap(_Map):
     def explain(self, needs: Needs) -> list[str]:
         self._step.explain_needs(needs, self._input)
         return [self.title]
+
+    def provenance(self, request: Request) -> object:
+        step = self._step
+        # An identity tells only roughly of other recordings, tables, statistics and tokenizers.
+        uses_other_data = (
+            isinstance(step, AddNoise | Reverb | KeepVoiced)
+            or (isinstance(step, Cmvn) and step.stats is not None)
+            or (isinstance(step, Tokenize) and type(step.tokenizer) is not Vocabulary)
+        )
+        is_ours = type(step).__module__.startswith("agnostic_loader.")
+        return step.identity() if is_ours and not uses_other_data else None
 
 
 class _UserMap(_Map):

@@ -94,6 +94,10 @@ class Pieces(View):
         needed_in_part(needs, self.schema.timed, self._call)
         return [self._call]
 
+    def provenance(self, request: Request) -> object:
+        cuts = self._numbers, self._starts, self._stops
+        return self._by, [values[request.rows].tolist() for values in cuts]
+
     def _declare(self, whole: Schema) -> Schema:
         rate = whole.fields[self._by].rate
         fields = dict(whole.fields)

@@ -39,6 +39,9 @@ class Selected(View):
     def explain(self, needs: Needs) -> list[str]:
         return [f"select {len(self.schema):,} records"]
 
+    def provenance(self, request: Request) -> object:
+        return "select"  # The rows and keys show in the source's.
+
 
 def without(view: View, mask: Array, reason: str, *, always_count: bool = False) -> View:
     """`view` less the records that `mask` marks, which are counted under `reason`."""
@@ -113,6 +116,11 @@ class WithColumn(View):
     def explain(self, needs: Needs) -> list[str]:
         needs.pop(self._name, None)
         return [f"add the column {self._name}"]
+
+    def provenance(self, request: Request) -> object:
+        values, rows = self._values, request.rows
+        own = values[rows] if isinstance(values, np.ndarray) else values.take(rows)
+        return self._name, own.tolist()
 
 
 def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:

@@ -83,6 +83,17 @@ def explain(view: View, needs: Needs) -> list[str]:
     return [line for own in reversed(lines) for line in own]
 
 
+def provenance(view: View, request: Request) -> list[object] | None:
+    """That of each view of the chain, or None if one has none."""
+    found = []
+    for each in view.chain():
+        if (own := each.provenance(request)) is None:
+            return None
+        found.append(own)
+        request = each.parent_request(request)
+    return found
+
+
 def _request_size(view: View, rows: Array) -> int:
     """How many records a job asks for at once, so that long ones do not fill the memory."""
     if len(rows) < 2:

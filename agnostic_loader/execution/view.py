@@ -46,6 +46,13 @@ class View:
         """Lines that say what this view does. It changes `needs` to what it needs of its parent."""
         return []
 
+    def provenance(self, request: Request) -> object:
+        """Plain data that changes whenever what this view does to these records may change.
+
+        It reads no record. None says that there is no such data, as for a user's function.
+        """
+        return None
+
     def chain(self) -> list["View"]:
         """This view, its parent, and so on down to the source."""
         views = [self]

@@ -6,6 +6,9 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.schema.dtypes import cast
@@ -91,6 +94,9 @@ class Format(abc.ABC):
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
         """Fills each span of `out` from its place. A bad file does not stop the others."""
         return self._read_singly(places, out, [False] * len(places.paths))
+
+    def read_whole(self, place: Place, dtype: DTypeLike) -> Array:
+        return self._read_rows(place, 0, np.empty((place.rows, *place.row_shape), dtype))
 
     @abc.abstractmethod
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:

@@ -15,6 +15,7 @@ from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.execution.history import Applied, Structure
 from agnostic_loader.execution.records import Records
+from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.index.findings import report_of
 from agnostic_loader.index.remote_reads import RemoteReads
@@ -23,7 +24,7 @@ from agnostic_loader.schema.long_columns import contiguous, each_block, slices
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import NumberLists, Strings, string_reader
-from agnostic_loader.storage.files import signature
+from agnostic_loader.storage.files import signature, signatures
 from agnostic_loader.storage.paths import has_urls
 from agnostic_loader.storage.remote.pieces import offers_ranges
 from agnostic_loader.storage.spill import named_when_written
@@ -138,6 +139,15 @@ class Index(View):
             f"read {name} {stored.explain(needs[name])}" if name in needs else f"{name} is not read"
             for name, stored in self.storages.items()
         ]
+
+    def provenance(self, request: Request) -> object:
+        rows = request.rows
+        found: list[object] = [request.keys.tolist(), list(map(self._columns_of, rows.tolist()))]
+        for stored in self.storages.values():
+            paths, layout = stored.places(rows).paths, json.dumps(dataclasses.asdict(stored.layout))
+            numbers = [values[rows].tolist() for values in stored.numbers.values()]
+            found += [layout, numbers, paths, signatures(list(dict.fromkeys(paths)))]
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the cached file, unless that has been replaced since."""

@@ -265,7 +265,8 @@ def test_a_rerun_without_the_source_loses_nothing(tmp_path):
     shutil.rmtree(tmp_path / "out/parts")
     shutil.rmtree(tmp_path / "in")
     before = contents(tmp_path / "out")
-    assert len(al.export(corpus, tmp_path / "out", on_error="drop", **SMALL)) == 5
+    with pytest.warns(UserWarning, match="5 record.* could not be compared.*does not exist"):
+        assert len(al.export(corpus, tmp_path / "out", on_error="drop", **SMALL)) == 5
     assert contents(tmp_path / "out") == before
 
 

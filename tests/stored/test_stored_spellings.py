@@ -4,6 +4,7 @@ stored/spellings-1.json has each text as it was first written. Add to it; never 
 """
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -151,7 +152,18 @@ def test_a_new_export_has_the_keys_and_index_of_the_stored_one(tmp_path):
 
 
 def test_what_an_export_keeps_of_the_views_and_transforms(tmp_path):
-    assert export_of_pieces(tmp_path) == PINNED["export of pieces"]
+    found = export_of_pieces(tmp_path)
+    found["part"].remove("provenance")  # A part may lack it, as those of earlier releases do.
+    assert found == PINNED["export of pieces"]
+
+
+def test_a_rerun_accepts_the_stored_export_and_sees_one_changed_value(tmp_path):
+    shutil.copytree(STORED / "export-1", tmp_path, dirs_exist_ok=True)
+    records, options = exported_records(), {"features": "float16", "shard_megabytes": 0.004}
+    assert len(al.export(al.from_records(records), tmp_path, **options)) == len(records)
+    records[1]["features"] = records[1]["features"] + np.eye(*records[1]["features"].shape)
+    with pytest.raises(al.UsageError, match="export of other records"):
+        al.export(al.from_records(records), tmp_path, **options)
 
 
 def whisper_and_a_view():

@@ -1,8 +1,6 @@
 """`al.export`: a corpus to shards, in steps that a rerun picks up."""
 
-import contextlib
 import functools
-import os
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -22,7 +20,8 @@ from agnostic_loader.errors import (
 )
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.jobs.export.job import Job, Options
-from agnostic_loader.jobs.export.parts import PARTS, Part, Target, part_name, write_shard
+from agnostic_loader.jobs.export.parts import Part, Target, part_name, write_shard
+from agnostic_loader.jobs.export.rerun import listing, missing_shards
 from agnostic_loader.jobs.export.to_kaldi import ToKaldi
 from agnostic_loader.jobs.export.to_shards import ToShards
 from agnostic_loader.jobs.export.to_tars import ToTars
@@ -59,7 +58,7 @@ def export(
         corpus = al.from_shards("exports/train")
 
     After any interruption, the same call writes only what is missing. A folder with other content
-    is refused. With the default options no value changes.
+    is refused, also if only one record has changed. With the default options no value changes.
 
     Args:
         directory: a new or empty folder, or a URL.
@@ -90,8 +89,8 @@ def export(
     target = _TARGETS[format](job)
     distrust(job.folder)
     _claim_folder(target)
+    missing = missing_shards(target, workers=workers, executor=executor)
     try:
-        missing = _missing_shards(target)
         if missing and stores.exists(job.path(target.last)):
             remove(job.path(target.last))
         write = functools.partial(write_shard, target)
@@ -104,7 +103,7 @@ def export(
             Message(error, " Finished shards are kept, and a rerun writes only the others."),
         )
         raise
-    for name in _listing(target):
+    for name in listing(target):
         if name.endswith(PARTIAL):  # Of a worker that was killed.
             remove(job.path(name))
     return from_kaldi(job.folder) if format == "kaldi" else exports.from_shards(job.folder)
@@ -129,39 +128,6 @@ def _claim_folder(target: Target) -> None:
     raise UsageError(
         f"{folder} holds an export of other records, transforms or options. Name a new folder."
     )
-
-
-def _listing(target: Target) -> dict[str, int]:
-    folders = {"", PARTS, *map(os.path.dirname, target.files(0))}
-    return {
-        os.path.join(folder, name): size
-        for folder in folders
-        for name, size in stores.sizes_in(target.job.path(folder).rstrip("/")).items()
-    }
-
-
-def _missing_shards(target: Target) -> list[int]:
-    job, found = target.job, _listing(target)
-
-    def is_whole(shard: int) -> bool:
-        with contextlib.suppress(DataError):
-            if found.keys() >= {part_name(shard), *target.files(shard)}:
-                table, about = exports.read_parquet(job.path(part_name(shard)))
-                # Dropped records get another try only where it cannot lose more of them.
-                if about["faults"] and (job.options.on_error == "raise" or not len(table)):
-                    return False
-                is_ours = about["export"] == job.fingerprint
-                return is_ours and dict(about["sizes"]).items() <= found.items()
-        return False
-
-    # The parts of a finished export may have been deleted.
-    with contextlib.suppress(DataError):
-        if exports.INDEX in found and not all(part_name(n) in found for n in range(len(job))):
-            _, about = exports.read_parquet(job.path(exports.INDEX))
-            if about["export"] == job.fingerprint and about["shards"].items() <= found.items():
-                return []
-    checks = map_tasks(is_whole, range(len(job)), "Checking shards", workers=PARALLEL_DOWNLOADS)
-    return [shard for shard, whole in enumerate(checks) if not whole]
 
 
 def _parts(job: Job) -> Iterator[Part]:

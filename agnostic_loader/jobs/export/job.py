@@ -11,7 +11,8 @@ import numpy as np
 from agnostic_loader import forks
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.pipeline import read_records
+from agnostic_loader.execution.pipeline import provenance, read_records
+from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.added import added_fields, first_record
 from agnostic_loader.messages import Option
@@ -81,8 +82,16 @@ class Job:
         field = self.arrays[name]
         return 0.0 if field.rate is None else field.rate_of(row)
 
+    def rows(self, shard: int) -> Array:
+        return np.arange(self.bounds[shard], self.bounds[shard + 1])
+
+    def provenance(self, shard: int) -> str | None:
+        """A digest that changes whenever a shard's values may, or None if only reading can tell."""
+        found = provenance(self.view, Execution(self.view.schema, self.rows(shard)).request())
+        return None if found is None else hashlib.sha256(ascii(found).encode()).hexdigest()[:32]
+
     def sample(self) -> list[list[float]]:
-        """Figures of a few records. They show a change of content, which the fingerprint cannot.
+        """Figures of a few records, which show most other content at once, even without shards.
 
         They are compared loosely, since another machine rounds differently.
         """

@@ -26,6 +26,8 @@ Numbers = dict[str, tuple[int, ...]]
 """For each array of a record, its values of the target's `numbers`."""
 Add = Callable[[int, Record], Numbers]
 """Writes a record, given with its row."""
+Read = Callable[[str, dict[str, Any]], Array]
+"""Reads an array back, given its field and its record's row of the index."""
 Part = tuple[pa.Table, dict[str, Any]]
 
 
@@ -54,6 +56,10 @@ class Target(abc.ABC):
         """Writes a shard's files to these temporary paths."""
 
     @abc.abstractmethod
+    def reader(self, shard: int) -> Read:
+        """Reads from a shard that has been written."""
+
+    @abc.abstractmethod
     def finish(self, parts: Iterable[Part]) -> None:
         """Writes the index of all shards."""
 
@@ -64,25 +70,38 @@ def part_name(shard: int) -> str:
 
 def write_shard(target: Target, shard: int) -> None:
     job, faults = target.job, list[str]()
+    provenance = job.provenance(shard)  # First, so that a file which changes meanwhile shows.
     with contextlib.ExitStack() as files:
         partials = {n: files.enter_context(written_whole(job.path(n))) for n in target.files(shard)}
         with target.writer(partials) as add:
-            rows = [
-                _write(target, row, record, add) for row, record in _records(target, shard, faults)
-            ]
+            records = _readable(job, stored_records(target, shard), faults)
+            rows = [_write(target, row, record, add) | {"shard": shard} for row, record in records]
         sizes = {name: os.path.getsize(partial) for name, partial in partials.items()}
         about = {"export": job.fingerprint, "sizes": sizes, "faults": faults}
         # The part goes first, so that a shard which has appeared is never written again.
-        with parquet_writer(target, part_name(shard)) as writer:
-            listed = [row | {"shard": shard} for row in rows]
-            writer.write_table(pa.Table.from_pylist(listed, writer.schema))
-            writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})
+        table = pa.Table.from_pylist(rows, _index_schema(target))
+        write_part(target, shard, table, about | {"provenance": provenance})
+
+
+def write_part(target: Target, shard: int, table: pa.Table, about: dict[str, Any]) -> None:
+    with parquet_writer(target, part_name(shard)) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({INDEX_KEY: json.dumps(about)})
 
 
 @contextlib.contextmanager
 def parquet_writer(target: Target, name: str) -> Iterator[Any]:
     from pyarrow import parquet  # Few programs need it, and it takes time to import.
 
+    options = {"compression": "zstd", "write_page_checksum": True}
+    with (
+        written_whole(target.job.path(name)) as partial,
+        parquet.ParquetWriter(partial, _index_schema(target), **options) as writer,
+    ):
+        yield writer
+
+
+def _index_schema(target: Target) -> pa.Schema:
     job, numbers = target.job, (*target.numbers, "rows", "length", "least")
     types = {"id": pa.large_string(), "shard": pa.int32()}
     for column, dtype in job.columns.items():
@@ -90,42 +109,37 @@ def parquet_writer(target: Target, name: str) -> Iterator[Any]:
     for field in job.arrays:
         types |= {f"{field}/{key}": pa.int64() for key in numbers}
         types[f"{field}/rate"] = pa.float64()
-    options = {"compression": "zstd", "write_page_checksum": True}
-    with (
-        written_whole(job.path(name)) as partial,
-        parquet.ParquetWriter(partial, pa.schema(types), **options) as writer,
-    ):
-        yield writer
+    return pa.schema(types)
 
 
-def _records(target: Target, shard: int, faults: list[str]) -> Iterator[tuple[int, Record]]:
-    job = target.job
-    rows = range(job.bounds[shard], job.bounds[shard + 1])
-    for row, record in zip(rows, read_records(job.view, rows), strict=True):
+def stored_records(target: Target, shard: int) -> Iterator[tuple[int, Record | DataError]]:
+    """A shard's rows of the corpus, each with its record as the export stores it, or its fault."""
+    job, rows = target.job, target.job.rows(shard)
+    for row, record in zip(rows.tolist(), read_records(job.view, rows), strict=True):
         try:
-            if isinstance(record, DataError):
-                raise record
-            try:
+            if not isinstance(record, DataError):
                 _check_keys(job, record)
                 record |= {name: _stored(job, name, record) for name in job.arrays}
-                record |= {
-                    name: _listed(name, record.get(name), kind)
-                    for name, kind in job.columns.items()
-                }
+                record |= {n: _listed(n, record.get(n), kind) for n, kind in job.columns.items()}
                 target.check(record)
-            except (DataError, UsageError) as error:
-                raise job.view.schema.blame(row, error) from None
-        except DataError as error:
-            if job.options.on_error == "raise":
-                raise DataError(
-                    error,
-                    " With ",
-                    Option("on_error", "drop"),
-                    ", the export leaves bad records out.",
-                ) from None
-            faults.append(str(error))
-        else:
+        except (DataError, UsageError) as error:
+            if not isinstance(blamed := job.view.schema.blame(row, error), DataError):
+                raise blamed from None
+            record = blamed
+        yield row, record
+
+
+def _readable(
+    job: Job, records: Iterable[tuple[int, Record | DataError]], faults: list[str]
+) -> Iterator[tuple[int, Record]]:
+    for row, record in records:
+        if not isinstance(record, DataError):
             yield row, record
+        elif job.options.on_error == "drop":
+            faults.append(str(record))
+        else:
+            drop = Option("on_error", "drop")
+            raise DataError(record, " With ", drop, ", the export leaves bad records out.")
 
 
 def _check_keys(job: Job, record: Record) -> None:

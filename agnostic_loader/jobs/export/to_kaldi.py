@@ -12,14 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import UsageError, import_extra, printable
+from agnostic_loader.formats.audio.stored import Audio
+from agnostic_loader.formats.base import Place
+from agnostic_loader.formats.kaldi.archives import audio_extent
+from agnostic_loader.formats.kaldi.objects import Kind
+from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.kaldi.writing import append_array, append_audio, is_storable
 from agnostic_loader.jobs.export.job import Job, is_audio
-from agnostic_loader.jobs.export.parts import Add, Part, Target
+from agnostic_loader.jobs.export.parts import Add, Part, Read, Target
 from agnostic_loader.messages import Option
 from agnostic_loader.schema.strings import Strings, repeats
 from agnostic_loader.sources.kaldi.sidecars import OWN_IDS
+from agnostic_loader.storage.files import File
 from agnostic_loader.storage.urls import is_url
 from agnostic_loader.storage.writing import write_lines
 
@@ -64,6 +70,21 @@ class ToKaldi(Target):
                 return append_array(*entry)
 
             yield lambda row, record: {name: (add(name, row, record),) for name in arrays}
+
+    def reader(self, shard: int) -> Read:
+        files = {name: File(self.job.path(_archive(name, shard))) for name in self.job.arrays}
+
+        def read(name: str, listed: dict[str, Any]) -> Array:
+            field, file = self.job.arrays[name], files[name]
+            offset, rows, rate = (listed[f"{name}/{key}"] for key in ("offset", "rows", "rate"))
+            place = Place(file.path, offset, -1, rows, field.row_shape, rate=rate, file=file)
+            if is_audio(name, field):
+                place = place._replace(size=audio_extent(file, offset)[1])
+                return Audio("all" if field.shape else 0).read_whole(place, field.dtype)
+            kind: Kind = "matrix" if field.row_shape else "vector"
+            return Kaldi("ints" if field.dtype == np.int32 else kind).read_whole(place, field.dtype)
+
+        return read
 
     def finish(self, parts: Iterable[Part]) -> None:
         job = self.job

@@ -2,17 +2,19 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.aliases import Array, Record
+from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import encode_array, encode_audio
-from agnostic_loader.formats.shards import shard_writer
+from agnostic_loader.formats.shards import Shard, shard_writer
 from agnostic_loader.jobs.export.job import is_audio
-from agnostic_loader.jobs.export.parts import Add, Part, Target, parquet_writer
+from agnostic_loader.jobs.export.parts import Add, Part, Read, Target, parquet_writer
 from agnostic_loader.schema.strings import NumberLists
 from agnostic_loader.sources.containers.exports import INDEX
 from agnostic_loader.sources.containers.indexes import INDEX_KEY
@@ -23,6 +25,7 @@ _ROWS_OF_A_GROUP = 2**16
 
 class ToShards(Target):
     last, suffix, writes_wav = INDEX, "array_record", False
+    format: Callable[[str, bool], Format] = Shard
 
     def files(self, shard: int) -> list[str]:
         return [f"shard-{shard:05}-of-{len(self.job):05}.{self.suffix}"]
@@ -34,6 +37,18 @@ class ToShards(Target):
             yield lambda row, record: {
                 name: (write(self._encoded(name, row, record)),) for name in job.arrays
             }
+
+    def reader(self, shard: int) -> Read:
+        job, path = self.job, self.job.path(self.files(shard)[0])
+        formats = {n: self.format(job.fingerprint, is_audio(n, f)) for n, f in job.arrays.items()}
+
+        def read(name: str, listed: dict[str, Any]) -> Array:
+            keys, field = ("offset", "size", "rows", "checksum"), job.arrays[name]
+            offset, size, rows, checksum = (listed.get(f"{name}/{key}", -1) for key in keys)
+            place = Place(path, offset, size, rows, field.row_shape, encoding=checksum)
+            return formats[name].read_whole(place, field.dtype)
+
+        return read
 
     def _encoded(self, name: str, row: int, record: Record) -> bytes:
         if not is_audio(name, self.job.arrays[name]):

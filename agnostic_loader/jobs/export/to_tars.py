@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agnostic_loader.aliases import Record
 from agnostic_loader.formats.entries import suffix_of
-from agnostic_loader.formats.tar_shards import add_member, end_tar
+from agnostic_loader.formats.tar_shards import TarShard, add_member, end_tar
 from agnostic_loader.jobs.export.parts import Add, Numbers
 from agnostic_loader.jobs.export.to_shards import ToShards
 from agnostic_loader.schema.strings import NumberLists
@@ -21,6 +21,7 @@ _NOT_IN_A_NAME = re.compile(r"[%./\\\x00-\x1f]")
 
 class ToTars(ToShards):
     suffix, version, numbers, writes_wav = "tar", 2, ("offset", "size", "checksum"), True
+    format = TarShard
 
     @contextlib.contextmanager
     def writer(self, partials: dict[str, Path]) -> Iterator[Add]:
