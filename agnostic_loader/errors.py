@@ -22,10 +22,17 @@ _MACHINE_FAULTS = [*LACKS_AND_OUTAGES, errno.EIO]
 
 
 class LoaderError(Exception):
-    """The base of every error that this library raises.
+    """The base class of every error that this library raises.
 
-    try: ...
-    except al.LoaderError as error: print(error)  # the cause, and the way out
+    The message gives the cause, and what to do about it. A fault of the machine, such as a full
+    disk or a store that is down, is a plain `LoaderError`, and is never skipped as bad data.
+
+    Examples:
+        >>> try:
+        ...     al.Batches(0)
+        ... except al.LoaderError as error:
+        ...     print(error)
+        size must be an integer of at least 1, but is 0.
     """
 
     def __init__(self, *parts: Any) -> None:
@@ -35,9 +42,17 @@ class LoaderError(Exception):
 
 
 class DataError(LoaderError):
-    """A file or record is missing, damaged or not what its metadata says.
+    """A file or record is missing, is damaged, or is not what its metadata says.
 
-    raise al.DataError("it is silent.")  # in your own transform; on_error="skip" skips it
+    Raise it in a transform of your own to mark a bad record. `Loader(on_error="skip")` then skips
+    that record.
+
+    Examples:
+        >>> def refuse(record):
+        ...     raise al.DataError("it is silent.")
+        >>> al.synthetic_corpus().map(refuse)[0]
+        Traceback (most recent call last):
+        agnostic_loader.errors.DataError: ...'m1-00'...it is silent...
     """
 
 
@@ -50,14 +65,26 @@ class MissingFileError(DataError):
 class StateError(LoaderError):
     """A saved state does not fit the loader that is to resume from it.
 
-    loader.iterate(10, state=from_another_run)  # StateError: ... seed was 0 and is now 1
+    The message names the data or the setting that differs.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> saved = al.Loader(corpus, al.Batches(8), seed=0).iterate(10).get_state()
+        >>> al.Loader(corpus, al.Batches(8), seed=1).iterate(10, state=saved)
+        Traceback (most recent call last):
+        agnostic_loader.errors.StateError: ...seed was 0 and is now 1...
     """
 
 
 class UsageError(LoaderError, ValueError):
     """An argument is out of range, or parts of a pipeline do not fit together.
 
-    al.Batches(0)  # UsageError: size must be an integer of at least 1, but is 0.
+    It is also a `ValueError`.
+
+    Examples:
+        >>> al.Batches(0)
+        Traceback (most recent call last):
+        agnostic_loader.errors.UsageError: size must be an integer of at least 1, but is 0.
     """
 
 

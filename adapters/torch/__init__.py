@@ -26,32 +26,56 @@ def to_torch(
     state: State | None = None,
     group: "torch.distributed.ProcessGroup | None" = None,
 ) -> TorchLoader:
-    """Dicts of tensors, one epoch for each pass, for a plain loop, DDP, Lightning or Fabric.
+    """Gives a loader's batches as dicts of torch tensors, in place of a `DataLoader`.
 
-        batches = to_torch(loader, device="cuda")
-        for epoch in range(10):
-            for batch in batches: ...
+    It suits a plain loop, DDP, Lightning and Fabric. Each pass over the result is one epoch. Under
+    `torch.distributed` each rank gets its own rows, unless the loader is a shard already.
 
-    It has `len`, `set_epoch`, `state_dict` and `load_state_dict`. Under `torch.distributed` each
-    rank gets its own rows, unless the loader is a shard already. Integers become int64, and
-    `<field>_lengths` stay on the CPU, where `ctc_loss` and `pack_padded_sequence` want them.
+    Tensors have the shapes of the loader's arrays, such as (B, T, D). Integers become int64, and
+    each `<field>_lengths` stays on the CPU, where `ctc_loss` and `pack_padded_sequence` want it.
 
     Args:
-        state: a saved `state_dict()` to go on from.
-        group: the data-parallel process group, among which rows are divided; by default all ranks.
+        loader: The `Loader` whose batches to convert.
+        device: The device to put the tensors on, such as "cuda". By default they stay on the CPU.
+        state: The result of an earlier `state_dict()`, to resume from.
+        group: The data-parallel process group, among whose ranks the rows are divided. By default
+            they are divided among all ranks.
+
+    Returns:
+        A `DataLoader` that has `len`, `set_epoch`, `state_dict` and `load_state_dict`.
+
+    Examples:
+        >>> from agnostic_loader.adapters.torch import to_torch
+        >>> loader = al.Loader(al.synthetic_corpus().map(al.Fbank(80)), al.Batches(60))
+        >>> [batch["features"].shape for batch in to_torch(loader)]
+        [torch.Size([60, 182, 80]), torch.Size([60, 180, 80])]
     """
     passes = Passes(loader, device, state, calling_line(), group)
     return TorchLoader(loader.corpus, passes=passes)
 
 
 def to_accelerate(loader: Loader, accelerator: Any, *, state: State | None = None) -> TorchLoader:
-    """As `to_torch`, prepared for a Hugging Face `Accelerator`, and on its device.
+    """Gives a loader's batches as `to_torch` does, but prepared for Hugging Face's Accelerate.
 
-        accelerator = Accelerator(dataloader_config=DataLoaderConfiguration(split_batches=True))
-        batches = to_accelerate(loader, accelerator)
+    The tensors are on the accelerator's device. Gradient accumulation ends with each epoch, and
+    `accelerator.save_state` saves the position. During a pass, `accelerator.gather_for_metrics`
+    gives the batch's valid rows, in their order.
 
-    Gradient accumulation ends with each epoch, `save_state` keeps the place, and during a pass
-    `accelerator.gather_for_metrics` gives the batch's valid rows, in their order.
+    Args:
+        loader: The `Loader` whose batches to convert. Each is divided among the processes.
+        accelerator: The `Accelerator`. With several processes, make it with
+            `dataloader_config=DataLoaderConfiguration(split_batches=True)`.
+        state: The result of an earlier `state_dict()`, to resume from.
+
+    Returns:
+        The same kind of `DataLoader` as `to_torch` returns.
+
+    Examples:
+        >>> from accelerate import Accelerator
+        >>> from agnostic_loader.adapters.torch import to_accelerate
+        >>> loader = al.Loader(al.synthetic_corpus(), al.Batches(50))
+        >>> [len(batch["audio"]) for batch in to_accelerate(loader, Accelerator(cpu=True))]
+        [50, 50, 20]
     """
     steps_for_each = accelerator.step_scheduler_with_optimizer and not accelerator.split_batches
     if accelerator.num_processes > 1 and steps_for_each:

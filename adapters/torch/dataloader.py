@@ -25,7 +25,23 @@ from agnostic_loader.loader.state import State
 
 
 class TorchLoader(data.DataLoader[Any]):
-    """Each pass is one epoch."""
+    """The `DataLoader` that `to_torch` and `to_accelerate` return. Each pass is one epoch.
+
+    A completed pass moves on to the next epoch, and an abandoned one starts again. `len()` is the
+    number of steps in a whole epoch.
+
+    Attributes:
+        dataset: The loader's corpus.
+        sampler: A stand-in for a `DistributedSampler`, for loops that call `sampler.set_epoch`.
+
+    Examples:
+        >>> from agnostic_loader.adapters.torch import to_torch
+        >>> batches = to_torch(al.Loader(al.synthetic_corpus(), al.Batches(50)))
+        >>> for epoch in range(batches.epoch, 2):
+        ...     print(epoch, [len(batch["audio"]) for batch in batches])
+        0 [50, 50, 20]
+        1 [50, 50, 20]
+    """
 
     use_stateful_dataloader = True  # Accelerate's `save_state` then saves `state_dict()`.
 
@@ -65,7 +81,7 @@ class TorchLoader(data.DataLoader[Any]):
 
     @property
     def seconds_waited(self) -> float:
-        """How long the loop has waited for batches, in all."""
+        """The total time, in seconds, that the training loop has waited for batches."""
         return self.passes.seconds_waited
 
     @seconds_waited.setter
@@ -73,23 +89,68 @@ class TorchLoader(data.DataLoader[Any]):
         self.passes.seconds_waited = seconds
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass that epoch. For the epoch of a restored state, the step is kept."""
+        """Chooses the epoch of the next pass.
+
+        If it is the epoch of a restored state, the restored step is kept.
+
+        Args:
+            epoch: The epoch, from 0.
+
+        Examples:
+            >>> from agnostic_loader.adapters.torch import to_torch
+            >>> batches = to_torch(al.Loader(al.synthetic_corpus(), al.Batches(50)))
+            >>> batches.set_epoch(3)
+            >>> batches.epoch
+            3
+        """
         self.passes.set_epoch(epoch)
 
     def warmup(self) -> Iterator[Tensors]:
-        """As `Loader.warmup`, with this rank's rows on its device. The position stays."""
+        """Yields one batch of each shape as `Loader.warmup` does, as tensors on the device.
+
+        Each has only this rank's rows. The position in the epoch does not change.
+
+        Examples:
+            >>> from agnostic_loader.adapters.torch import to_torch
+            >>> batches = to_torch(al.Loader(al.synthetic_corpus(), al.Buckets(2, seconds=20)))
+            >>> [batch["audio"].shape for batch in batches.warmup()]
+            [torch.Size([18, 17288]), torch.Size([10, 29506])]
+        """
         return self.passes.warmup()
 
     def state_dict(self) -> State:
-        """As the core iterator's `get_state()`."""
+        """Gives the position after the last batch that was handed out, to save with a checkpoint.
+
+        Returns:
+            A small dict of JSON types that is equal on all ranks. It is the same state as
+            `get_state()` gives for `Loader.iterate` and `to_jax`.
+
+        Examples:
+            >>> from agnostic_loader.adapters.torch import to_torch
+            >>> batches = to_torch(al.Loader(al.synthetic_corpus(), al.Batches(50)))
+            >>> [batches.state_dict()["step"] for batch in batches]
+            [1, 2, 3]
+        """
         return self.passes.state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        """Makes the next pass the rest of the state's epoch."""
+        """Restores a saved position, so that the next pass is the rest of its epoch.
+
+        Args:
+            state: The result of an earlier `state_dict()` or `get_state()`.
+
+        Examples:
+            >>> from agnostic_loader.adapters.torch import to_torch
+            >>> batches = to_torch(al.Loader(al.synthetic_corpus(), al.Batches(50)))
+            >>> states = [batches.state_dict() for batch in batches]
+            >>> batches.load_state_dict(states[0])
+            >>> [len(batch["audio"]) for batch in batches]
+            [50, 20]
+        """
         self.passes.load_state_dict(state)
 
     def close(self) -> None:
-        """Ends worker processes that wait for the next epoch."""
+        """Stops the worker processes, which otherwise wait for the next epoch."""
         self.passes.close()
 
     @property

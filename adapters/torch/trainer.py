@@ -17,14 +17,29 @@ _EPOCHS_COMPARED = 3
 
 
 class TrainerMixin:
-    """Lets a `Trainer` or `Seq2SeqTrainer` take loaders wherever it takes datasets.
+    """Lets a Transformers `Trainer` or `Seq2SeqTrainer` take loaders wherever it takes datasets.
 
-        class SpeechTrainer(TrainerMixin, Seq2SeqTrainer): ...
-        trainer = SpeechTrainer(model, arguments, train_dataset=loader, eval_dataset=validation)
-        trainer.train(resume_from_checkpoint=True)
+    Put it before the trainer's class among the bases of your own. The loader then sets the batch
+    size, the order and the workers, and `train(resume_from_checkpoint=True)` resumes at any step.
 
-    `data_collator`, if given, makes the model's inputs from each batch, which is a dict of tensors.
-    Otherwise the model gets those of them that its `forward` names. Give both by keyword.
+    If there is a `data_collator`, it gets each batch as a dict of tensors, and makes the model's
+    inputs from it. Otherwise the model gets those tensors that its `forward` names.
+
+    Args:
+        *arguments: The trainer's positional arguments, such as the model and its
+            `TrainingArguments`.
+        **options: The trainer's keyword arguments. `train_dataset` and `eval_dataset` may be
+            loaders. Always give those and `data_collator` by keyword.
+
+    Examples:
+        >>> import torch, transformers
+        >>> from agnostic_loader.adapters.torch import TrainerMixin
+        >>> class SpeechTrainer(TrainerMixin, transformers.Trainer): ...
+        >>> loader = al.Loader(al.synthetic_corpus().map(al.Fbank(80)), al.Batches(8))
+        >>> arguments = transformers.TrainingArguments("run", use_cpu=True, report_to=[])
+        >>> trainer = SpeechTrainer(torch.nn.Linear(80, 10), arguments, train_dataset=loader)
+        >>> len(trainer.get_train_dataloader())
+        15
     """
 
     def __init__(self: Any, *arguments: Any, **options: Any) -> None:

@@ -17,12 +17,27 @@ def ctc_feasible(
     field: str = "tokens",
     by: str | None = None,
 ) -> Callable[[Corpus], Array]:
-    """A `where` for `Corpus.filter`: one output frame a token, and one more for each repeat.
+    """Makes a condition for `Corpus.filter` that keeps the records that are long enough for CTC.
 
-        corpus.filter(al.ctc_feasible(lambda frames: (frames + 3) // 4))
+    CTC needs one output frame for each token, and one more for each token that repeats the one
+    before it. Where a length is random, its lower bound counts. No audio is read.
 
-    `output_length` maps the frames of the field `by`, by default the primary one, to those that
-    the model puts out. Where a length is random, its lower bound counts. No audio is read.
+    Args:
+        output_length: A function from a record's number of frames to the number that the model puts
+            out after subsampling. By default the two are equal.
+        field: The field that holds the tokens.
+        by: The field whose frames are counted. By default it is the primary field: `features`, or
+            else the one with the lowest rate.
+
+    Returns:
+        A function that takes a corpus, and gives one bool for each record.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> letters = al.Vocabulary.from_text(corpus.column("text"))
+        >>> corpus = corpus.map(al.Fbank(80), al.Tokenize(letters))
+        >>> len(corpus), len(corpus.filter(al.ctc_feasible(lambda frames: frames // 8)))
+        (120, 76)
     """
     if output_length is not None and not callable(output_length):
         raise UsageError(

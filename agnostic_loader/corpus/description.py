@@ -16,7 +16,15 @@ _MOST_LISTED = 32
 
 
 class Description(str):
-    """A string to print. `figures` holds the same facts as plain JSON types."""
+    """A summary to print, as `Corpus.describe` and `Loader.describe` return. It is a `str`.
+
+    Attributes:
+        figures: The same facts as a dict of plain JSON types, for logs and programs.
+
+    Examples:
+        >>> al.synthetic_corpus().describe().figures["records"]
+        120
+    """
 
     figures: dict[str, Any]
 

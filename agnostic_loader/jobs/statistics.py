@@ -49,11 +49,26 @@ def compute_stats(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> Stats:
-    """The mean and standard deviation of each column of `field`, over all rows of all records.
+    """Measures the mean and variance of each column of a field, over all frames of all records.
 
-        stats = al.compute_stats(corpus, "f0", positive_only=True)  # voiced frames only
+    It reads the corpus once, in constant memory. The result does not depend on `workers` or
+    `executor`.
 
-    It reads on `workers` threads or on `executor`, in constant memory. Neither changes the result.
+    Args:
+        corpus: The corpus, with the transforms that come before the normalisation.
+        field: The field to measure, such as features of (T, D).
+        positive_only: Whether to count only values above 0. For F0, those are the voiced frames.
+        workers: The number of threads. By default there is one for each core.
+        executor: A `concurrent.futures.Executor`, such as a Dask cluster's, that does the work in
+            place of local threads.
+
+    Returns:
+        A `Stats`, whose `mean` and `std` are (D,).
+
+    Examples:
+        >>> stats = al.compute_stats(al.synthetic_corpus().map(al.Fbank(80)))
+        >>> stats.mean.shape, stats.std.shape
+        ((80,), (80,))
     """
     view = view_of(corpus)
     width = math.prod(view.schema.field(field).shape)

@@ -19,13 +19,25 @@ _RECORDS_A_BLOCK = 32
 def validate(
     corpus: Corpus, *, workers: int | None = None, executor: Executor | None = None
 ) -> dict[int, str]:
-    """Reads every record, and gives the fault of each bad one, by its row.
+    """Reads every record of a corpus, and reports the bad ones.
 
-        faults = al.validate(corpus)
-        corpus = corpus.filter([row not in faults for row in range(len(corpus))])
+    A record is bad if it cannot be read, has no frames or samples, or holds NaN or infinity.
 
-    A record is bad if it cannot be read, has no rows, or holds NaN or infinity. The work runs on
-    `workers` threads, by default one a core, or on `executor`.
+    Args:
+        corpus: The corpus to check. Its transforms are applied.
+        workers: The number of threads. By default there is one for each core.
+        executor: A `concurrent.futures.Executor`, such as a Dask cluster's, that does the work in
+            place of local threads.
+
+    Returns:
+        A dict from each bad record's position in the corpus to a message that says what is wrong.
+        It is empty if all records are good.
+
+    Examples:
+        >>> corpus = al.from_records([{"features": np.full((5, 2), x)} for x in (1, np.nan, 3)])
+        >>> faults = al.validate(corpus)
+        >>> list(faults), len(corpus.filter([row not in faults for row in range(len(corpus))]))
+        ([1], 2)
     """
     blocks = in_blocks(
         functools.partial(_faults, view_of(corpus)),

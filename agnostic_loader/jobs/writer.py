@@ -20,22 +20,31 @@ from agnostic_loader.transforms.stats import Stats
 
 
 class Writer:
-    """Writes each record's rows, unpadded and with normalisation undone.
+    """Writes a model's padded output back to files, one for each record and stream.
 
-        mgc, f0 = al.Stream("out", ".mgc", dim=60), al.Stream("out", ".f0", dim=1)
-        with al.Writer(corpus, stats=stats, mgc=mgc, f0=f0) as writer:
-            for batch in loader:
-                writer.write(batch, model(batch))  # (B, T, 61)
+    Padding is removed and normalisation is undone. If there are several streams, each takes the
+    next `dim` columns of the output. If the corpus is made of pieces, such as chunks, those of one
+    record wait in memory until all have come, and are then joined in order.
 
-    Streams take successive columns, by their `dim`. Pieces of one record wait in memory until all
-    have come, and are joined in order. A stream of the suffix ".ark" becomes `<name>.ark` and
-    `<name>.scp`, through the `kaldi` extra. Audio is written as 16 bits, clipped to -1..1.
+    A stream with the suffix ".ark" becomes one Kaldi archive, `<name>.ark` with `<name>.scp`, and
+    needs the `kaldi` extra. Audio is clipped to the range from -1 to 1, and written with 16 bits.
+    Use the writer in a `with` statement, or call `close` at the end.
 
     Args:
-        corpus: the one that the batches come from.
-        stats: what the output was normalised by: `Stats` of all columns, or a dict by stream.
-            For a mean alone, pass `al.Stats(stats.count, stats.mean, 1)`.
-        overwrite: whether files that exist may be replaced.
+        corpus: The corpus that the batches come from.
+        stats: The statistics by which the output is normalised: a `Stats` of all its columns, or a
+            dict of them by stream name. If only the mean was subtracted, pass
+            `al.Stats(stats.count, stats.mean, 1)`.
+        overwrite: Whether files that exist may be replaced.
+        **streams: A `Stream` for each kind of file to write, in the order of the output's columns.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()[:8].map(al.Fbank(80))
+        >>> with al.Writer(corpus, mel=al.Stream("out", ".npy")) as writer:
+        ...     for batch in al.Loader(corpus, al.Batches(4)):
+        ...         writer.write(batch, batch["features"])  # In practice, model(batch).
+        >>> np.load("out/m1-00.npy").shape
+        (140, 80)
     """
 
     def __init__(
@@ -91,14 +100,27 @@ class Writer:
             self._close_sinks(keep=False)
 
     def write(self, batch: Mapping[str, Any], output: Any, lengths: Any = None) -> None:
-        """Takes `output`, (B, T, D) or (B, T), from NumPy, JAX or torch, for the valid rows.
+        """Writes the output for one batch. Filler rows are left out.
 
-        `lengths` (B,) are the output's true ones. They may be left out if it is as long as a
-        field of the batch. Of JAX arrays over several hosts, each host writes the rows that it
-        holds; where hosts hold replicas, one of them does.
+        If JAX arrays span several hosts, each host writes the rows that it holds. Where hosts hold
+        replicas, only one of them writes.
 
-        After a fault such as a full disk, the batch may be given again. If it is not, the next
+        After a fault such as a full disk, the same batch may be given again. If it is not, the next
         call writes what is left of it.
+
+        Args:
+            batch: The loader's batch, which must still have its `index`.
+            output: The model's output, (B, T, D) or (B, T), as a NumPy, JAX or torch array.
+            lengths: The true lengths of the output, (B,). They may be left out if the output has
+                the same padded length as a field of the batch, whose lengths are then used.
+
+        Examples:
+            >>> corpus = al.synthetic_corpus()[:2].map(al.Fbank(80))
+            >>> batch = al.Loader(corpus, al.Batches(2)).batch(0)
+            >>> with al.Writer(corpus, mel=al.Stream("out", ".npy")) as writer:
+            ...     writer.write(batch, batch["features"][:, ::2], batch["features_lengths"] // 2)
+            >>> np.load("out/m1-00.npy").shape
+            (70, 80)
         """
         if self._closed:
             raise UsageError("This Writer is closed.")
@@ -125,7 +147,7 @@ class Writer:
         self._flush()
 
     def close(self) -> None:
-        """Finishes the archives. Records of which only some pieces came are an error."""
+        """Finishes the archives. It is an error if only some of a record's pieces were written."""
         if self._closed:
             return
         self._flush()

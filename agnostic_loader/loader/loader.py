@@ -48,39 +48,66 @@ _FILLER_WORTH_A_WARNING = 0.1
 
 
 class Loader(KnowsOtherNames):
-    """Padded NumPy batches of a corpus. Each is a function of the seed, epoch and step alone.
+    """Turns a corpus into padded batches of NumPy arrays.
 
-        loader = al.Loader(corpus, al.Buckets(8, seconds=600), seed=0)
-        for batch in loader.iterate(epochs=10):
-            batch["features"], batch["features_lengths"]  # (B, T, D) and (B,)
+    Each batch depends only on the seed, the epoch and the step, so a run can be resumed exactly. A
+    loader is immutable, and `iterate` gives an iterator over it. A plain `for batch in loader`
+    always gives epoch 0.
 
-    A batch also has `index` (each row's record, -1 for filler), `valid`, and `weight`, with which
-    `sum(weight * loss)` over all ranks is the step's mean loss. A loader is immutable.
+    A batch is a dict of arrays with B rows. Some rows may be filler, which has length 0 and only
+    completes a fixed shape. The keys are:
+
+    - each field, padded, such as `features` (B, T, D);
+    - `<field>_lengths` (B,), the true lengths of each field that varies in length;
+    - `index` (B,), each row's position in the corpus, or -1 for filler;
+    - `valid` (B,), which is False for filler;
+    - `weight` (B,), with which `sum(weight * loss)` over all ranks is the step's mean loss.
 
     Args:
-        batching: `Buckets`, `Batches`, `Packed` or `TokenStream`.
-        reshuffle: False repeats epoch 0's plan in every epoch.
-        steps_per_epoch: end each epoch after this many steps, or go on with a new shuffle.
-        weights: each source's share of an epoch's records, as a list, or a dict by name.
-        temperature: instead of `weights`, shares in proportion to size ** (1 / temperature).
-        weigh: "seconds" makes those shares of an epoch's hours.
-        weight_schedule: other `weights` from later epochs on, as in `{10: [1, 3]}`. A saved state
-            holds if only the epochs after its own have changed.
-        shortest_first: take the batches of this many first epochs from short to long.
-        shard_window: shuffle shards, and batch within this many at a time. For remote data.
-        lanes: deal the shards to this many lanes, each of which gives an equal part of every
-            batch, from `shard_window` shards at a time. A rank then fetches only its own lanes'.
-            Choose a multiple of every world size that the run may have.
-        pad: a value for each field that is not padded with 0.
-        masks: add `<field>_mask`, (B, T) and true on real values, beside each `<field>_lengths`.
-        filler: "drop" leaves filler rows out, so that the number of rows varies. A rank that would
-            have none gets a copy of one record, with `valid` false.
-        on_error: "skip" turns an unreadable record into a filler row, and logs and counts it.
-        max_skipped: the most records that one epoch may skip; by default 1% of the corpus, but
-            at least 25 and at most half.
-        workers: threads or processes; None for one for each of this rank's cores, up to 8; 0 to
-            read in the caller.
-        processes: use processes, for transforms that hold the GIL.
+        corpus: The records, with their transforms.
+        batching: How records are grouped: `Buckets`, `Batches`, `Packed` or `TokenStream`.
+        seed: The seed of the order and of all random transforms.
+        shuffle: Whether to shuffle. If False, records follow the corpus's order as far as the
+            policy allows.
+        reshuffle: Whether each epoch has a new order. If False, all have that of epoch 0, though
+            random transforms still draw anew.
+        steps_per_epoch: A fixed number of batches for each epoch. An epoch that has more ends
+            early, and one that has fewer continues with a new shuffle.
+        weights: For a corpus made by `concat`, each source's share of an epoch, as a list or as a
+            dict by name.
+        temperature: An alternative to `weights`. Each source's share is then proportional to
+            `size ** (1 / temperature)`.
+        weigh: Whether those shares are of an epoch's "records" or of its "seconds".
+        weight_schedule: Other `weights` for later epochs. `{10: [1, 3]}` applies from epoch 10 on.
+            A saved state stays valid if only the epochs after its own are changed.
+        shortest_first: The number of epochs at the start of the run in which batches go from short
+            to long.
+        shard_window: For remote data, shuffles the shards and then batches within this many at a
+            time, so that only a few are needed at once.
+        lanes: Deals the shards to this many lanes, so that a rank fetches only the shards of its
+            own lanes. Each lane fills an equal part of every batch, from `shard_window` shards at a
+            time. Choose a multiple of every world size that the run may have.
+        pad: The padding value for each field that is not padded with 0, as in `{"tokens": -100}`.
+        masks: Whether to add `<field>_mask` (B, T), which is True on real values, beside each
+            `<field>_lengths`.
+        filler: "keep" keeps filler rows. "drop" leaves them out, so that the number of rows varies.
+            A rank that would then have no row gets a copy of one record, with `valid` False.
+        on_error: "raise" stops at a record that cannot be read. "skip" turns it into a filler row,
+            and logs and counts it.
+        max_skipped: The most records that one epoch may skip before that is an error. By default it
+            is 1% of the corpus, but at least 25 and at most half of the corpus.
+        workers: The number of threads or processes that make batches. By default there is one for
+            each of this rank's cores, up to 8. With 0, batches are made in the caller's thread.
+        processes: Whether the workers are processes instead of threads, which helps with transforms
+            that hold the GIL.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> batch = al.Loader(corpus, al.Buckets(4, seconds=30), seed=0).batch(0)
+        >>> batch["features"].shape, batch["features_lengths"].shape
+        ((28, 106, 80), (28,))
+        >>> sorted(batch)
+        ['features', 'features_lengths', 'index', 'valid', 'weight']
     """
 
     def __init__(
@@ -204,25 +231,64 @@ class Loader(KnowsOtherNames):
 
     @property
     def corpus(self) -> Corpus:
-        """The one whose rows a batch's `index` counts."""
+        """The loader's corpus. A batch's `index` holds positions in it."""
         return self._corpus
 
     @property
     def shapes(self) -> tuple[Shapes, ...]:
-        """Every `{field: (shape, dtype)}` that a batch can have. A size that varies is None: a
-        padded length with `Batches`, and the rows where filler is dropped."""
+        """Every shape that a batch can have, each as a dict of `{key: (shape, dtype)}`.
+
+        A size that varies is None. That is so for the padded length with `Batches`, and for the
+        number of rows with `filler="drop"`.
+        """
         return self._run.maker.shapes()
 
     def iterate(self, epochs: Epochs, state: State | None = None) -> BatchIterator:
-        """The batches of `epochs`: the run's total from epoch 0, a `range`, or None for no end."""
+        """Gives an iterator over the batches of several epochs, whose position can be saved.
+
+        Args:
+            epochs: The total number of epochs in the run, counted from epoch 0 even when resuming.
+                It can also be a `range` of epochs, or None for no end.
+            state: The result of an earlier iterator's `get_state()`, to resume from.
+
+        Returns:
+            An iterator of batches. Use it in a `with` statement, which stops its workers.
+
+        Examples:
+            >>> loader = al.Loader(al.synthetic_corpus(), al.Batches(50))
+            >>> with loader.iterate(epochs=2) as batches:
+            ...     print([len(batch["audio"]) for batch in batches])
+            [50, 50, 20, 50, 50, 20]
+        """
         return BatchIterator(self._run, epochs, state)
 
     def steps(self, epoch: int = 0) -> int:
-        """How many batches that epoch has, on every rank."""
+        """Gives the number of batches in an epoch, which is the same on every rank.
+
+        Args:
+            epoch: The epoch, from 0. With some policies, epochs differ by a few steps.
+
+        Examples:
+            >>> al.Loader(al.synthetic_corpus(), al.Batches(32)).steps()
+            4
+        """
         return len(self._run.maker.schedule.epoch(require_int("epoch", epoch, 0)))
 
     def batch(self, step: int, epoch: int = 0) -> Batch:
-        """One batch, made in the caller's thread."""
+        """Makes any one batch in the caller's thread, without reading those before it.
+
+        Args:
+            step: The batch's position in the epoch, from 0.
+            epoch: The epoch, from 0.
+
+        Returns:
+            The dict of arrays that an iterator gives at that step.
+
+        Examples:
+            >>> loader = al.Loader(al.synthetic_corpus().map(al.Fbank(80)), al.Batches(8))
+            >>> loader.batch(step=3, epoch=1)["features"].shape
+            (8, 147, 80)
+        """
         if require_int("step", step, 0) >= (steps := self.steps(epoch)):
             raise _NoSuchStepError(
                 f"Epoch {epoch} has {steps:,} steps, so there is no step {step}."
@@ -232,20 +298,34 @@ class Loader(KnowsOtherNames):
         return result.batch
 
     def warmup(self) -> Iterator[Batch]:
-        """One real batch of each of the `shapes`, the largest first. It moves no state.
+        """Yields one real batch of each of the `shapes`, the largest first.
 
-            for batch in loader.warmup():
-                loss_and_gradients(model, batch)  # It compiles now, or runs out of memory now.
+        Run the training step on these before training, without keeping its update. Every shape is
+        then compiled at the start, and if memory is going to run out, it does so at once. No
+        iterator's position changes.
 
-        All ranks get the same shapes in the same order. Where a length is open, as with `Batches`,
-        it is that of epoch 0's largest batch.
+        All ranks get the same shapes in the same order. Where the padded length varies, as with
+        `Batches`, it is that of the largest batch in epoch 0.
+
+        Examples:
+            >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+            >>> loader = al.Loader(corpus, al.Buckets(3, seconds=20))
+            >>> [batch["features"].shape for batch in loader.warmup()]
+            [(14, 138, 80), (20, 96, 80), (10, 182, 80)]
         """
         return warmup_batches(self._run.maker)
 
     def ids(self, batch: Mapping[str, Any]) -> list[str]:
-        """The ids of a batch's valid rows, from NumPy, JAX or torch arrays.
+        """Gives the ids of the records in a batch, in the order of its rows and without filler.
 
-        Of a JAX array over several hosts, they are those of the rows that this host holds.
+        Args:
+            batch: A batch of NumPy, JAX or torch arrays, which must still have its `index`. If JAX
+                arrays span several hosts, the ids are those of the rows that this host holds.
+
+        Examples:
+            >>> loader = al.Loader(al.synthetic_corpus(), al.Batches(3), shuffle=False)
+            >>> loader.ids(loader.batch(0))
+            ['m1-00', 'm1-01', 'm1-02']
         """
         if "index" not in batch:
             raise UsageError(
@@ -258,16 +338,37 @@ class Loader(KnowsOtherNames):
         return self._corpus.ids[index[index >= 0]].tolist()
 
     def describe(self, epoch: int = 0) -> Description:
-        """Records, hours, steps, shapes, padding, and what was dropped or repeated, and why."""
+        """Summarises an epoch: its records, hours, steps, shapes and padding.
+
+        It also says which records were dropped or repeated, and why.
+
+        Args:
+            epoch: The epoch to describe, from 0.
+
+        Returns:
+            A string to print, whose attribute `figures` has the same facts as a dict.
+
+        Examples:
+            >>> loader = al.Loader(al.synthetic_corpus(), al.Buckets(4, seconds=30))
+            >>> loader.describe().figures["steps"]
+            6
+        """
         epoch = require_int("epoch", epoch, 0)
         return describe(self._run.maker, self._run.tally, repr(self._batching), epoch)
 
     def explain(self) -> str:
-        """The operations that a batch goes through, and how much of each record is read, and why.
+        """Lists the operations that a batch goes through, and how much of each record they read.
 
-            print(al.Loader(corpus.map(al.Crop(200), al.Cmvn()), al.Batches(32)).explain())
+        It says why a field is read whole or in part, and reads no data itself. The text is meant
+        for people, and its wording may change.
 
-        It reads no data. The text is for people, and its wording may change.
+        Examples:
+            >>> corpus = al.synthetic_corpus().map(al.Fbank(80), al.Crop(50))
+            >>> print(al.Loader(corpus, al.Batches(4)).explain())
+            read audio from audio files: in part, since Crop(frames=50) keeps only some rows
+            Fbank(bins=80)
+            Crop(frames=50)
+            write into the batch and pad, for Batches(size=4)
         """
         view, stream = self._run.maker.collator.view, self._run.maker.collator.stream
         if stream:
@@ -280,12 +381,20 @@ class Loader(KnowsOtherNames):
         return "\n".join(map(printable, lines))
 
     def map(self, function: BatchFunction) -> "Loader":
-        """The loader whose batches pass through `function` on the workers. Its states are the same.
+        """Gives a loader whose batches pass through a function, which runs on the workers.
 
-            loader.map(lambda b: {"input_features": b["features"].swapaxes(1, 2)})
+        Use it to rename, transpose or drop arrays for a model. The order of records does not
+        change, so a saved state is valid for both loaders.
 
-        `function` gets one rank's batch as a dict of NumPy arrays, which it may change, and returns
-        such a dict. For `shapes` it is called on batches of zeros.
+        Args:
+            function: Takes one rank's batch, a dict of NumPy arrays that it may change, and returns
+                such a dict. To find `shapes`, it is also called on batches of zeros.
+
+        Examples:
+            >>> loader = al.Loader(al.synthetic_corpus().map(al.LogMel.whisper()), al.Batches(2))
+            >>> loader = loader.map(lambda b: {"input_features": b["features"].swapaxes(1, 2)})
+            >>> loader.batch(0)["input_features"].shape
+            (2, 80, 3000)
         """
         if isinstance(function, type | Transform) or not callable(function):
             raise UsageError(
@@ -298,9 +407,20 @@ class Loader(KnowsOtherNames):
         return self._with(self._run._replace(maker=maker))
 
     def shard(self, rank: int, world_size: int) -> "Loader":
-        """The loader of rows `rank::world_size` of every batch, with filler where they run out.
+        """Gives the loader for one rank of a data-parallel run, which reads only that rank's rows.
 
-        With `lanes`, a rank gets a block of rows instead, which is its own lanes.
+        The rank gets the rows `rank::world_size` of every batch, with filler where they run out.
+        With `lanes`, it gets a block of neighbouring rows instead, which come from its own lanes.
+        `to_torch`, and `to_jax` with a sharding, divide the rows by themselves.
+
+        Args:
+            rank: This process's number, from 0.
+            world_size: The number of ranks.
+
+        Examples:
+            >>> loader = al.Loader(al.synthetic_corpus(), al.Batches(8), shuffle=False)
+            >>> loader.shard(rank=1, world_size=2).batch(0)["index"].tolist()
+            [1, 3, 5, 7]
         """
         if require_int("rank", rank, 0) >= require_int("world_size", world_size):
             raise UsageError(f"rank must be below world_size={world_size}, but is {rank}.")

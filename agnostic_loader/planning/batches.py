@@ -24,20 +24,32 @@ from agnostic_loader.settings import Settings
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Batches(Policy, Settings):
-    """`size` rows, padded to the global batch's longest. The last batch is short.
+    """A batching policy that gives every batch the same number of records.
 
-        al.Batches(32, by_length=True)
-        al.Batches(32, balance="source")
-        al.Batches(64, group="speaker", per_group=4)
+    Each batch is padded to the longest record of the global batch, so features are (size, T, D)
+    with another T in each step. The last batch of an epoch may have fewer rows.
 
     Args:
-        by_length: batch neighbouring lengths, longest row first, regrouped each epoch.
-        balance: a column, each of whose values gets an equal share of every batch. The rarest
-            ends the epoch, and the others go on next epoch where they stopped.
-        drop_remainder: leave out the short batch.
-        group: a column. Each batch then has `size / per_group` different values of it, each in
-            `per_group` neighbouring rows, which no rank divides. Records that fill no batch are
-            left out, others in each epoch.
+        size: The number of records in the global batch, over all ranks.
+        by_length: Whether to batch records of similar length together, which saves padding. The
+            longest row comes first, and records are regrouped in each epoch.
+        balance: A column, such as "source", each of whose values gets an equal share of every
+            batch. The epoch ends when the rarest value runs out, and the others continue in the
+            next epoch where they stopped.
+        drop_remainder: Whether to leave out the last batch if it has fewer than `size` records.
+        group: A column, such as "speaker", for contrastive and prototypical losses. Each batch then
+            has `size / per_group` different values of it. Records that fill no batch are left out,
+            and are different ones in each epoch.
+        per_group: The number of records for each value of `group`. They are in neighbouring rows,
+            and are never split between ranks.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> [len(batch["audio"]) for batch in al.Loader(corpus, al.Batches(50))]
+        [50, 50, 20]
+        >>> pairs = al.Loader(corpus, al.Batches(4, group="speaker", per_group=2))
+        >>> pairs.ids(pairs.batch(0))
+        ['f4-02', 'f4-06', 'm7-01', 'm7-17']
     """
 
     size: int

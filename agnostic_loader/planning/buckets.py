@@ -35,22 +35,33 @@ MAX_FIELDS = 4
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Buckets(Policy, Settings):
-    """At most `count` batch shapes, with lengths chosen to minimise padding.
+    """A batching policy that groups records of similar length into a few fixed shapes.
 
-        al.Buckets(8, seconds=600)
-        al.Buckets(8, frames=20_000, row_multiple=jax.device_count())
-        al.Buckets(30, by=("features", "tokens"), cells=2_000_000, max_rows=128)
+    Each bucket has one shape, such as (B, T, D), so a compiled model sees at most `count` shapes.
+    The lengths T are chosen to minimise padding, and each B is as large as the budgets allow. A
+    batch that is short of records is completed with filler rows, which have length 0.
 
-    Give one or more budgets. Each is for the global batch, and all of them hold.
+    Give at least one of the budgets `seconds`, `frames`, `cells` and `max_rows`. Each is for the
+    global batch, over all ranks, and all that are given apply.
 
     Args:
-        seconds: the most that rows x padded length may be, of the first field in `by`.
-        frames: the same, in rows of that field.
-        cells: the most that rows x the product of the padded lengths in `by` may be.
-        max_rows: the most rows.
-        row_multiple: every batch's rows are a multiple of this.
-        length_multiple: every padded length of the first field in `by` is a multiple of this.
-        by: the field that is measured, by default the primary one; or several.
+        count: The greatest number of buckets, and so of shapes.
+        seconds: The budget for rows times padded length, in seconds of the first field in `by`.
+        frames: The same budget in frames of that field, or in samples if it is audio.
+        row_multiple: Every batch has a multiple of this many rows. Use the number of devices.
+        length_multiple: Every padded length of the first field in `by` is a multiple of this.
+        by: The field whose length decides the bucket, or up to four, as in
+            `("features", "tokens")`. By default it is the primary field: `features`, or else the
+            one with the lowest rate.
+        cells: The budget for rows times the product of the padded lengths in `by`, such as the rows
+            x frames x tokens on which a transducer's memory depends.
+        max_rows: The greatest number of rows in a batch.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> loader = al.Loader(corpus, al.Buckets(3, seconds=20))
+        >>> [shapes["features"][0] for shapes in loader.shapes]
+        [(20, 96, 80), (14, 138, 80), (10, 182, 80)]
     """
 
     count: int

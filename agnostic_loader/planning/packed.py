@@ -30,18 +30,27 @@ from agnostic_loader.settings import Settings
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Packed(Policy, Settings):
-    """`rows` rows of one length, each filled with several records, and repacked each epoch.
+    """A batching policy that packs several records into each row, and gives a single shape.
 
-        al.Packed(16, seconds=36)
+    Records are packed anew in each epoch. Each field that varies in length is (rows, length, ...),
+    and comes with two arrays of (rows, length). `<field>_segments` numbers the records of a row
+    from 1, and is 0 on padding. `<field>_positions` counts from 0 within each record.
 
-    Each varying field is (rows, length, ...) and has `<field>_segments`, which numbers a row's
-    records from 1 and is 0 on padding, and `<field>_positions`, which counts from 0 within each.
     Per-record values, such as `index` and `<field>_lengths`, have shape (rows, max_segments).
     Segment `s` is in column `s - 1`.
 
     Args:
-        seconds: the length of one row; or give `frames`.
-        by: the field that is measured; by default the primary one.
+        rows: The number of rows in the global batch, over all ranks.
+        seconds: The length of one row, in seconds. Give either this or `frames`.
+        frames: The length of one row, in frames of `by`, or in samples if that is audio.
+        by: The field that is measured. By default it is the primary field: `features`, or else the
+            one with the lowest rate.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> batch = al.Loader(corpus, al.Packed(4, seconds=5)).batch(0)
+        >>> batch["features"].shape, batch["features_segments"].shape, batch["index"].shape
+        ((4, 500, 80), (4, 500), (4, 13))
     """
 
     rows: int

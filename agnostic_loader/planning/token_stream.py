@@ -22,12 +22,27 @@ from agnostic_loader.settings import Settings
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class TokenStream(Policy, Settings):
-    """All transcripts, each after a blank, shuffled, joined and cut into `lanes` equal parts.
+    """A batching policy that gives all transcripts as a stream of tokens, for a language model.
 
-        al.Loader(corpus.map(al.Tokenize(vocabulary)), al.TokenStream(32, 100))
+    The transcripts are shuffled and joined, with a blank before each, and the stream is cut into
+    `lanes` equal parts. Each row of a batch continues the same row of the batch before, and a rank
+    always gets the same lanes, so a recurrent state can be carried over. No audio is read.
 
-    A batch has `inputs` and `targets`, (lanes, length) and one token apart, `targets_lengths`
-    and `valid`. Each continues the last, and a rank keeps its lanes. No audio is read.
+    A batch has `inputs` and `targets`, both (lanes, length), where the targets are one token ahead.
+    It also has `targets_lengths` and `valid`, both (lanes,).
+
+    Args:
+        lanes: The number of parallel parts, which is the number of rows in the global batch.
+        length: The number of tokens in each row.
+        blank: The token that is put before each transcript.
+        field: The field that holds the tokens.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> corpus = corpus.map(al.Tokenize(al.Vocabulary.from_text(corpus.column("text"))))
+        >>> batch = al.Loader(corpus, al.TokenStream(8, 5)).batch(0)
+        >>> batch["inputs"].shape, batch["inputs"][0].tolist(), batch["targets"][0].tolist()
+        ((8, 5), [0, 11, 14, 8, 1], [11, 14, 8, 1, 11])
     """
 
     lanes: int

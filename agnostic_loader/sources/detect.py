@@ -61,17 +61,22 @@ _FILE_SUFFIXES = (*_CONTAINERS, ".gz", ".tgz", ".csv", ".tsv", ".json", ".jsonl"
 
 
 def open(path: Paths, **options: Any) -> Corpus:
-    """A corpus from whichever source fits `path`, which may be a list or glob of one kind.
+    """Opens a corpus with whichever source fits the path.
 
-        al.open("data/train")
-        al.open("LibriTTS", split="train")
-        al.open("train.jsonl", root="/data/audio", on_error="drop")
-
-    `corpus.describe()` says what was recognised, and what was not read.
+    It calls `from_kaldi`, `from_manifest`, `from_folder`, `from_tar`, `from_parquet`, `from_tfds`
+    or `from_shards`. `corpus.describe()` tells which layout was recognised, and what was not read.
 
     Args:
-        options: those of that source, and `split`. That is a value of the column `split`, or a
-            word such as "train" for all splits of its kind.
+        path: A file, a folder or a URL, or a list or glob of several of the same kind.
+        **options: The options of that source, such as `root` or `on_error`, and also `split`.
+            `split` keeps the records with that value in the column `split`, such as
+            "train-clean-100". A word such as "train" keeps all splits of its kind.
+
+    Examples:
+        >>> al.open("data/train").describe().figures["layout"]
+        'a Kaldi data directory'
+        >>> al.open("train.csv", on_error="drop")[0]["audio"].shape
+        (22798,)
     """
     given = expand(path)
     choices = [_choose(one, options) for one in given]

@@ -14,18 +14,25 @@ def from_records(
     rates: Mapping[str, float | None] | None = None,
     on_error: OnError = "raise",
 ) -> Corpus:
-    """A corpus from a sequence of dicts, or any source with `len` and `[i]` (Grain, torch, TFDS).
+    """Makes a corpus from dicts in memory, or from another library's random-access dataset.
 
-        al.from_records([{"id": "a", "audio": samples, "sample_rate": 16000, "text": "yes"}])
-
-    Each record is fetched once now, for its lengths, and again whenever it is read. One with no
-    `id` takes its position. Strings become columns; numbers and arrays become fields.
+    Each record is fetched once now, to find its lengths, and again whenever it is read. Strings
+    become columns, and numbers and arrays become fields. A record without an `id` gets its position
+    as its id.
 
     Args:
-        rates: rows a second of the fields that vary in time. `audio` has its `sample_rate`,
-            `features` has 100, and an array that is always as long as one of those shares its
-            rate. None marks a field that is not aligned in time.
-        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
+        records: A list of dicts, or any object whose `len` and `[i]` give them, such as a Grain
+            source, a torch dataset or a TFDS data source.
+        rates: The frames a second of fields that vary in time, by name. By default `audio` has its
+            `sample_rate`, `features` has 100, and an array that is always as long as one of those
+            shares its rate. None marks a field that is not aligned in time.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+
+    Examples:
+        >>> record = {"id": "a", "audio": np.zeros(8000), "sample_rate": 16000, "text": "yes"}
+        >>> al.from_records([record]).map(al.Fbank(80))[0]["features"].shape
+        (48, 80)
     """
     if isinstance(records, str | Mapping) or not (
         hasattr(records, "__len__") and hasattr(records, "__getitem__")

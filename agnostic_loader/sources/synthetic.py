@@ -7,10 +7,15 @@ from agnostic_loader.sources.manifests.manifest import from_manifest
 
 
 def synthetic_corpus() -> Corpus:
-    """Two minutes of digits spoken by espeak-ng at 16 kHz, with `text` and `speaker`.
+    """Opens the small corpus that comes with the package, for trying the library out.
 
-        al.synthetic_corpus()[0]["audio"]  # (22798,) float32
+    It has 120 records, two minutes in all, of digits that espeak-ng speaks in six voices. Each has
+    `audio` (N,) at 16 kHz, `text` and `speaker`. It is not real speech, so results on it say
+    nothing about how good a model is.
 
-    It is for trying the library out. It is not real speech, and says nothing of a model's worth.
+    Examples:
+        >>> record = al.synthetic_corpus()[0]
+        >>> record["id"], record["audio"].shape, record["text"]
+        ('m1-00', (22798,), 'four zero nine one')
     """
     return from_manifest(Path(__file__).parent / "synthetic_speech" / "manifest.csv")

@@ -18,12 +18,21 @@ from agnostic_loader.transforms.base import BuiltIn
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Append(BuiltIn):
-    """Replaces `fields` with their columns side by side: (T, A) and (T, B) to (T, A + B).
+    """Joins fields side by side, so that (T, A) and (T, B) become one field of (T, A + B).
 
-        corpus.map(al.Append(["features", "ivector"], into="features"))
+    A field of fixed shape, such as an i-vector, is repeated on every frame. The other fields must
+    have the same rate and length. The result is float32 and replaces all of `fields`.
+    `corpus.schema.fields[into].shape` tells its width without reading any data.
 
-    A field of fixed shape, such as an i-vector, is repeated on every frame. `into` is by default
-    the first field, and `corpus.schema.fields[into].shape` tells the width.
+    Args:
+        fields: The names of the fields, in the order of their columns in the result.
+        into: The name of the result. By default it is the first of `fields`.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> corpus = corpus.with_column("ivector", np.zeros((len(corpus), 100)))
+        >>> corpus.map(al.Append(["features", "ivector"]))[0]["features"].shape
+        (140, 180)
     """
 
     fields: Sequence[str]

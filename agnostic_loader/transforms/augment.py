@@ -63,9 +63,20 @@ class _Augmentation(BuiltIn):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Gain(_Augmentation):
-    """Scales audio by `db` decibels: a number, or drawn evenly from a range. Nothing is clipped.
+    """Makes audio louder or quieter by a random number of decibels.
 
-    corpus.map(al.Gain((-10, 3), probability=0.5))
+    The shape stays the same. Nothing is clipped, so samples may leave the range from -1 to 1.
+
+    Args:
+        db: The gain in decibels: one number, or a range `(low, high)` to draw from uniformly.
+        probability: The chance, from 0 to 1, that a record is changed in a given epoch.
+        field: The field to scale.
+
+    Examples:
+        >>> speech = al.synthetic_corpus()
+        >>> quiet = speech.map(al.Gain(-20))  # A range would be al.Gain((-10, 3)).
+        >>> print(round(quiet[0]["audio"].max() / speech[0]["audio"].max(), 3))
+        0.1
     """
 
     db: Range = (-6.0, 6.0)
@@ -96,12 +107,25 @@ class _Scale(Mapper):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class AddNoise(_Augmentation):
-    """Adds a random stretch of a random noise, `snr` decibels below the record's mean power.
+    """Adds a random stretch of a randomly chosen noise to the audio, which stays (N,).
 
-        corpus.map(al.AddNoise(al.open("musan/noise"), snr=(5, 20), probability=0.5))
+    The noise is resampled if its rate differs, and looped if it is shorter than the record. Its
+    level is set against the mean power of the whole record.
 
-    `corpus` is a corpus, or any sequence of records with `audio` and `sample_rate`. A noise is
-    resampled if need be, and looped if it is short. `snr` is a number, or a range to draw from.
+    Args:
+        corpus: The noises, in mono: a `Corpus`, or any sequence of records that have `audio` and
+            `sample_rate`.
+        snr: The signal-to-noise ratio in decibels: one number, or a range `(low, high)` to draw
+            from uniformly.
+        probability: The chance, from 0 to 1, that a record is changed in a given epoch.
+        field: The field that holds the audio.
+
+    Examples:
+        >>> speech = al.synthetic_corpus()
+        >>> noisy = speech.map(al.AddNoise(al.open("noises"), snr=10))
+        >>> clean, noise = speech[0]["audio"], noisy[0]["audio"] - speech[0]["audio"]
+        >>> round(10 * np.log10((clean @ clean) / (noise @ noise)))
+        10
     """
 
     corpus: Any
@@ -130,12 +154,22 @@ class AddNoise(_Augmentation):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Reverb(_Augmentation):
-    """Convolves audio with a random room impulse response from `corpus`.
+    """Convolves the audio with a randomly chosen room impulse response.
 
-        corpus.map(al.Reverb(al.open("rirs/"), probability=0.5))
+    The result keeps the record's length (N,) and its power. It is aligned on the peak of the
+    response, so frame labels stay in step with the audio.
 
-    The result keeps the record's length and power, and is aligned on the response's peak, so
-    that labels stay in step. `corpus` is as for `AddNoise`.
+    Args:
+        corpus: The impulse responses, in mono: a `Corpus`, or any sequence of records that have
+            `audio` and `sample_rate`. A response is resampled if its rate differs.
+        probability: The chance, from 0 to 1, that a record is changed in a given epoch.
+        field: The field that holds the audio.
+
+    Examples:
+        >>> speech = al.synthetic_corpus()
+        >>> reverberant = speech.map(al.Reverb(al.open("rirs")))
+        >>> speech[0]["audio"].shape, reverberant[0]["audio"].shape
+        ((22798,), (22798,))
     """
 
     corpus: Any
@@ -164,14 +198,28 @@ class Reverb(_Augmentation):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class SpecAugment(_Augmentation):
-    """Masks random stretches of frames and bands of columns of `features` (T, D).
+    """Masks random stretches of time and random bands of frequency in features of (T, D).
 
-        corpus.map(al.Fbank(80), al.Cmvn(), al.SpecAugment(), al.Stack(3))
+    The shape stays the same, and there is no time warping. Each mask's size is drawn uniformly from
+    0 up to its limit. It usually comes after `Cmvn` and before `Stack`.
 
     Args:
-        max_frames: a time mask is up to this long, and up to `max_share` of the record.
-        max_bins: a frequency mask is up to this wide; by default a third of the columns.
-        fill: what masks hold. 0 suits normalised features; "mean" is the record's mean.
+        time_masks: The number of time masks.
+        max_frames: The greatest length of one time mask, in frames.
+        max_share: The greatest length of one time mask as a fraction of the record, from 0 to 1.
+            Both limits apply.
+        frequency_masks: The number of frequency masks.
+        max_bins: The greatest width of one frequency mask, in bins. By default it is a third of D.
+        fill: The value that masked cells get. 0 suits normalised features, and "mean" uses the mean
+            of the record.
+        probability: The chance, from 0 to 1, that a record is changed in a given epoch.
+        field: The field to mask.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80), al.Cmvn(), al.SpecAugment())
+        >>> is_masked = corpus[0]["features"] == 0
+        >>> print(is_masked.all(axis=1).sum(), "frames and", is_masked.all(axis=0).sum(), "bins")
+        21 frames and 19 bins
     """
 
     time_masks: int = 2

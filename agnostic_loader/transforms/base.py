@@ -17,27 +17,63 @@ from agnostic_loader.settings import Settings
 
 
 class Transform(abc.ABC):
-    """A step from record to record that says in advance what it does to shapes.
+    """The base class for a transform of your own that changes a field's length or shape.
 
-        class EveryOther(al.Transform):
-            def declare(self, schema):
-                old = schema.varying("features")
-                new = old.resized(lambda n: (n + 1) // 2, rate=old.rate / 2)
-                return schema.with_field("features", new)
-
-            def __call__(self, record, rng):
-                return {**record, "features": record["features"][::2]}
+    Batches are planned before any data is read. So a transform has two methods: `declare` says in
+    advance what it does to shapes and lengths, and `__call__` transforms one record. Every record
+    is checked against the declaration. To change only values, pass a plain function to `Corpus.map`
+    instead.
 
     Several threads call one transform at once, so it must keep no state between records.
+
+    Examples:
+        >>> class EveryOther(al.Transform):
+        ...     def declare(self, schema):
+        ...         old = schema.varying("features")
+        ...         new = old.resized(lambda n: (n + 1) // 2, rate=old.rate / 2)
+        ...         return schema.with_field("features", new)
+        ...
+        ...     def __call__(self, record, rng):
+        ...         return {**record, "features": record["features"][::2]}
+        >>> al.synthetic_corpus().map(al.Fbank(80), EveryOther())[0]["features"].shape
+        (70, 80)
     """
 
     def declare(self, schema: Schema) -> Schema:
-        """The fields and lengths of the output, for all records at once. By default, the same."""
+        """Says which fields and lengths the output has, for all records at once.
+
+        It is called when the transform is mapped over a corpus. By default nothing changes.
+
+        Args:
+            schema: The fields, lengths and columns of the input.
+
+        Returns:
+            The schema of the output.
+
+        Examples:
+            >>> declared = al.Fbank(80).declare(al.synthetic_corpus().schema)
+            >>> declared.fields["features"].shape, declared.fields["features"].lengths[:3].tolist()
+            ((80,), [140, 134, 128])
+        """
         return schema
 
     @abc.abstractmethod
     def __call__(self, record: Record, rng: np.random.Generator) -> Record:
-        """The transformed record. `rng` is keyed by seed, epoch, record and transform."""
+        """Transforms one record. A built-in transform can also be called without `rng`.
+
+        Args:
+            record: A dict of the record's fields and columns.
+            rng: The only source of randomness that keeps runs reproducible. It is seeded by the
+                loader's seed, the epoch, the record and the transform.
+
+        Returns:
+            The transformed record.
+
+        Examples:
+            >>> record = {"audio": np.zeros(16000, np.float32), "sample_rate": 16000}
+            >>> al.Fbank(80)(record)["features"].shape
+            (98, 80)
+        """
 
 
 class BuiltIn(Transform, Settings):

@@ -27,21 +27,36 @@ from agnostic_loader.transforms.stats import Stats, from_kaldi_sums
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Cmvn(BuiltIn):
-    """Subtracts each column's mean and divides by its standard deviation. Shapes stay.
+    """Normalises features: subtracts each column's mean and divides by its standard deviation.
 
-        al.Cmvn()                                     # each utterance by its own
-        al.Cmvn(stats)                                # all by al.compute_stats(...)
-        al.Cmvn("data/train/cmvn.scp", by="speaker")  # by the speaker's
-        al.Cmvn(window=300, center=True)              # as Kaldi's apply-cmvn-sliding
-        al.Cmvn(field="audio", epsilon=1e-7)          # as wav2vec2's feature extractor
+    The shape, such as (T, D), stays the same. The statistics come from one of four places:
+
+    - `Cmvn()` uses each utterance's own.
+    - `Cmvn(stats)` uses one set for all records, as `compute_stats` gives it.
+    - `Cmvn("data/train/cmvn.scp", by="speaker")` looks up each speaker's.
+    - `Cmvn(window=300, center=True)` uses a sliding window, as Kaldi's `apply-cmvn-sliding` does.
+
+    `Cmvn(field="audio", epsilon=1e-7)` normalises the waveform as wav2vec2's feature extractor
+    does.
 
     Args:
-        stats: `Stats` or the path of saved ones; with `by`, a Kaldi table or a dict of them.
-        by: the column, or "id", whose value is looked up in `stats`.
-        variance: False subtracts the mean only, which is Kaldi's default.
-        window: frames to slide over. If not `center`, they are those before the frame, but at
-            the start at least `min_window`.
-        epsilon: added to the variance, which keeps near silence from being amplified.
+        stats: A `Stats`, or the path of saved statistics. With `by`, it is a Kaldi table of
+            statistics, or a dict of them.
+        by: The column, or "id", whose value is each record's key in `stats`.
+        variance: Whether to divide by the standard deviation. False only subtracts the mean, which
+            is Kaldi's default.
+        window: The length of a sliding window, in frames. It excludes `stats` and `by`.
+        center: Whether the sliding window is centred on the frame. Otherwise it covers the frames
+            that lead up to it.
+        min_window: The least length, in frames, that a window which is not centred has at the start
+            of an utterance.
+        field: The field to normalise.
+        epsilon: A number that is added to the variance, so that near silence is not amplified.
+
+    Examples:
+        >>> features = al.synthetic_corpus().map(al.Fbank(80), al.Cmvn())[0]["features"]
+        >>> print(features.shape, round(abs(features.mean()), 3), round(features.std(), 3))
+        (140, 80) 0.0 1.0
     """
 
     stats: Stats | PathLike | Mapping[str, Any] | None = None
@@ -74,7 +89,20 @@ class Cmvn(BuiltIn):
 
     @classmethod
     def from_conf(cls, path: PathLike, **overrides: Any) -> Self:
-        """Sliding normalisation from an option file of `apply-cmvn-sliding`, with its defaults."""
+        """Makes a sliding normalisation from an option file of Kaldi's `apply-cmvn-sliding`.
+
+        Options that the file leaves out have Kaldi's defaults: a window of 600 frames that is not
+        centred, and no variance normalisation.
+
+        Args:
+            path: The option file, with lines such as `--cmn-window=300`.
+            **overrides: Arguments of `Cmvn`, which take precedence over the file.
+
+        Examples:
+            >>> cmvn = al.Cmvn.from_conf("conf/cmvn.conf")
+            >>> cmvn.window, cmvn.center, cmvn.variance
+            (300, True, False)
+        """
         defaults = {"cmn-window": 600, "min-cmn-window": 100, "center": False, "norm-vars": False}
         given = defaults | read_conf(path, {name: type(value) for name, value in defaults.items()})
         names = ("window", "min_window", "center", "variance")

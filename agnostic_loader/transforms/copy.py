@@ -12,13 +12,22 @@ from agnostic_loader.transforms.base import BuiltIn
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Copy(BuiltIn):
-    """Adds a copy of `field`, which later transforms treat separately. It is read only once.
+    """Adds a copy of a field, which later transforms treat separately from the original.
 
-        corpus.map(al.Copy("audio", into="clean"), al.AddNoise(noises), al.Crop(seconds=2))
-        corpus.map(al.Copy("audio", into="view", aligned=False), al.Crop(seconds=2))
+    Use it to keep the clean audio beside a noisy version, or the waveform beside its features. The
+    copy has the same shape, and the data is read only once for both.
 
     Args:
-        aligned: whether a `Crop` cuts the same instants from both, or draws a start for each.
+        field: The field to copy.
+        into: The name of the copy, which must not be in use.
+        aligned: If True, a later `Crop` cuts the same stretch of time from both. If False, it draws
+            a start for each, which gives two views of one record.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Copy("audio", into="waveform"), al.Fbank(80))
+        >>> record = corpus.map(al.Crop(seconds=0.5))[0]
+        >>> record["features"].shape, record["waveform"].shape
+        ((50, 80), (8000,))
     """
 
     field: str

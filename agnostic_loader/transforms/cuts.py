@@ -60,11 +60,23 @@ class Cutting(BuiltIn):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Trim(Cutting):
-    """Keeps frames [n, T - n), and the same stretch of every other field that varies in time.
+    """Removes `n` frames from each end of a record, so that (T, D) becomes (T - 2 * n, D).
 
-        corpus.map(al.Splice(5), al.Trim(5))  # no frame with repeated context remains
+    Every other field that varies in time loses the same stretches. After `Splice(5)`, `Trim(5)`
+    removes the frames whose context was made up by repeating the edges.
 
-    A record of 2 * n frames or fewer is left with none, which a `Loader` refuses by name.
+    A record of `2 * n` frames or fewer is left with none, and a `Loader` then raises an error that
+    names it.
+
+    Args:
+        n: The number of frames to remove at each end.
+        field: The field whose frames `n` counts. By default it is the primary field: `features`, or
+            else the one with the lowest rate.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> corpus[0]["features"].shape, corpus.map(al.Trim(5))[0]["features"].shape
+        ((140, 80), (130, 80))
     """
 
     n: int
@@ -96,19 +108,28 @@ class Trim(Cutting):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Crop(Cutting):
-    """Keeps a stretch from a random start, drawn anew each epoch, in all aligned fields.
+    """Keeps a stretch of fixed length from a random start, which is drawn anew in each epoch.
 
-        corpus.filter(min_frames=200).map(al.Crop(200))  # always (200, D)
-        corpus.map(al.Crop(seconds=3, short="wrap"))     # always 3 s
-
-    Only those rows are read, where the earlier transforms allow.
+    Features of (T, D) become (frames, D), and all fields that are aligned with them are cut at the
+    same times. Only that stretch is read from the file, unless an earlier transform needs the whole
+    record.
 
     Args:
-        frames: rows of `field`; or give `seconds`.
-        field: by default the primary one. A `Copy` that is not aligned gets a start of its own,
-            or is left alone if `field` names another.
-        short: what becomes of a shorter record. "keep" leaves it whole, "pad" adds zeros, and
-            "wrap" repeats it. Its length then counts what was added.
+        frames: The length to keep, in frames of `field`, or in samples if that is audio. Give
+            either this or `seconds`.
+        field: The field that is measured. By default it is the primary field: `features`, or else
+            the one with the lowest rate. A `Copy` that is not aligned gets a start of its own, or
+            is left alone if `field` names another field.
+        seconds: The length to keep, in seconds.
+        short: What happens to a shorter record. "keep" leaves it whole, "pad" adds zeros, and
+            "wrap" repeats it. What is added counts towards the record's length.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> corpus.map(al.Fbank(80), al.Crop(100))[0]["features"].shape
+        (100, 80)
+        >>> corpus.map(al.Crop(seconds=3, short="wrap"))[0]["audio"].shape
+        (48000,)
     """
 
     frames: int | None = None

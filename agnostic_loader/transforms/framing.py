@@ -23,11 +23,21 @@ _VALUES_AT_ONCE = 2**18
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Frame(BuiltIn):
-    """Windows of `size` rows, one every `hop`: (T, ...) to (1 + (T - size) // hop, size, ...).
+    """Cuts a field into overlapping windows, which go on a new axis.
 
-        corpus.map(al.Frame(400, 160))  # audio (16000,) becomes (98, 400)
+    A field of (T, ...) becomes `(1 + (T - size) // hop, size, ...)`. Samples or frames at the end
+    that fill no window are left out.
 
-    `field` is by default the primary one. Rows that fill no window are left out.
+    Args:
+        size: The length of a window, in samples for audio and in frames for features.
+        hop: The distance from one window's start to the next, in the same unit.
+        field: The field to cut. By default it is the primary field: `features`, or else the one
+            with the lowest rate.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Crop(seconds=1), al.Frame(400, 160))
+        >>> corpus[0]["audio"].shape
+        (98, 400)
     """
 
     size: int
@@ -70,9 +80,18 @@ class _Windows(Mapper):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Stack(BuiltIn):
-    """Joins every `n` frames into one and leaves out the rest: (T, D) to (T // n, n * D).
+    """Joins every `n` frames into one wide frame, so that (T, D) becomes (T // n, n * D).
 
-    corpus.map(al.Fbank(80), al.Stack(3))  # one second becomes (32, 240)
+    The frame rate falls by the factor `n`. Frames that are left over at the end are dropped.
+
+    Args:
+        n: The number of frames to join.
+        field: The field to stack.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> corpus[0]["features"].shape, corpus.map(al.Stack(3))[0]["features"].shape
+        ((140, 80), (46, 240))
     """
 
     n: int
@@ -111,12 +130,19 @@ class _Stacked(Mapper):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Splice(BuiltIn):
-    """Joins each frame with `context` frames on each side: (T, D) to (T, (2 * context + 1) * D).
+    """Joins each frame with its neighbours, so that (T, D) becomes (T, (2 * context + 1) * D).
 
-        corpus.map(al.Splice(5))
+    The first and last frames are repeated to give context at the edges.
 
-    The first and last frames are repeated at the edges. With `by_coefficient`, each
-    coefficient's course in time is contiguous, instead of each frame.
+    Args:
+        context: The number of neighbouring frames on each side.
+        by_coefficient: The order of the columns. If False, whole frames follow each other. If True,
+            all values of the first coefficient come first, then those of the second, and so on.
+        field: The field to splice.
+
+    Examples:
+        >>> al.synthetic_corpus().map(al.Mfcc(13), al.Splice(5))[0]["features"].shape
+        (140, 143)
     """
 
     context: int
@@ -146,9 +172,16 @@ class Splice(BuiltIn):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Deltas(BuiltIn):
-    """Appends Kaldi's time derivatives up to `order`: (T, D) to (T, (order + 1) * D).
+    """Appends time derivatives, as Kaldi's `add-deltas` does: (T, D) to (T, (order + 1) * D).
 
-    corpus.map(al.Mfcc(13), al.Deltas())  # (T, 39)
+    Args:
+        order: The highest derivative. 1 appends deltas, and 2 also appends delta-deltas.
+        window: The number of frames on each side from which a first derivative is computed.
+        field: The field to extend.
+
+    Examples:
+        >>> al.synthetic_corpus().map(al.Mfcc(13), al.Deltas())[0]["features"].shape
+        (140, 39)
     """
 
     order: int = 2

@@ -17,9 +17,19 @@ from agnostic_loader.transforms.base import BuiltIn
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Resample(BuiltIn):
-    """Brings every record's audio to `rate`: (N,) to (round(N * rate / its own rate),).
+    """Resamples every record's audio to one sample rate.
 
-    corpus.map(al.Resample(16000), al.Fbank(80))
+    Audio of (N,) becomes `(round(N * rate / old_rate),)`. A record that already has the rate is
+    left as it is.
+
+    Args:
+        rate: The new sample rate, in Hz.
+        field: The field that holds the audio.
+
+    Examples:
+        >>> record = al.synthetic_corpus().map(al.Resample(8000))[0]
+        >>> record["audio"].shape, record["sample_rate"]
+        ((11399,), 8000)
     """
 
     rate: int
@@ -55,11 +65,21 @@ class Resample(BuiltIn):
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Speed(BuiltIn):
-    """Plays audio faster or slower, pitch included: (N,) to (round(N / factor),).
+    """Speed perturbation: plays the audio faster or slower, which also changes its pitch.
 
-        corpus.map(al.Speed(0.9, 1.0, 1.1))  # one of the three, drawn anew each epoch
+    Audio of (N,) becomes `(round(N / factor),)`. Each record gets one of the factors, drawn anew in
+    each epoch, so batches are planned with room for the slowest. With a single factor, the lengths
+    are known exactly.
 
-    Plans leave room for the slowest factor. With a single factor the length is exact.
+    Args:
+        *factors: The speeds to choose from, each from 0.1 to 10. The usual ones are 0.9, 1.0 and
+            1.1.
+        field: The field that holds the audio.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> corpus[0]["audio"].shape, corpus.map(al.Speed(1.1))[0]["audio"].shape
+        ((22798,), (20725,))
     """
 
     moves_in_time = True

@@ -20,11 +20,23 @@ _FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Stats:
-    """Each column's `count`, `mean` and `variance` (dividing by N), all (D,) float64.
+    """The mean and variance of each column of a field, for `Cmvn` and `Writer`.
 
-    stats = al.compute_stats(corpus, "features")
-    stats.save("stats.json")
-    corpus.map(al.Cmvn(al.Stats.load("stats.json")))
+    `compute_stats` measures them on a corpus. Each argument becomes an attribute, as a (D,) float64
+    array.
+
+    Args:
+        count: The number of values that were counted in each column, or one number for all.
+        mean: The mean of each column, (D,).
+        variance: The variance of each column, or one number for all. It divides by the count, and
+            not by the count less one.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
+        >>> stats = al.compute_stats(corpus)
+        >>> stats
+        Stats(80 columns, over 11,823 rows)
+        >>> normalised = corpus.map(al.Cmvn(stats))
     """
 
     count: Array
@@ -43,11 +55,21 @@ class Stats:
 
     @property
     def std(self) -> Array:
-        """(D,) standard deviations, with 1 in place of any below 1e-8."""
+        """The standard deviation of each column, (D,). Any value below 1e-8 is replaced by 1."""
         return safe_std(self.variance)
 
     def save(self, path: PathLike, *, format: Literal["json", "kaldi"] = "json") -> None:
-        """Writes JSON, or the 2 x (D + 1) matrix that Kaldi's `apply-cmvn` reads."""
+        """Writes the statistics to a file.
+
+        Args:
+            path: The file to write.
+            format: "json", or "kaldi" for the (2, D + 1) matrix that Kaldi's `apply-cmvn` reads.
+
+        Examples:
+            >>> al.Stats(count=100, mean=[1, 2], variance=[4, 9]).save("cmvn.mat", format="kaldi")
+            >>> al.Stats.load("cmvn.mat").std
+            array([2., 3.])
+        """
         require_choice("format", format, ("json", "kaldi"))
         if format == "json":
             content = {name: values.tolist() for name, values in vars(self).items()}
@@ -61,7 +83,16 @@ class Stats:
 
     @classmethod
     def load(cls, path: PathLike) -> "Stats":
-        """Reads either of the formats that `save` writes, also as a Kaldi table of one entry."""
+        """Reads statistics in either of the formats that `save` writes.
+
+        Args:
+            path: A JSON file, a Kaldi matrix, or a Kaldi table that has exactly one entry.
+
+        Examples:
+            >>> al.Stats(count=100, mean=[1, 2], variance=[4, 9]).save("stats.json")
+            >>> al.Stats.load("stats.json").mean
+            array([1., 2.])
+        """
         if File(str(path)).peek(0, 64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
             return load_document(path, "statistics", _FORMAT_VERSION, cls)
         table = read_kaldi(path)

@@ -35,20 +35,28 @@ class Tokenizer(Protocol):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Tokenize(BuiltIn):
-    """Adds `tokens` (L,) int32, made from `text`.
+    """Encodes each record's transcript, and adds the field `tokens`, (L,) int32.
 
-        corpus.map(al.Tokenize(al.Vocabulary.from_text(corpus.column("text"))))
-        corpus.map(al.Tokenize(sentencepiece.SentencePieceProcessor("bpe.model")))
-        corpus.map(al.Tokenize(lambda text, language: [...], field=("text", "language")))
-
-    It warns if over a tenth of all tokens are the tokenizer's unknown token.
+    Every text is encoded once when the transform is mapped, to find its length, and again when the
+    record is read. So the tokenizer must be deterministic. There is a warning if more than a tenth
+    of all tokens are the tokenizer's unknown token.
 
     Args:
-        tokenizer: anything with `encode(text)`, or a function. It gives numbers, or an object with
-            `ids` or `input_ids` as Hugging Face's do. It must be deterministic: every text is
-            encoded once here, to find its length.
-        field: the column to encode; for a function, also several, which are its arguments.
-        on_error: "drop" leaves out, and counts, the records that cannot be encoded.
+        tokenizer: A function of the text, or any object with `encode(text)`, such as a
+            `Vocabulary`, a `SentencePieceProcessor` or a Hugging Face tokenizer. It returns
+            integers, or an object with `ids` or `input_ids` as Hugging Face's tokenizers do.
+        field: The column to encode. A function can take several columns as its arguments, as in
+            `field=("text", "language")`.
+        into: The name of the field that gets the tokens.
+        on_error: "raise" stops at the first text that cannot be encoded. "drop" leaves such records
+            out, and counts them in `corpus.dropped`.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> vocabulary = al.Vocabulary.from_text(corpus.column("text"))
+        >>> record = corpus.map(al.Tokenize(vocabulary))[0]
+        >>> record["text"], record["tokens"].shape
+        ('four zero nine one', (18,))
     """
 
     tokenizer: Tokenizer | Callable[..., Any]

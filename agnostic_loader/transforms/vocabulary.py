@@ -24,17 +24,25 @@ Symbol = str | int
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Vocabulary:
-    """Numbers `symbols` from 0, in the order given.
+    """Maps symbols, such as characters or speaker names, to numbers and back.
 
-        letters = al.Vocabulary(["<blank>", " ", *"ABC"], upper=True)
-        letters.encode("a cab")  # array([2, 1, 4, 2, 3], dtype=int32)
+    The symbols are numbered from 0, in the order given, and `len(vocabulary)` is their count.
+    `from_text` and `from_values` collect them from a corpus.
 
     Args:
-        upper: upper-case each text before encoding it.
-        strip: remove white space from both ends of each text.
-        unknown: the symbol for whatever is not listed; it is added last if it is not among
-            `symbols`. Without one, an unlisted symbol is a `DataError`.
-        characters: whether `decode` joins symbols into a text, or lists them.
+        symbols: Distinct strings or integers.
+        upper: Whether to convert each text to upper case before encoding it.
+        strip: Whether to remove white space from both ends of each text before encoding it.
+        unknown: The symbol that stands for any that is not listed. It is added at the end if it is
+            not among `symbols`. Without one, an unlisted symbol is a `DataError`.
+        characters: Whether the symbols are the characters of texts. If True, `encode` splits a
+            string into characters and `decode` joins them. If False, a string is one symbol and
+            `decode` returns a list.
+
+    Examples:
+        >>> letters = al.Vocabulary(["<blank>", " ", *"ABC"], upper=True)
+        >>> letters.encode("a cab")
+        array([2, 1, 4, 2, 3], dtype=int32)
     """
 
     symbols: tuple[Symbol, ...]
@@ -76,7 +84,21 @@ class Vocabulary:
         strip: bool = False,
         unknown: str | None = None,
     ) -> "Vocabulary":
-        """A blank as 0, then the characters of `texts`: the space, and the others by code point."""
+        """Makes a vocabulary of the characters that occur in some texts.
+
+        Number 0 is `"<blank>"`, for CTC. The space comes next if it occurs, and then the other
+        characters in the order of their code points.
+
+        Args:
+            texts: The transcripts, such as `corpus.column("text")`.
+            upper: Whether to convert each text to upper case, both here and when encoding.
+            strip: Whether to remove white space from both ends of each text, likewise.
+            unknown: A symbol that stands for characters which `texts` do not have.
+
+        Examples:
+            >>> al.Vocabulary.from_text(["no", "on one"]).symbols
+            ('<blank>', ' ', 'e', 'n', 'o')
+        """
         if hasattr(texts, "schema"):
             raise UsageError("from_text takes texts, not a corpus: pass corpus.column('text').")
 
@@ -95,7 +117,17 @@ class Vocabulary:
     def from_values(
         cls, values: Iterable[Symbol], *, unknown: Symbol | None = None
     ) -> "Vocabulary":
-        """Class numbers: the distinct `values`, sorted, from 0."""
+        """Makes a vocabulary of class labels: the distinct values, sorted and numbered from 0.
+
+        Args:
+            values: All strings or all integers, such as `corpus.column("speaker")`.
+            unknown: A symbol that stands for any other value.
+
+        Examples:
+            >>> speakers = al.Vocabulary.from_values(al.synthetic_corpus().column("speaker"))
+            >>> speakers.symbols
+            ('f1', 'f2', 'f4', 'm1', 'm3', 'm7')
+        """
         distinct = {_plain(value) for value in values}
         if len({type(value) for value in distinct}) > 1:
             raise DataError("The values are not all strings or all integers; some may be missing.")
@@ -109,7 +141,18 @@ class Vocabulary:
         return f"Vocabulary({len(self):,} symbols: {shown})"
 
     def encode(self, symbols: str | Iterable[Symbol]) -> Array:
-        """(N,) int32 numbers of a text's characters, or of a column's values."""
+        """Gives the numbers of a text's characters, or of a column's values.
+
+        Args:
+            symbols: A text, or a sequence of symbols.
+
+        Returns:
+            An (L,) int32 array with one number for each symbol.
+
+        Examples:
+            >>> al.Vocabulary.from_values(["ann", "bob"]).encode(["bob", "bob", "ann"])
+            array([1, 1, 0], dtype=int32)
+        """
         if isinstance(symbols, str):
             symbols = _normalised(symbols, self.upper, self.strip) if self.characters else [symbols]
         numbers = self._numbers
@@ -127,7 +170,21 @@ class Vocabulary:
             ) from None
 
     def decode(self, numbers: Any) -> Any:
-        """The text that `numbers` spell, without blanks; for `from_values`, a list of values."""
+        """Turns numbers back into symbols.
+
+        Blanks are left out of a text, but repeated characters are not merged as in CTC decoding.
+
+        Args:
+            numbers: One row of numbers, (L,), as a list or a NumPy, JAX or torch array.
+
+        Returns:
+            The text. A vocabulary that is not of characters, such as one made by `from_values`,
+            returns a list of symbols.
+
+        Examples:
+            >>> al.Vocabulary.from_text(["one"]).decode([3, 0, 2, 1])
+            'one'
+        """
         listed = np.atleast_1d(numbers.tolist() if hasattr(numbers, "tolist") else numbers)
         if listed.ndim != 1 or ((listed < 0) | (listed >= len(self))).any():
             raise UsageError(f"decode takes one row of numbers from 0 to {len(self) - 1}: {listed}")
@@ -139,7 +196,18 @@ class Vocabulary:
     @overload
     def accepts(self, text: Iterable[str]) -> Array: ...
     def accepts(self, text: Any) -> Any:
-        """Whether a text is not empty and has only listed characters; for a column, a mask."""
+        """Tells whether a text is not empty and has only characters that are listed.
+
+        Args:
+            text: One text, or a sequence of them such as `corpus.column("text")`.
+
+        Returns:
+            A bool for one text. For a sequence, an array of bools that `Corpus.filter` takes.
+
+        Examples:
+            >>> al.Vocabulary.from_text(["one"]).accepts(["neon", "two", ""])
+            array([ True, False, False])
+        """
         if isinstance(text, Iterable) and not isinstance(text, str):
             return np.fromiter(map(self.accepts, text), bool)
         if not self.characters:
@@ -148,12 +216,30 @@ class Vocabulary:
         return bool(text) and self._numbers.keys() >= set(text)
 
     def save(self, path: PathLike) -> None:
-        """Writes JSON."""
+        """Writes the symbols and the options to a JSON file.
+
+        Args:
+            path: The file to write.
+
+        Examples:
+            >>> al.Vocabulary.from_text(["one"]).save("letters.json")
+            >>> len(al.Vocabulary.load("letters.json"))
+            4
+        """
         save_document(path, "vocabulary", _FORMAT_VERSION, dataclasses.asdict(self))
 
     @classmethod
     def load(cls, path: PathLike) -> "Vocabulary":
-        """Reads what `save` wrote."""
+        """Reads a vocabulary that `save` wrote.
+
+        Args:
+            path: The JSON file.
+
+        Examples:
+            >>> al.Vocabulary.from_text(["one"]).save("letters.json")
+            >>> al.Vocabulary.load("letters.json")
+            Vocabulary(4 symbols: '<blank>', 'e', 'n', 'o')
+        """
         return load_document(path, "vocabulary", _FORMAT_VERSION, cls)
 
     def identity(self) -> str:

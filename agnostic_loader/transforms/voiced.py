@@ -20,13 +20,24 @@ from agnostic_loader.transforms.cuts import Cutting, with_bounds
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class KeepVoiced(Cutting):
-    """Keeps the frames that a table of 0s and 1s marks as voiced: (T, D) to (voiced, D).
+    """Keeps only the frames that voice activity detection has marked as voiced.
 
-        corpus.map(al.Cmvn(window=300, center=True), al.KeepVoiced("data/train/vad.scp"))
+    Features of (T, D) become (voiced frames, D), and fields that are aligned with them keep the
+    same frames. The table is read through once when the transform is mapped, to find the lengths.
 
-    `vad` is a path or rspecifier, what `read_kaldi(..., kind="vector")` gives, or a dict by id.
-    It is read through once here, for the lengths. With `on_error="drop"`, records with no
-    decisions, with the wrong number, or with no voiced frame are left out and counted.
+    Args:
+        vad: A vector of 0s and 1s for each record, with one value for each frame. It is the path or
+            rspecifier of a Kaldi table, the result of `read_kaldi(..., kind="vector")`, or a dict
+            by record id.
+        field: The field whose frames the decisions refer to.
+        on_error: What happens to a record with no decisions, the wrong number of them, or no voiced
+            frame. "raise" stops, and "drop" leaves it out and counts it in `corpus.dropped`.
+
+    Examples:
+        >>> corpus = al.from_kaldi("data/train")
+        >>> voiced = corpus.map(al.KeepVoiced("data/train/vad.scp"))
+        >>> corpus[0]["features"].shape, voiced[0]["features"].shape
+        ((140, 40), (125, 40))
     """
 
     vad: PathLike | Mapping[str, Any] = dataclasses.field(compare=False)

@@ -29,20 +29,27 @@ _LISTED = ".rttm, .uem, .stm, .ctm, .TextGrid, .lab, .rec or .mlf"
 def read_intervals(
     path: PathLike | Iterable[PathLike], *, tier: str | Sequence[str] | None = None
 ) -> Intervals:
-    """What happens when in each recording, from RTTM, UEM, STM, CTM, TextGrid or HTK label files.
+    """Reads what happens when in each recording, from RTTM, UEM, STM, CTM, TextGrid or HTK labels.
 
-        words = al.read_intervals("aligned/", tier="words")
-        start, end, text, speaker = words["talk"][0]  # seconds; None for what the file lacks
-        corpus.segment(words, max_seconds=30)
-
-    It gives a read-only mapping from each recording's id to its intervals, in order of time. A
-    TextGrid's or label file's recording is its name, with its path below the folder.
+    `Corpus.segment` cuts recordings at the intervals, and `Corpus.join` makes frame targets from
+    them. A TextGrid or label file belongs to the recording of its own name, which includes its path
+    below the folder that was given.
 
     Args:
-        path: a file, a folder, a glob or a list of those. The files must have one suffix.
-        tier: the tier of TextGrids that have several. "words" also reads "ann - words", with the
-            speaker "ann". A list of names, or "*" for all, takes each tier for a speaker. For
-            RTTM, UEM, STM and CTM, it is the channel of recordings that have several, such as "A".
+        path: A file, a folder, a glob, or a list of those. All files must have the same suffix.
+        tier: The tier to read from TextGrids that have several. "words" also reads a tier named
+            "ann - words", with the speaker "ann". With a list of names, or `"*"` for all, each tier
+            is taken to be a speaker. For RTTM, UEM, STM and CTM, it is the channel to read from
+            recordings that have several, such as "A".
+
+    Returns:
+        A read-only mapping from each recording's id to its intervals, in order of time. Each is a
+        named tuple `(start, end, text, speaker)`, with times in seconds, and None for what the file
+        does not say.
+
+    Examples:
+        >>> al.read_intervals("talks.stm")["talk"][0]
+        Interval(start=1.0, end=4.5, text='shall we start', speaker='ann')
     """
     files, wanted = _files(path), _as_names(tier)
     first = files[0][0]

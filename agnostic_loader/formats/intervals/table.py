@@ -75,9 +75,15 @@ class Coded(NamedTuple):
 
 
 class Intervals(Mapping[str, list[Interval]]):
-    """Each recording's intervals, in order of time. `al.read_intervals` makes one.
+    """A read-only mapping from each recording's id to its intervals, as `read_intervals` returns.
 
-    for start, end, text, speaker in intervals["meeting"]: ...
+    A recording's intervals are in order of time. Each is a named tuple
+    `(start, end, text, speaker)`, with times in seconds.
+
+    Examples:
+        >>> intervals = al.read_intervals("talks.stm")
+        >>> [(each.start, each.speaker) for each in intervals["talk"]]
+        [(1.0, 'ann'), (5.0, 'bob'), (12.0, 'ann')]
     """
 
     # Recording n is `names[n]`, and has the rows `bounds[n]` to `bounds[n + 1]` of the arrays.
@@ -127,9 +133,10 @@ class Intervals(Mapping[str, list[Interval]]):
 
     @property
     def labels(self) -> list[str]:
-        """What each id of `join(kind="labels")` stands for: "" for gaps, then the sorted texts.
+        """The label that each id of `Corpus.join(kind="labels")` stands for.
 
-        Intervals that have no texts are labelled by speaker, or else as "speech".
+        The first is "", for gaps, and the distinct texts follow in sorted order. Intervals that
+        have no texts are labelled by speaker, or else as "speech".
         """
         return self.label_ids()[0]
 

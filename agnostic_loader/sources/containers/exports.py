@@ -39,15 +39,21 @@ INDEX = "index.parquet"
 
 
 def from_shards(path: Paths, *, on_error: OnError = "raise") -> Corpus:
-    """The corpus that `al.export` wrote, with the same records in the same order.
+    """Opens a folder that `export` wrote, with the same records in the same order.
 
-        al.from_shards("exports/train")
-        al.from_shards("s3://speech/train")  # the cloud extra
-
-    Only the index is read. A list or glob of exports gives them end to end.
+    Only the export's index is read now.
 
     Args:
-        on_error: "drop" leaves out, and counts, the records of shards that are missing or cut.
+        path: The export's folder, or with the `cloud` extra a URL such as "s3://speech/train". A
+            list or glob of exports gives their records end to end.
+        on_error: "drop" leaves out the records of shards that are missing or cut short, and counts
+            them in `corpus.dropped`. With "raise", they fail when they are read.
+
+    Examples:
+        >>> _ = al.export(al.synthetic_corpus()[:8].map(al.Fbank(80)), "exports/train")
+        >>> corpus = al.from_shards("exports/train")
+        >>> len(corpus), corpus[0]["features"].shape
+        (8, (140, 80))
     """
     require_choice("on_error", on_error, ("raise", "drop"))
 

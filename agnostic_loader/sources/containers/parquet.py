@@ -44,13 +44,29 @@ def from_parquet(
     on_error: OnError = "raise",
     channel: Channel = 0,
 ) -> Corpus:
-    """A corpus from Parquet or Arrow files, as Hugging Face's `datasets` writes them.
+    """Opens Parquet or Arrow files, as Hugging Face's `datasets` writes them.
 
-        al.from_parquet("data/train-*.parquet")
+    The audio may be an `Audio` column, a column of bytes or a column of paths, and becomes `audio`
+    (N,). Columns of strings and numbers are kept. Local files are read in place if they are
+    uncompressed or use Snappy. The audio of other files is copied once into the cache.
 
-    The audio is an `Audio` column, a column of bytes, or one of paths. Local files are read in
-    place if they are uncompressed or use Snappy; the audio of others is copied once into the cache.
-    Columns of strings and numbers are kept. The options are as for `from_manifest`.
+    Args:
+        path: A file, or a list or glob of them, such as `"data/train-*.parquet"`. Each may be a
+            URL.
+        root: The folder that relative paths to audio start from. By default it is the file's
+            folder.
+        columns: Says which column plays a role such as "audio", "text" or "speaker", where its name
+            does not tell. The value is the column's name, its position from 0, or None for no
+            column. A key that is not a role makes a further field from a column of files.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+
+    Examples:
+        >>> record = al.from_parquet("train.parquet", columns={"text": "sentence"})[0]
+        >>> record["audio"].shape, record["text"]
+        ((22798,), 'four zero nine one')
     """
     options = Options(root=root, columns=columns, on_error=on_error, channel=channel)
 

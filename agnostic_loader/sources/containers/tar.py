@@ -43,16 +43,29 @@ def from_tar(
     executor: Executor | None = None,
     save_index: bool = False,
 ) -> Corpus:
-    """A corpus from WebDataset shards, which are indexed once and then read in place.
+    """Opens WebDataset shards, which are indexed once and then read in place.
 
-        al.from_tar("shards/train-{000000..000099}.tar")
-
-    A record's id is the name that its members share. An audio member gives `audio`, `.npy`
-    gives `features`, `.txt` gives `text`, `.cls` gives `label`, and `.json` gives further columns.
-    Other members, pickles among them, are never opened. The options are as for `from_manifest`.
+    A record's id is the name that its members share. An audio member gives `audio` (N,), `.npy`
+    gives `features` (T, D), `.txt` gives `text`, `.cls` gives `label`, and `.json` gives further
+    columns. Other members, pickles among them, are never opened.
 
     Args:
-        save_index: write each tar's index beside it, where later openings on any host find it.
+        path: A tar file, or a list, a glob or a numbered range of them. Each may be a URL.
+        columns: Says which member or JSON key plays a role such as "audio", "text" or "speaker",
+            where its name does not tell, as for `from_manifest`.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+        executor: A `concurrent.futures.Executor` that indexes the tars, each as one task. By
+            default this process does that.
+        save_index: Whether to write each tar's index beside it. Later openings on any host then
+            find the index, and need not read the tar to list it.
+
+    Examples:
+        >>> corpus = al.from_tar("shards/train-{0..1}.tar")
+        >>> len(corpus), corpus[0]["id"], corpus[0]["audio"].shape
+        (6, 'm1-00', (22798,))
     """
     options = Options(columns=columns, on_error=on_error, channel=channel)
 

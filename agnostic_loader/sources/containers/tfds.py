@@ -53,18 +53,30 @@ def from_tfds(
     channel: Channel = 0,
     sample_rate: int | None = None,
 ) -> Corpus:
-    """A corpus from a prepared TFDS dataset in ArrayRecord or TFRecord files. Needs the tfds extra.
+    """Opens a prepared TensorFlow Datasets (TFDS) dataset in ArrayRecord or TFRecord files.
 
-        al.from_tfds("librispeech", "train_clean100[:10%]")
-
-    Each shard's audio and tensors are copied once into the cache, from where they can be read in
-    part. Text, numbers and class labels become columns. Nothing is downloaded.
+    It needs the `tfds` extra, but not TensorFlow, and downloads nothing. Each shard's audio and
+    tensors are copied once into the cache, from where they can be read in part. Text, numbers and
+    class labels become columns.
 
     Args:
-        path_or_name: the dataset's folder, or `name[/config][:version]` under `data_dir`.
-        split: in TFDS's notation; it may be left out if there is only one.
-        data_dir: by default `$TFDS_DATA_DIR`, or `~/tensorflow_datasets`.
-        sample_rate: for audio whose description states none.
+        path_or_name: The dataset's folder, or its `name[/config][:version]` below `data_dir`.
+        split: The split in TFDS's notation, such as `"train_clean100[:10%]"`. It may be left out if
+            the dataset has only one.
+        data_dir: The folder that holds the datasets. By default it is `$TFDS_DATA_DIR`, or else
+            `~/tensorflow_datasets`.
+        columns: Says which feature plays a role such as "audio", "text" or "speaker", where its
+            name does not tell, as for `from_manifest`.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+        sample_rate: The sample rate in Hz of audio for which the dataset states none.
+
+    Examples:
+        >>> corpus = al.from_tfds("samples", "train[:2]", data_dir="tensorflow_datasets")
+        >>> len(corpus), corpus[0]["audio"].shape
+        (2, (1600,))
     """
     folder = _find(os.fspath(path_or_name), data_dir)
     options = Options(columns=columns, on_error=on_error, channel=channel)

@@ -72,24 +72,38 @@ def from_kaldi(
     frame_rate: float | None = None,
     executor: Executor | None = None,
 ) -> Corpus:
-    """A corpus from a data directory, an scp file, an archive or an rspecifier.
+    """Opens a Kaldi data directory, an scp file, an archive or an rspecifier.
 
-        al.from_kaldi("data/train")
-        al.from_kaldi("mfcc/raw.*.scp", rewrite={"/export/a15": "/data"})
-
-    Records have `features` (T, D) or `audio` (N,), and from a directory `text` and `speaker`.
+    Records have `features` (T, D) or `audio` (N,). Those of a data directory also have `text` and
+    `speaker`, if it has the files for them.
 
     Args:
-        path: one of those, or a list or glob of them.
-        root: what relative paths start from; by default the working directory, as in Kaldi.
-        rewrite: path prefixes to replace, as `{"/old": "/new"}`.
-        allow_commands: whether commands that end with `|` may run.
-        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
-        use: "audio" reads a directory's `wav.scp` even if it has `feats.scp`.
-        channel: of audio with several: a number from 0, "mean" or "all".
-        sample_rate: the audio's rate. With it, `utt2dur` spares the scan of headers.
-        frame_rate: feature rows a second; by default from the `frame_shift` file, or 100.
-        executor: scans the headers, in place of local threads.
+        path: One of those, or a list or glob of them, such as `"mfcc/raw.*.scp"`.
+        root: The folder that relative paths start from. By default it is the working directory, as
+            in Kaldi.
+        rewrite: Prefixes to replace in the listed paths, such as `{"/old": "/new"}`, for data that
+            has moved.
+        allow_commands: Whether to run entries that are shell commands, which end with `|`. Allow
+            that only for files that you trust.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        use: "features" reads a directory's `feats.scp`, and "audio" its `wav.scp`. By default the
+            features are read if there are any.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+        sample_rate: The audio's sample rate, in Hz. If it is given, the durations in `utt2dur` are
+            trusted, so the files' headers need not be scanned.
+        frame_rate: The features' frames a second. By default it follows from the directory's
+            `frame_shift` file, and is otherwise 100.
+        executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
+            By default local threads do that.
+
+    Examples:
+        >>> record = al.from_kaldi("data/train")[0]
+        >>> record["id"], record["features"].shape, record["speaker"]
+        ('m1-00', (140, 40), 'm1')
+        >>> al.from_kaldi("data/train", use="audio")[0]["audio"].shape
+        (22798,)
     """
     require_choice("use", use, (None, "features", "audio"))
     for name, rate in (("sample_rate", sample_rate), ("frame_rate", frame_rate)):

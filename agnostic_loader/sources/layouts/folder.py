@@ -23,21 +23,29 @@ def from_folder(
     frame_rate: float | None = None,
     executor: Executor | None = None,
 ) -> Corpus:
-    """A corpus of the audio, `.npy` or HTK files under a folder, in the order of their paths.
+    """Opens the audio, `.npy` or HTK files below a folder, in the order of their paths.
 
-        al.from_folder("LibriSpeech/train-clean-100")
-
-    A record's id is its file's name without the suffix; where names repeat, its path below the
+    Records have `audio` (N,) or `features` (T, D). A record's id is its file's name without the
+    suffix, or its path below the folder if names repeat. The column `folder` names the file's
     folder. `text` comes from a `.txt` or `.lab` file of the same name, or from wherever a
-    well-known corpus keeps it. The column `folder` is the file's folder.
+    well-known corpus such as LibriSpeech keeps it.
 
     Args:
-        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
-        use: "audio" or "features", for a folder that holds both. "codes" keeps arrays of integers,
-            such as a codec's tokens, as integers in the field `codes`.
-        channel: of audio with several: a number from 0, "mean" or "all".
-        frame_rate: feature rows a second; by default an HTK file's own, or 100.
-        executor: scans the headers, in place of local threads.
+        path: A local folder, or a list or glob of folders.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        use: "audio" or "features" chooses the files of a folder that holds both. "codes" reads
+            arrays of integers, such as a codec's tokens, as integers into the field `codes`.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+        frame_rate: The features' frames a second. By default it is an HTK file's own, or 100.
+        executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
+            By default local threads do that.
+
+    Examples:
+        >>> record = al.from_folder("wav")[0]
+        >>> record["id"], record["audio"].shape, record["text"]
+        ('m1-00', (22798,), 'four zero nine one')
     """
     options = Options(
         on_error=on_error, use=use, channel=channel, frame_rate=frame_rate, executor=executor

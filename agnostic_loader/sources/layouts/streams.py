@@ -50,18 +50,25 @@ _BY_SUFFIX = {
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    """One field's files, `<directory>/<id><suffix>`, for `from_streams` or a `Writer`.
-
-        al.Stream("mgc", ".mgc", dim=60, rate=200)
-        al.Stream("wav", ".wav")
+    """Describes the files of one field, `<directory>/<id><suffix>`, for `from_streams` or `Writer`.
 
     Args:
-        dim: columns. Raw files need it; others are checked against it.
-        rate: rows a second; by default an audio or HTK file's own, else 100.
-        format: "raw", "htk", "npy", "audio", "text", or for a `Writer` "kaldi". By default it
-            follows from the suffix, and is "raw" for an unknown one.
-        repeat: the file holds one row, such as a speaker vector, which goes on every frame.
-        dtype: of raw values, as NumPy spells it; by default little-endian float32.
+        directory: The local folder that holds the files.
+        suffix: What follows the id in each file's name, such as ".mgc" or ".wav".
+        dim: The number of columns, D in (T, D). Raw files need it, and other arrays are checked
+            against it.
+        rate: The number of frames or samples a second. By default it is the rate that an audio or
+            HTK file states, and otherwise 100.
+        format: "raw", "htk", "npy", "audio" or "text", or for a `Writer` "kaldi". By default it
+            follows from the suffix, and an unknown suffix means "raw".
+        repeat: Whether each file holds a single row, such as a speaker vector, that is repeated on
+            every frame.
+        dtype: The type of the values in raw files, as NumPy spells it. The default is little-endian
+            float32.
+
+    Examples:
+        >>> al.Stream("mgc", ".mgc", dim=60, rate=200).format, al.Stream("wav", ".wav").format
+        ('raw', 'audio')
     """
 
     directory: PathLike
@@ -97,18 +104,27 @@ def from_streams(
     executor: Executor | None = None,
     **streams: Stream,
 ) -> Corpus:
-    """A corpus with one field for each `Stream`.
+    """Opens parallel folders that each hold one file for each record, as in speech synthesis.
 
-        al.from_streams("train.list", mel=al.Stream("mel", ".npy"), audio=al.Stream("wav", ".wav"))
-
-    Streams are cut to their common duration, in whole rows of the coarsest. A text stream is a
-    column, and stays whole.
+    Each `Stream` becomes a field: (T, D) for arrays, and (N,) for audio. The streams of a record
+    are cut to their common duration, in whole frames of the one with the lowest rate. A text stream
+    becomes a column, and is not cut.
 
     Args:
-        ids: a list, a file of one id a line, or a folder to list; by default the first stream's.
-        tolerance: the share of the longest stream's duration by which the shortest may fall short.
-        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
-        executor: scans the headers, in place of local threads.
+        ids: The ids of the records: a list, a file with one id on each line, or a folder whose
+            files are named by them. By default they come from the first stream's folder.
+        tolerance: The fraction of the longest stream's duration by which the shortest may fall
+            short. A record whose streams differ by more cannot be indexed.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
+            By default local threads do that.
+        **streams: A `Stream` for each field, under the field's name.
+
+    Examples:
+        >>> corpus = al.from_streams(mel=al.Stream("mel", ".npy"), audio=al.Stream("wav", ".wav"))
+        >>> corpus[0]["mel"].shape, corpus[0]["audio"].shape
+        ((140, 40), (22400,))
     """
     require_fraction("tolerance", tolerance)
     if not streams or not all(isinstance(stream, Stream) for stream in streams.values()):

@@ -26,28 +26,39 @@ def from_manifest(
     frame_rate: float | None = None,
     executor: Executor | None = None,
 ) -> Corpus:
-    """A corpus from a CSV, TSV, JSON Lines or JSON file that names audio or feature files.
-
-        al.from_manifest("train.csv")
-        al.from_manifest("clips.jsonl", root="/data/clips", columns={"text": "caption"})
+    """Opens a CSV, TSV, JSON Lines or JSON file that names an audio or feature file in each row.
 
     Records have `audio` (N,) or `features` (T, D), and the manifest's other columns. The manifests
-    of well-known corpora and toolkits are recognised; `corpus.describe()` says how one was read.
+    of well-known corpora and toolkits are recognised, and `corpus.describe()` tells how one was
+    read.
 
     Args:
-        path: a manifest, plain or gzipped, or a list or glob of them. Each may be a URL.
-        root: what relative paths start from; by default the manifest's folder. With "folder/**",
-            each name is looked for anywhere below that folder, also without its suffix.
-        rewrite: path prefixes to replace, as `{"/old": "/new"}`.
-        columns: for a role, the name of its column, or its position from 0, or None for no column.
-            Any other key makes a further field of a column of files.
-        on_error: "drop" leaves out, and counts, the records that cannot be indexed.
-        use: "audio" reads the audio of a manifest that also names features. "codes" reads its
-            arrays of integers, such as a codec's tokens, into the field `codes`.
-        channel: of audio with several: a number from 0, "mean" or "all".
-        sample_rate: the audio's rate. With it, stated durations spare the scan of headers.
-        frame_rate: feature rows a second; by default 100.
-        executor: scans the headers, in place of local threads.
+        path: A manifest, plain or gzipped, or a list or glob of them. Each may be a URL.
+        root: The folder that relative paths start from. By default it is the manifest's folder.
+            With `"folder/**"`, each file is looked for anywhere below that folder, and may be named
+            without its suffix.
+        rewrite: Prefixes to replace in the listed paths, such as `{"/old": "/new"}`, for data that
+            has moved.
+        columns: Says which column plays a role such as "audio", "text" or "speaker", where its name
+            does not tell. The value is the column's name, its position from 0, or None for no
+            column. A key that is not a role makes a further field from a column of files.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        use: "audio" reads the audio of a manifest that also names features, which are otherwise
+            preferred. "codes" reads arrays of integers, such as a codec's tokens, into the field
+            `codes`.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+        sample_rate: The audio's sample rate, in Hz. If it is given, the manifest's durations are
+            trusted, so the files' headers need not be scanned.
+        frame_rate: The features' frames a second. By default it is 100.
+        executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
+            By default local threads do that.
+
+    Examples:
+        >>> record = al.from_manifest("train.csv")[0]  # Its columns are id, path and text.
+        >>> record["id"], record["audio"].shape, record["text"]
+        ('m1-00', (22798,), 'four zero nine one')
     """
     given = (root, rewrite, columns, on_error, use, channel, sample_rate, frame_rate)
     return open_manifests(path, Options(*given, executor=executor))

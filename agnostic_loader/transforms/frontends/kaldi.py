@@ -86,7 +86,18 @@ class _MelFeatures(FrontEnd):
 
     @classmethod
     def from_conf(cls, path: PathLike, **overrides: Any) -> Self:
-        """The features that a Kaldi option file describes. Dither stays off unless it is set."""
+        """Makes the transform that a Kaldi option file describes.
+
+        Unlike in Kaldi, dither stays off unless the file sets it.
+
+        Args:
+            path: The option file, with lines such as `--num-mel-bins=40`.
+            **overrides: Arguments of the class, which take precedence over the file.
+
+        Examples:
+            >>> al.Fbank.from_conf("conf/fbank.conf", use_energy=True)
+            Fbank(bins=40, use_energy=True)
+        """
         options = {
             _KALDI_NAMES.get(option.name, option.name.replace("_", "-")): option
             for option in dataclasses.fields(cls)
@@ -145,17 +156,47 @@ class _MelFeatures(FrontEnd):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Fbank(_MelFeatures):
-    """Log mel filterbank energies as Kaldi computes them: `audio` (N,) to `features` (T, bins).
+    """Computes log mel filterbank energies, as Kaldi's `compute-fbank-feats` does.
 
-        corpus.map(al.Fbank(80))
-        corpus.map(al.Fbank.from_conf("conf/fbank.conf"))
+    It replaces the mono `audio` (N,) with `features` (T, bins) of float32. The options have Kaldi's
+    names and defaults, except that `dither` is off and the sample rate is the corpus's.
+    `Fbank.from_conf` reads them from a Kaldi option file.
 
-    Options have Kaldi's names and defaults, except that `dither` is off and the rate is the
-    corpus's; `sample_rate` insists on one. Audio is multiplied by `scale`, to the 16-bit range
-    that Kaldi reads; `scale=1.0` gives what torchaudio gives on audio from -1 to 1.
+    Args:
+        bins: The number of mel filters, which Kaldi calls `num-mel-bins`.
+        frame_length_ms: The length of a frame, in milliseconds.
+        frame_shift_ms: The time from one frame to the next, in milliseconds.
+        snip_edges: If True, only frames that fit wholly within the audio are computed. If False,
+            the audio is reflected at its ends, and T is N divided by the shift, rounded.
+        dither: The standard deviation of Gaussian noise that is added to each frame, in the units
+            of the audio after `scale`. 0 turns it off.
+        remove_dc_offset: Whether to subtract each frame's mean from it.
+        preemphasis_coefficient: The coefficient of the pre-emphasis filter, from 0 to 1.
+        window_type: "povey", "hanning", "hamming", "sine", "rectangular" or "blackman".
+        blackman_coeff: The constant term of the "blackman" window.
+        round_to_power_of_two: Whether to pad each frame with zeros to a power of two for the FFT.
+        low_freq: The lower edge of the first mel filter, in Hz.
+        high_freq: The upper edge of the last mel filter, in Hz. A value of 0 or less is an offset
+            from half the sample rate.
+        raw_energy: Whether the energy is measured before pre-emphasis and windowing, or after.
+        energy_floor: The least value that the energy can have, before its log is taken.
+        scale: The factor by which the audio is multiplied first. The default gives the 16-bit range
+            that Kaldi reads. 1.0 matches torchaudio on audio from -1 to 1.
+        use_energy: Whether to add the frame's log energy as a first column, giving (T, bins + 1).
+        htk_compat: Whether the energy goes in the last column instead, as in HTK.
+        use_log_fbank: Whether to take the log of the filters' outputs.
+        use_power: Whether to filter the power spectrum. Otherwise its magnitude is filtered.
+        sample_rate: The sample rate in Hz that the audio must have; any other is an error. By
+            default the corpus's own rate is used. Nothing is resampled.
+        field: The field that holds the audio. It is removed from the record.
+        into: The name of the field that gets the features.
+        engine: "numpy", or "numba" for a compiled kernel that is several times faster and gives the
+            same values up to rounding. "numba" needs the `numba` extra.
 
-    `engine="numba"` computes the same values, to rounding, in a compiled kernel that is several
-    times faster. It needs the `numba` extra.
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> corpus[0]["audio"].shape, corpus.map(al.Fbank(80))[0]["features"].shape
+        ((22798,), (140, 80))
     """
 
     bins: int = 23
@@ -167,11 +208,49 @@ class Fbank(_MelFeatures):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Mfcc(_MelFeatures):
-    """Mel cepstra as Kaldi computes them: `audio` (N,) to `features` (T, ceps).
+    """Computes mel-frequency cepstral coefficients, as Kaldi's `compute-mfcc-feats` does.
 
-        corpus.map(al.Mfcc(40, bins=40, use_energy=False))
+    It replaces the mono `audio` (N,) with `features` (T, ceps) of float32. The options have Kaldi's
+    names and defaults, except that `dither` is off and the sample rate is the corpus's.
+    `Mfcc.from_conf` reads them from a Kaldi option file.
 
-    The options are those of `Fbank`. As in Kaldi, energy replaces C0 by default.
+    Args:
+        ceps: The number of coefficients, C0 included, which Kaldi calls `num-ceps`. It must not
+            exceed `bins`.
+        bins: The number of mel filters, which Kaldi calls `num-mel-bins`.
+        frame_length_ms: The length of a frame, in milliseconds.
+        frame_shift_ms: The time from one frame to the next, in milliseconds.
+        snip_edges: If True, only frames that fit wholly within the audio are computed. If False,
+            the audio is reflected at its ends, and T is N divided by the shift, rounded.
+        dither: The standard deviation of Gaussian noise that is added to each frame, in the units
+            of the audio after `scale`. 0 turns it off.
+        remove_dc_offset: Whether to subtract each frame's mean from it.
+        preemphasis_coefficient: The coefficient of the pre-emphasis filter, from 0 to 1.
+        window_type: "povey", "hanning", "hamming", "sine", "rectangular" or "blackman".
+        blackman_coeff: The constant term of the "blackman" window.
+        round_to_power_of_two: Whether to pad each frame with zeros to a power of two for the FFT.
+        low_freq: The lower edge of the first mel filter, in Hz.
+        high_freq: The upper edge of the last mel filter, in Hz. A value of 0 or less is an offset
+            from half the sample rate.
+        raw_energy: Whether the energy is measured before pre-emphasis and windowing, or after.
+        energy_floor: The least value that the energy can have, before its log is taken.
+        scale: The factor by which the audio is multiplied first. The default gives the 16-bit range
+            that Kaldi reads. 1.0 matches torchaudio on audio from -1 to 1.
+        use_energy: Whether the frame's log energy replaces C0, as it does by default in Kaldi.
+        htk_compat: Whether the energy or C0 goes in the last column, as in HTK. C0 is then
+            multiplied by the square root of 2.
+        cepstral_lifter: The constant of the lifter that scales the coefficients. 0 turns it off.
+        sample_rate: The sample rate in Hz that the audio must have; any other is an error. By
+            default the corpus's own rate is used. Nothing is resampled.
+        field: The field that holds the audio. It is removed from the record.
+        into: The name of the field that gets the features.
+        engine: "numpy", or "numba" for a compiled kernel that is several times faster and gives the
+            same values up to rounding. "numba" needs the `numba` extra.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.Mfcc(40, bins=40, use_energy=False))
+        >>> corpus[0]["features"].shape
+        (140, 40)
     """
 
     ceps: int = 13

@@ -17,26 +17,41 @@ from agnostic_loader.transforms.frontends.base import FrontEnd
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class LogMel(FrontEnd):
-    """The natural log of a mel spectrogram: `audio` (N,) to `features` (1 + N // hop, bins).
+    """Computes the natural log of a mel spectrogram, as librosa defines it.
 
-        corpus.map(al.LogMel(80, n_fft=512, win_length=400, hop=160))
-        corpus.map(al.LogMel.whisper(128))
+    It replaces the mono `audio` (N,) with `features` (T, bins) of float32, where T is
+    `1 + N // hop` for centred frames. The values are
+    `log(max(librosa.feature.melspectrogram(...), amin)).T`. The options have librosa's names and
+    defaults, except for `bins`, `n_fft` and `hop`, which suit speech at 16 kHz.
 
-    The values are `log(max(librosa.feature.melspectrogram(...), amin)).T`. Options have librosa's
-    names and defaults, except for the three sizes, which suit speech at 16 kHz.
+    For a pretrained model, use `LogMel.whisper`, `LogMel.hifigan` or `LogMel.nemo`.
 
     Args:
-        hop: the samples from one frame to the next.
-        win_length: the window's samples; by default `n_fft`.
-        window: "hann", "hamming", "blackman" or "boxcar", each periodic.
-        center: whether frame t is centred on sample `t * hop`, or starts there.
-        pad_mode: what lies outside the audio. torch and torchaudio use "reflect".
-        power: 2 for the power spectrum, or 1 for its magnitude.
-        fmax: the top of the last filter; by default half the sample rate.
-        htk: whether to use HTK's mel scale instead of Slaney's.
-        norm: "slaney" gives all filters one area, and None one height.
-        sample_rate: the rate to insist on; by default the corpus's is taken.
-        engine: as for `Fbank`.
+        bins: The number of mel filters, which librosa calls `n_mels`.
+        n_fft: The length of a frame and of its FFT, in samples. It must be even.
+        hop: The number of samples from one frame to the next, which librosa calls `hop_length`.
+        win_length: The length of the window, in samples. By default it is `n_fft`.
+        window: "hann", "hamming", "blackman" or "boxcar". Each is the periodic form.
+        center: Whether frame t is centred on sample `t * hop`. Otherwise it starts there.
+        pad_mode: How the audio is extended for centred frames: "constant" adds zeros, and "reflect"
+            mirrors it, as torch and torchaudio do.
+        power: 2 filters the power spectrum, and 1 filters its magnitude.
+        fmin: The lower edge of the first mel filter, in Hz.
+        fmax: The upper edge of the last mel filter, in Hz. By default it is half the sample rate.
+        htk: Whether to use HTK's mel scale instead of Slaney's.
+        norm: "slaney" gives all filters the same area, and None gives them the same height.
+        amin: The least value that a filter's output can have, before its log is taken.
+        sample_rate: The sample rate in Hz that the audio must have; any other is an error. By
+            default the corpus's own rate is used. Nothing is resampled.
+        field: The field that holds the audio. It is removed from the record.
+        into: The name of the field that gets the features.
+        engine: "numpy", or "numba" for a compiled kernel that is several times faster and gives the
+            same values up to rounding. "numba" needs the `numba` extra.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().map(al.LogMel(80, n_fft=512, win_length=400))
+        >>> corpus[0]["features"].shape
+        (143, 80)
     """
 
     bins: int = 80
@@ -86,12 +101,20 @@ class LogMel(FrontEnd):
 
     @staticmethod
     def whisper(bins: int = 80, **options: Any) -> "LogMel":
-        """Whisper's input, from audio of up to 30 s at 16 kHz: always (3000, bins).
+        """Computes Whisper's input from audio of up to 30 s at 16 kHz.
 
-            corpus.filter(max_seconds=30).map(al.LogMel.whisper(80))  # 128 for large-v3
+        The audio is padded to 30 s, so the features are always (3000, bins). Filters, `describe()`,
+        and a batch's `features_lengths` and mask still go by the true length of the audio. Each
+        record also has that length, in samples, as `features_samples`.
 
-        Filters, `describe()`, and a batch's `features_lengths` and mask go by the audio's true
-        length, which each record also has as `features_samples`. `options` are those of `LogMel`.
+        Args:
+            bins: The number of mel filters: 80, or 128 for large-v3.
+            **options: Other arguments of `LogMel`.
+
+        Examples:
+            >>> record = al.synthetic_corpus().filter(max_seconds=30).map(al.LogMel.whisper())[0]
+            >>> record["features"].shape, record["features_samples"]
+            ((3000, 80), 22798)
         """
         from agnostic_loader.transforms.frontends.presets import Whisper
 
@@ -99,12 +122,20 @@ class LogMel(FrontEnd):
 
     @staticmethod
     def hifigan(bins: int = 80, **options: Any) -> "LogMel":
-        """HiFi-GAN's input: (N // hop, bins), so that each frame stands for `hop` samples.
+        """Computes the input of the HiFi-GAN vocoder, from audio at 22,050 Hz by default.
 
-            corpus.map(al.Resample(22050), al.LogMel.hifigan())
-            corpus.map(al.LogMel.hifigan(100, sample_rate=24000, fmax=None))  # for BigVGAN
+        The features are (N // hop, bins), so each frame stands for exactly `hop` samples. For
+        BigVGAN, use `LogMel.hifigan(100, sample_rate=24000, fmax=None)`.
 
-        `options` are those of `LogMel`. By default `n_fft` is 1024, `hop` 256 and `fmax` 8000.
+        Args:
+            bins: The number of mel filters.
+            **options: Other arguments of `LogMel`. Here `n_fft` defaults to 1024, `hop` to 256,
+                `fmax` to 8000, `power` to 1, `amin` to 1e-5 and `pad_mode` to "reflect".
+
+        Examples:
+            >>> corpus = al.synthetic_corpus().map(al.Resample(22050), al.Crop(8192))
+            >>> corpus.map(al.LogMel.hifigan())[0]["features"].shape
+            (32, 80)
         """
         from agnostic_loader.transforms.frontends.presets import HifiGan
 
@@ -112,12 +143,20 @@ class LogMel(FrontEnd):
 
     @staticmethod
     def nemo(bins: int = 80, *, normalize: bool = True, **options: Any) -> "LogMel":
-        """The input of NeMo's speech models, such as Parakeet, at 16 kHz: (N // 160, bins).
+        """Computes the input of NeMo's speech models, such as Parakeet, from audio at 16 kHz.
 
-            corpus.map(al.LogMel.nemo(128))
+        The features are (N // 160, bins). No dither is added.
 
-        `normalize` is NeMo's "per_feature", which needs the whole record. Nothing is dithered.
-        `options` are those of `LogMel`.
+        Args:
+            bins: The number of mel filters.
+            normalize: Whether to normalise each bin by its mean and standard deviation in the
+                record, which NeMo calls "per_feature". This needs the whole record to be read.
+            **options: Other arguments of `LogMel`. Here `n_fft` defaults to 512 and `win_length` to
+                400. `amin` defaults to `2**-24`, and is added to the filters' outputs.
+
+        Examples:
+            >>> al.synthetic_corpus().map(al.LogMel.nemo(128))[0]["features"].shape
+            (142, 128)
         """
         from agnostic_loader.transforms.frontends.presets import Nemo
 
