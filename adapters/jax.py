@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from agnostic_loader.aliases import Array, Batch, Shapes
@@ -12,6 +12,7 @@ from agnostic_loader.errors import UsageError, import_extra, require_int
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of, shared_run
 from agnostic_loader.loader.state import State
+from agnostic_loader.loader.warmup import warmup_batches
 from agnostic_loader.planning.share import Share
 
 if TYPE_CHECKING:
@@ -65,6 +66,10 @@ class JaxIterator(BatchIterator):
             {name: (shape, as_placed(dtype)) for name, (shape, dtype) in shapes.items()}
             for shapes in self._whole.shapes()
         )
+
+    def warmup(self) -> Iterator[dict[str, Any]]:
+        """As `Loader.warmup`, with batches like this iterator's. Its position stays."""
+        return map(self._place or dict, warmup_batches(self._run.maker))
 
 
 def to_jax(

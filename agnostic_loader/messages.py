@@ -1,6 +1,8 @@
-"""Messages whose advice names options, so that the command line can show those as its flags."""
+"""Messages and warnings whose advice names options, which the command line shows as its flags."""
 
+import inspect
 import json
+import warnings
 from typing import Any, NamedTuple, Self
 
 from agnostic_loader.redaction import redacted
@@ -56,3 +58,11 @@ class Message(str):
         """Text that `dump` did not make is taken as it is."""
         parts = json.loads(text[1:]) if text.startswith(_DUMPED) else [text]
         return cls(*(part if isinstance(part, str) else Option(*part) for part in parts))
+
+
+def warn(message: str) -> None:
+    """Warns at the line of the user's program, however deep in the library this is called."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("agnostic_loader."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(UserWarning(message), stacklevel=level)

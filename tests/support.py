@@ -21,6 +21,7 @@ from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
 
 ROOT = Path(__file__).resolve().parents[1]
+cuts_a_few_samples = pytest.mark.filterwarnings("ignore:.* on audio means")
 
 
 class optional:

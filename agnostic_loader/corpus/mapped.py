@@ -43,7 +43,7 @@ def mapped(parent: View, step: Step) -> View:
     for name, old in parent.schema.timed.items() if kind is _UserMap else ():
         # A field that is declared anew is still the same view of the record.
         if old.timeline and (new := declared.timed.get(name)) and not new.timeline:
-            declared = declared.with_field(name, dataclasses.replace(new, timeline=old.timeline))
+            declared = declared.with_field(name, dataclasses.replace(new, _timeline=old.timeline))
     view: View = kind(parent, step, dataclasses.replace(declared, rejections=()))
     kept = np.ones(len(declared), bool)
     for rejected, reason in declared.rejections:

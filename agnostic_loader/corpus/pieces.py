@@ -15,6 +15,7 @@ from agnostic_loader.execution.view import Needs, View, needed_in_part
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, FRAME_TOLERANCE, Schema, rescale
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.settings import Settings
+from agnostic_loader.transforms.cuts import require_frames, warn_if_seconds_were_meant
 
 MAX_PIECES = 2**31 - 1
 
@@ -174,7 +175,10 @@ def _lay_out(schema: Schema, by: str, chunking: Chunking) -> tuple[Array, ...]:
     require_one(frames=chunking.frames, seconds=chunking.seconds)
     field = schema.fields[by]
     lengths, rate = field.lower, field.rate
-    size = chunking.in_rows("frames" if chunking.seconds is None else "seconds", rate)
+    if chunking.seconds is None:
+        warn_if_seconds_were_meant("chunk", size := require_frames(chunking.frames), field)
+    else:
+        size = chunking.in_rows("seconds", rate)
     hop = size if chunking.hop is None else chunking.in_rows("hop", rate)
     shortest = 1 if chunking.min_length is None else chunking.in_rows("min_length", rate)
     if np.any(shortest > size):

@@ -94,7 +94,7 @@ class StoredField:
         if self.layout.unpadded:
             column, sample_rate = self.layout.unpadded
             unpadded = Unpadded(Field(lengths=numbers[column], rate=sample_rate), column)
-        return dataclasses.replace(field, timeline=self.layout.timeline, unpadded=unpadded)
+        return dataclasses.replace(field, _timeline=self.layout.timeline, _unpadded=unpadded)
 
     @property
     def is_estimated(self) -> bool:

@@ -3,7 +3,6 @@
 import sys
 import time
 import warnings
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,6 @@ from agnostic_loader.errors import DataError, LoaderError, StateError, UsageErro
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
-from agnostic_loader.loader.warmup import warmup_batches
 from agnostic_loader.loader.workers import engine
 from agnostic_loader.loader.workers.handle import Workers
 from agnostic_loader.loader.workers.lookahead import ToDevice, placed
@@ -136,10 +134,6 @@ class BatchIterator:
             )
         self._halt()
         self._move_to(epoch, step, at_end)
-
-    def warmup(self) -> Iterator[dict[str, Any]]:
-        """As `Loader.warmup`, with batches like this iterator's. Its position stays."""
-        return map(self._place or dict, warmup_batches(self._run.maker))
 
     def close(self) -> None:
         """Ends the workers. The state can still be read."""

@@ -96,7 +96,7 @@ def _field(parts: list[Field]) -> Field:
         lengths=np.concatenate([part.upper for part in parts]),
         min_lengths=None if exact else np.concatenate([part.lower for part in parts]),
         rate=None if first.rate is None else np.concatenate(rates),
-        unpadded=first.unpadded and first.unpadded._replace(audio=_field(durations)),
+        _unpadded=first.unpadded and first.unpadded._replace(audio=_field(durations)),
     )
 
 

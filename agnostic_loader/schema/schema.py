@@ -43,8 +43,6 @@ class Field:
         min_lengths: the lower bound, where a length is random or estimated.
         rate: rows a second, or None for a field that is not aligned in time, such as tokens.
             It is an array, with a rate for each record, only where they differ.
-        timeline: fields with the same number are cropped together. `Copy` may start a new one.
-        unpadded: how long the records really are, if `LogMel.whisper` has padded them.
     """
 
     shape: tuple[int, ...] = ()
@@ -53,8 +51,8 @@ class Field:
     min_lengths: Array | None = None
     rate: Any = None
     _: dataclasses.KW_ONLY
-    timeline: int = 0
-    unpadded: Unpadded | None = None
+    _timeline: int = 0
+    _unpadded: Unpadded | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
@@ -94,6 +92,16 @@ class Field:
         )
 
     @property
+    def timeline(self) -> int:
+        """Fields with the same number are cropped together. `Copy` may start a new one."""
+        return self._timeline
+
+    @property
+    def unpadded(self) -> Unpadded | None:
+        """How long the records really are, if `LogMel.whisper` has padded them."""
+        return self._unpadded
+
+    @property
     def row_shape(self) -> tuple[int, ...]:
         """What follows the first axis of a record's array."""
         return self.shape[1:] if self.lengths is None else self.shape
@@ -111,7 +119,7 @@ class Field:
             return self
         rate = self.rate[rows] if isinstance(self.rate, np.ndarray) else self.rate
         unpadded = self.unpadded and self.unpadded._replace(audio=self.unpadded.audio.take(rows))
-        return self.resized(lambda lengths: lengths[rows], rate=rate, unpadded=unpadded)
+        return self.resized(lambda lengths: lengths[rows], rate=rate, _unpadded=unpadded)
 
     @property
     def duration(self) -> "Field":

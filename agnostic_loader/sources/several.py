@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import inspect
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -18,7 +16,7 @@ from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
 from agnostic_loader.index.listing import EmptyListingError
-from agnostic_loader.messages import Message
+from agnostic_loader.messages import Message, warn
 from agnostic_loader.schema.chaining import IdCollisionError
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources import splits
@@ -75,14 +73,6 @@ def open_each(paths: Paths, open_one: Callable[[str], View], *, renames: bool = 
 def warn_of_findings(view: View) -> None:
     for text in view.report.warnings[:_MOST_WARNINGS]:
         warn(Message.load(text))
-
-
-def warn(message: str) -> None:
-    """At the line of the user's program, however deep in the library this is called."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("agnostic_loader."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(UserWarning(message), stacklevel=level)
 
 
 def _with_splits(paths: list[str], views: list[View]) -> list[View]:

@@ -45,7 +45,7 @@ class Copy(BuiltIn):
             )
         if not self.aligned and field.rate is not None:
             taken = {each.timeline for each in schema.fields.values()}
-            field = dataclasses.replace(field, timeline=max(taken) + 1)
+            field = dataclasses.replace(field, _timeline=max(taken) + 1)
         return schema.with_field(self.into, field)
 
     def prepare(self, records: Records) -> None:

@@ -18,8 +18,30 @@ from agnostic_loader.execution.extension import Extended
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_in_part
-from agnostic_loader.schema.schema import Schema, rescale
+from agnostic_loader.messages import warn
+from agnostic_loader.schema.schema import Field, Schema, rescale
 from agnostic_loader.transforms.base import BuiltIn
+
+_LOWEST_SAMPLE_RATE, _SHORTEST_LIKELY_SECONDS = 4000, 0.02
+
+
+def require_frames(frames: Any) -> int:
+    if isinstance(frames, float) and frames > 0:
+        raise UsageError(
+            f"frames must be an integer, but is {frames!r}. For a duration, pass seconds={frames}."
+        )
+    return require_int("frames", frames)
+
+
+def warn_if_seconds_were_meant(call: str, frames: int, field: Field) -> None:
+    """Of a waveform, `frames` counts samples."""
+    rate = 0 if field.rate is None else np.min(field.rate)
+    if rate >= _LOWEST_SAMPLE_RATE and frames / rate < _SHORTEST_LIKELY_SECONDS:
+        warn(
+            f"{call}({frames}) on audio means {frames} sample(s), which last "
+            f"{1000 * frames / rate:.3g} ms. For seconds, write {call}(seconds={frames}). For "
+            "frames of features, map the front end first."
+        )
 
 
 def row_ratios(schema: Schema, by: str, records: Records | None = None) -> dict[str, Any]:
@@ -141,7 +163,7 @@ class Crop(Cutting):
     def __post_init__(self) -> None:
         require_one(frames=self.frames, seconds=self.seconds)
         if self.seconds is None:
-            require_int("frames", self.frames)
+            require_frames(self.frames)
         else:
             require_positive("seconds", self.seconds)
         require_choice("short", self.short, ("keep", "pad", "wrap"))
@@ -155,6 +177,8 @@ class Crop(Cutting):
             measured = schema.fields[by]
             if self.seconds and measured.rate is None:
                 raise UsageError(f"seconds= needs a field with a rate, but {by!r} has none.")
+            if self.frames:
+                warn_if_seconds_were_meant("Crop", self.frames, measured)
             frames = self._frames(measured.rate)
             last_start = np.maximum(0, measured.upper - frames)
             for name, ratio in row_ratios(schema, by).items():

@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from support import assert_same_batches, matrices, noise, read_ark, write_ark, write_wav
+from support import (
+    assert_same_batches,
+    cuts_a_few_samples,
+    matrices,
+    noise,
+    read_ark,
+    write_ark,
+    write_wav,
+)
 
 import agnostic_loader as al
 from agnostic_loader.formats.audio.stored import Audio
@@ -139,6 +147,7 @@ CROP = al.Crop(50)
         ("wav", [al.Reverb(SOUNDS), CROP], "whole, since Reverb("),
     ],
 )
+@cuts_a_few_samples
 def test_explain_says_what_is_read_in_part_and_why(tmp_path, reads, kind, steps, said):
     corpus = corpus_in(tmp_path, kind)
     corpus = (al.from_folder(tmp_path) if kind == "wav" else corpus).map(*steps)
@@ -190,6 +199,7 @@ def test_a_field_and_its_copies_are_read_once(tmp_path, reads, steps, most, thro
     assert max(rows for _, _, rows in reads["together"]) <= most
 
 
+@cuts_a_few_samples
 def test_two_views_of_a_long_recording_do_not_read_what_lies_between(tmp_path, reads):
     write_wav(tmp_path / "a.wav", 6_000_000)
     corpus = al.from_folder(tmp_path).map(al.Copy("audio", into="b", aligned=False), al.Crop(99))

@@ -20,6 +20,7 @@ from pyarrow import parquet
 from support import (
     assert_same_batches,
     contents,
+    cuts_a_few_samples,
     noise,
     one,
     read_ark,
@@ -128,6 +129,7 @@ def test_a_random_length_becomes_exact(tmp_path):
 @pytest.mark.parametrize("audio", ["flac", "pcm"])
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 @pytest.mark.parametrize("format", ["shards", "tar"])
+@cuts_a_few_samples
 def test_audio_of_any_depth_is_stored_without_loss(tmp_path, audio, subtype, format):
     samples = np.random.default_rng(0).uniform(-1, 1, (900, 2))
     samples[0] = -1, 1

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from support import (
     assert_same_batches,
     contents,
+    cuts_a_few_samples,
     matrices,
     noise,
     varied_corpus,
@@ -140,6 +141,7 @@ def test_audio_and_alignments_in_kaldi_archives(server, bucket, tmp_path, small_
 
 
 @pytest.mark.parametrize("kind", ["flac", "wav", "mp3", "npy"])
+@cuts_a_few_samples
 def test_plain_tars(server, bucket, tmp_path, monkeypatch, kind):
     write_tars(tmp_path, kind)
     monkeypatch.setenv("AGNOSTIC_LOADER_CACHE_GB", "0.00001")

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import corpus_of, noise, one, write_wav
+from support import corpus_of, cuts_a_few_samples, noise, one, write_wav
 
 import agnostic_loader as al
 
@@ -107,6 +107,7 @@ def test_dither_is_keyed_and_as_strong_as_kaldis():
     np.testing.assert_allclose(first.mean(axis=0), expected.mean(axis=0), atol=0.2)
 
 
+@cuts_a_few_samples
 def test_each_copy_and_each_transform_draws_for_itself():
     clip = one(audio=np.ones(4), sample_rate=RATE)
     louder = clip.map(al.Gain())

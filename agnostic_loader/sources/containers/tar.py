@@ -16,6 +16,7 @@ from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, 
 from agnostic_loader.index.cache import cached_index, current_index
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
+from agnostic_loader.messages import warn
 from agnostic_loader.parallel.tasks import map_tasks
 from agnostic_loader.sources.containers import tar_index
 from agnostic_loader.sources.containers.tar_members import list_members, open_tar
@@ -23,7 +24,7 @@ from agnostic_loader.sources.manifests import json_rows
 from agnostic_loader.sources.options import Columns, Options
 from agnostic_loader.sources.rows.indexing import index_table
 from agnostic_loader.sources.rows.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Member
-from agnostic_loader.sources.several import Paths, expand, open_each, warn
+from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.files import File

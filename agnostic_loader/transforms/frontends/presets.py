@@ -13,6 +13,7 @@ from agnostic_loader.execution.extension import Extended
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_whole
+from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema, Unpadded
 from agnostic_loader.scratch import scratch
@@ -47,15 +48,19 @@ class Whisper(LogMel):
                 f"it lasts up to {audio.upper[row] / _WHISPER_RATE:.8g} s, "
                 "but Whisper takes at most 30 s"
             ),
-            "Leave such records out with filter(max_seconds=30), or cut them with "
-            "segment(intervals, max_seconds=30) or chunk(seconds=30).",
+            Message(
+                "Leave such records out with ",
+                Option("max_seconds", 30, "filter(max_seconds=30)"),
+                ", or cut them with a corpus's segment(intervals, max_seconds=30) or "
+                "chunk(seconds=30).",
+            ),
         )
         features = declared.fields[self.into]
         declared = with_bounds(declared, self.into, features.lower, features.upper)
         unpadded = Unpadded(audio, self._column)
         fields = {
             **declared.fields,
-            self.into: dataclasses.replace(declared.fields[self.into], unpadded=unpadded),
+            self.into: dataclasses.replace(declared.fields[self.into], _unpadded=unpadded),
             self._column: Field((), "int32"),
         }
         columns = {**declared.columns, self._column: audio.upper.astype(np.int32)}

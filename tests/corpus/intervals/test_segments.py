@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import soundfile
-from support import assert_same_batches, noise, write_wav
+from support import assert_same_batches, cuts_a_few_samples, noise, write_wav
 
 import agnostic_loader as al
 
@@ -245,6 +245,7 @@ def test_a_state_resumes_and_notices_intervals_that_have_moved():
 
 
 @pytest.mark.parametrize("step", [al.Crop(100), al.Trim(5), al.Speed(0.9)])
+@cuts_a_few_samples
 def test_records_that_have_moved_in_time_are_refused(step):
     with pytest.raises(al.UsageError, match="before Trim, Crop"):
         recordings(talk=4).map(step).segment({"talk": TALK})

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from support import assert_same_batches, corpus_of, noise, write_wav
+from support import assert_same_batches, corpus_of, cuts_a_few_samples, noise, write_wav
 
 import agnostic_loader as al
 
@@ -202,6 +202,7 @@ def test_keys_come_via_a_column_and_exported_pieces_may_have_their_own_intervals
     assert not piece.join("y", PHONES, kind="labels")[0]["y"].any()
 
 
+@cuts_a_few_samples
 def test_wrong_arguments_are_named(meetings):
     corpus, path = meetings
     for table in (path, al.read_intervals(path)):
