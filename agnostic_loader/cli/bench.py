@@ -9,16 +9,19 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.batching import Batching, batching_options, buckets_option
+from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
+from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.cli.timing import Setting, cheapest_of_the_fastest, compare, stage_seconds
 from agnostic_loader.loader.loader import run_of
 from agnostic_loader.parallel.cores import usable_cores
 
 
 @click.command()
-@options.source_options
-@options.pipeline_options()
-@options.buckets_option
-@options.seconds_option
+@source_options()
+@pipeline_options()
+@buckets_option
+@batching_options
 @click.option("--workers", type=click.IntRange(min=0), help="Try only this many.")
 @click.option("--processes", is_flag=True, help="Try only worker processes, not threads.")
 @click.option(
@@ -37,10 +40,10 @@ from agnostic_loader.parallel.cores import usable_cores
     help="Instead of PATHS, a function of yours that returns a Loader.",
 )
 def bench(
-    source: options.Source,
-    prepare: options.Prepare,
+    source: Source,
+    pipeline: Pipeline,
+    batching: Batching,
     buckets: int,
-    seconds: float,
     workers: int | None,
     processes: bool,
     limit: float,
@@ -54,9 +57,8 @@ def bench(
     if function:
         loader, opening = _users_loader(function), time.perf_counter() - started
     else:
-        (stored, transforms), opening = prepare(source.open()), time.perf_counter() - started
-        corpus = options.transformed(stored, transforms)
-        loader = al.Loader(corpus, al.Buckets(buckets, seconds=seconds))
+        corpus, opening = batching.open(source), time.perf_counter() - started
+        loader = batching.loader(batching.with_tokens(pipeline.applied(corpus)), buckets)
     found = compare(loader, _settings(loader, workers, processes), limit)
     best = cheapest_of_the_fastest(found)
     description, stages = loader.describe(), stage_seconds(loader)

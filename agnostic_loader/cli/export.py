@@ -7,6 +7,8 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
+from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import format_duration, hours
 from agnostic_loader.storage.stores import sizes_in
 from agnostic_loader.storage.urls import absolute
@@ -19,9 +21,9 @@ def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], 
 
 
 @click.command()
-@options.source_options
+@source_options()
 @click.argument("directory")
-@options.pipeline_options(fbank=0)
+@pipeline_options(default_bins=0)
 @_choice(
     "--format", "shards", "tar", "kaldi", help="ArrayRecord, WebDataset, or a Kaldi directory."
 )
@@ -32,12 +34,10 @@ def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], 
 @click.option("--shuffle", is_flag=True, help="Put the records in a fixed random order.")
 @options.workers_option
 @options.json_option
-def export(
-    source: options.Source, prepare: options.Prepare, directory: str, as_json: bool, **how: Any
-) -> None:
+def export(source: Source, pipeline: Pipeline, directory: str, as_json: bool, **how: Any) -> None:
     """Write PATHS to DIRECTORY as shards. Run it again to finish one that was interrupted."""
-    corpus, transforms = prepare(source.open())
-    corpus = options.transformed(corpus, transforms) if transforms else corpus
+    corpus = source.open()
+    corpus = pipeline.applied(corpus) if pipeline.transforms(corpus) else pipeline.filtered(corpus)
     written = al.export(
         corpus, directory, on_error=source.on_error, executor=source.executor, **how
     )

@@ -3,14 +3,15 @@
 import click
 
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import format_duration, hours
 from agnostic_loader.sources.suffixes import TAR_INDEX
 
 
 @click.command()
-@options.source_options
+@source_options("columns", "channel")
 @options.json_option
-def index(source: options.Source, as_json: bool) -> None:
+def index(source: Source, as_json: bool) -> None:
     """Index the tars PATHS, and save each one's index beside it for other hosts.
 
     Run it again after an interruption, or after tars were added or changed.

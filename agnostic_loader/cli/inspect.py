@@ -4,15 +4,16 @@ import click
 import numpy as np
 
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import lengths_of
 
 _BINS, _BAR_WIDTH = 10, 40
 
 
 @click.command()
-@options.source_options
+@source_options()
 @options.json_option
-def inspect(source: options.Source, as_json: bool) -> None:
+def inspect(source: Source, as_json: bool) -> None:
     """Show how PATHS are understood, and their records, hours, speakers, rates and lengths."""
     corpus = source.open()
     description, (_, lengths) = corpus.describe(), lengths_of(corpus.schema)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from agnostic_loader.cli.bench import bench
+from agnostic_loader.cli.cache import cache
 from agnostic_loader.cli.demo import demo
 from agnostic_loader.cli.export import export
 from agnostic_loader.cli.index import index
@@ -35,7 +36,8 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[demo, inspect, validate, plan, show, stats, export, index, bench]
+    cls=_Commands,
+    commands=[demo, inspect, validate, plan, show, stats, export, index, bench, cache],
 )
 @click.version_option(package_name="agnostic-loader")
 def main() -> None:

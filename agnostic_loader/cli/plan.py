@@ -2,64 +2,44 @@
 
 import click
 
-import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.batching import Batching, batching_options
+from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
+from agnostic_loader.cli.options.source import Source, source_options
+from agnostic_loader.loader.description import format_source
 
 _COUNTS = (1, 2, 4, 8, 16, 30, 60)
+_SHOWN = ("steps", "padding", "padding_by_field", "cells", "sources")
 
 
 @click.command()
-@options.source_options
-@options.pipeline_options()
-@options.seconds_option
-@click.option(
-    "--buckets", "counts", type=options.POSITIVE, multiple=True, help="Repeat to compare."
-)
-@click.option("--row-multiple", type=options.POSITIVE, default=1, help="As for the devices.")
-@click.option(
-    "--by",
-    multiple=True,
-    metavar="FIELD",
-    help="Repeat to bucket by several. With 'tokens', each character of the text is one.",
-)
-@click.option("--cells", type=options.ABOVE_ZERO, help="Bounds rows x the lengths of --by.")
-@click.option("--max-rows", type=options.POSITIVE, help="Bounds the rows.")
+@source_options()
+@pipeline_options()
+@click.option("--buckets", type=options.POSITIVE, multiple=True, help="Repeat to compare.")
+@batching_options
 @options.json_option
 def plan(
-    source: options.Source,
-    prepare: options.Prepare,
-    seconds: float,
-    counts: tuple[int, ...],
-    row_multiple: int,
-    by: tuple[str, ...],
-    cells: float | None,
-    max_rows: int | None,
-    as_json: bool,
+    source: Source, pipeline: Pipeline, batching: Batching, buckets: tuple[int, ...], as_json: bool
 ) -> None:
     """Compare the padding of PATHS for several numbers of shapes. No audio is read."""
-    corpus = options.transformed(*prepare(source.open()))
-    if "tokens" in by and "tokens" not in corpus.schema.fields:
-        corpus, _ = options.with_characters(corpus)
-    plans = []
+    corpus = batching.with_tokens(pipeline.applied(batching.open(source)))
+    seconds, plans = batching.buckets["seconds"], []
+    if batching.batches:  # There is only one plan.
+        description = batching.loader(corpus, 1).describe()
+        options.report(description.figures, description.splitlines(), as_json)
+        return
     lines = [
         f"{len(corpus):,} records, {seconds:g} s a batch",
         "buckets  shapes     steps  largest/mean cells  padding",
     ]
-    for count in counts or _COUNTS:
-        policy = al.Buckets(
-            count,
-            seconds=seconds,
-            row_multiple=row_multiple,
-            by=by or None,
-            cells=cells,
-            max_rows=max_rows,
-        )
-        figures = al.Loader(corpus, policy).describe().figures
+    for count in buckets or _COUNTS:
+        figures = batching.loader(corpus, count).describe().figures
         shapes, steps, sizes = len(figures["shapes"]), figures["steps"], figures["cells"]
-        shown = {name: figures[name] for name in ("steps", "padding", "padding_by_field", "cells")}
-        plans.append({"buckets": count, "shapes": shapes, **shown})
-        padding = ", ".join(f"{share:.1%} of {n}" for n, share in shown["padding_by_field"].items())
+        plans.append({"buckets": count, "shapes": shapes, **{n: figures[n] for n in _SHOWN}})
+        paddings = figures["padding_by_field"].items()
+        padding = ", ".join(f"{share:.1%} of {name}" for name, share in paddings)
         ratio = sizes["largest"] / sizes["mean"]
         lines.append(f"{count:>7}  {shapes:>6}  {steps:>8,}  {ratio:>18.2f}  {padding}")
+    lines += [f"source   {format_source(each)}" for each in figures["sources"]]
     lines += [f"dropped  {entry}" for entry in corpus.dropped]
     options.report({"records": len(corpus), "seconds": seconds, "plans": plans}, lines, as_json)

@@ -10,6 +10,10 @@ import numpy as np
 import agnostic_loader as al
 from agnostic_loader.aliases import Array
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.batching import Batching, batching_options, buckets_option
+from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options, with_characters
+from agnostic_loader.cli.options.source import Source, source_options
+from agnostic_loader.corpus.description import lengths_of
 from agnostic_loader.errors import import_extra, printable
 from agnostic_loader.storage.writing import refuse_existing, written_whole
 
@@ -19,10 +23,10 @@ _PADDING_STYLE = {"facecolor": "0.9", "edgecolor": "0.7", "hatch": "//", "linewi
 
 
 @click.command()
-@options.source_options
-@options.pipeline_options()
-@options.buckets_option
-@options.seconds_option
+@source_options()
+@pipeline_options()
+@buckets_option
+@batching_options
 @click.option("--step", type=click.IntRange(min=0), default=0, help="Which batch of epoch 0.")
 @click.option("--rows", type=click.IntRange(1, 32), default=6, show_default=True, help="To draw.")
 @click.option(
@@ -30,10 +34,10 @@ _PADDING_STYLE = {"facecolor": "0.9", "edgecolor": "0.7", "hatch": "//", "linewi
 )
 @options.overwrite_option
 def show(
-    source: options.Source,
-    prepare: options.Prepare,
+    source: Source,
+    pipeline: Pipeline,
+    batching: Batching,
     buckets: int,
-    seconds: float,
     step: int,
     rows: int,
     output: str,
@@ -42,10 +46,10 @@ def show(
     """Draw one batch of PATHS, and histograms of lengths, as a PNG."""
     matplotlib = import_extra("matplotlib", "plot")
     refuse_existing(output, overwrite)
-    corpus, vocabulary = options.transformed(*prepare(source.open())), None
+    corpus, vocabulary = pipeline.applied(batching.open(source)), None
     if "text" in corpus.schema.columns:
-        corpus, vocabulary = options.with_characters(corpus)
-    loader = al.Loader(corpus, al.Buckets(buckets, seconds=seconds))
+        corpus, vocabulary = with_characters(corpus)
+    loader = batching.loader(corpus, buckets)
     with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         figure = draw(loader, step, rows, vocabulary)
@@ -81,7 +85,7 @@ def draw(loader: al.Loader, step: int, most_rows: int, vocabulary: al.Vocabulary
         _draw_row(axes, batch[name][row], lengths[row], rate)
     axes.set_xlabel("seconds")
 
-    spreads = {"seconds": corpus.lengths() / rate}
+    spreads = {"seconds": lengths_of(corpus.schema)[1]}
     if vocabulary:
         spreads["characters"] = corpus.lengths("tokens")
     for axes, (unit, values) in zip(
@@ -89,9 +93,9 @@ def draw(loader: al.Loader, step: int, most_rows: int, vocabulary: al.Vocabulary
     ):
         axes.hist(values, bins=40)
         axes.set(xlabel=unit, ylabel="records")
-        if unit == "seconds":
-            for shapes in loader.shapes:
-                edge = axes.axvline(shapes[name][0][1] / rate, color="tab:red", linewidth=0.8)
+        if unit == "seconds" and None not in (widths := [s[name][0][1] for s in loader.shapes]):
+            for width in widths:
+                edge = axes.axvline(width / rate, color="tab:red", linewidth=0.8)
             axes.legend([edge], ["padded lengths"])
     return figure
 

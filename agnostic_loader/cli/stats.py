@@ -6,12 +6,14 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
+from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.storage.writing import refuse_existing
 
 
 @click.command()
-@options.source_options
-@options.pipeline_options()
+@source_options()
+@pipeline_options()
 @click.option("--field", help="[default: features]")
 @click.option("--positive-only", is_flag=True, help="Count only values above 0, as for F0.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False), help="A file to save them in.")
@@ -22,8 +24,8 @@ from agnostic_loader.storage.writing import refuse_existing
 @options.workers_option
 @options.json_option
 def stats(
-    source: options.Source,
-    prepare: options.Prepare,
+    source: Source,
+    pipeline: Pipeline,
     field: str | None,
     positive_only: bool,
     output: str | None,
@@ -34,7 +36,7 @@ def stats(
 ) -> None:
     """Compute the mean and deviation of each feature column of PATHS."""
     refuse_existing(output, overwrite)
-    corpus = options.transformed(*prepare(source.open()))
+    corpus = pipeline.applied(source.open())
     found = al.compute_stats(
         corpus,
         field or corpus.schema.primary,

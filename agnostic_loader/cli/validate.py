@@ -4,14 +4,15 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.execution.history import UNINDEXED
 
 
 @click.command()
-@options.source_options
+@source_options()
 @options.workers_option
 @options.json_option
-def validate(source: options.Source, workers: int | None, as_json: bool) -> None:
+def validate(source: Source, workers: int | None, as_json: bool) -> None:
     """Read all of PATHS, and list every bad record with its cause."""
     corpus = source._replace(on_error="drop").open()
     faults = [

@@ -10,11 +10,12 @@ import pyarrow as pa
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
-from agnostic_loader.storage.cache import cache_path, locked
+from agnostic_loader.storage import leases
+from agnostic_loader.storage.cache import cache_path, locked, mark_as_used
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.writing import written_whole
 
-INDEX_VERSION = 8
+INDEX_VERSION = 9
 """Raise it whenever the same files would give another index. Old entries are then passed over."""
 _WORTH_RELEASING = 2**27
 
@@ -23,12 +24,11 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
     """`key` holds every path and option that the index depends on."""
     if index := current_index(key):
         return index
-    with locked(path := _path(key)):
+    with leases.holding([path := _path(key)]), locked(path):
         if index := current_index(key):
             return index
         index = build()
-        replacements = secrets.placeholders(key)
-        if (stored := secrets.concealed(index, replacements)) is None:
+        if (stored := secrets.concealed(index, secrets.placeholders(key))) is None:
             return index
         try:
             with written_whole(path) as partial:
@@ -43,7 +43,15 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
             del index, stored
             gc.collect()
             pa.default_memory_pool().release_unused()
-        return secrets.revealed(Index.load(str(path)), replacements)
+        return _loaded(key)
+
+
+def _loaded(key: tuple[object, ...]) -> Index:
+    with leases.holding([path := _path(key)]):
+        index = secrets.revealed(Index.load(str(path)), secrets.placeholders(key))
+        leases.hold([path], index)
+    mark_as_used(path)
+    return index
 
 
 def _path(key: tuple[object, ...]) -> Path:
@@ -52,7 +60,7 @@ def _path(key: tuple[object, ...]) -> Path:
 
 def current_index(key: tuple[object, ...]) -> Index | None:
     try:
-        index = secrets.revealed(Index.load(str(_path(key))), secrets.placeholders(key))
+        index = _loaded(key)
     except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
         return None
     inputs = index.metadata["inputs"]

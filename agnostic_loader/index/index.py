@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import LoaderError, printable
@@ -24,6 +25,7 @@ from agnostic_loader.schema.long_columns import contiguous, each_block, slices
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import NumberLists, Strings, string_reader
+from agnostic_loader.storage import leases
 from agnostic_loader.storage.files import signature, signatures
 from agnostic_loader.storage.paths import has_urls
 from agnostic_loader.storage.remote.pieces import offers_ranges
@@ -40,6 +42,8 @@ class Index(View):
         self.batch, self._path = batch, path
         self._signature = signature(path) if path else None
         self.metadata: dict[str, Any] = json.loads(batch.schema.metadata[b"index"])
+        if self.metadata.get("spooled"):
+            leases.hold(spooled_files(batch), self)
         self._id = string_reader(batch["id"])
         self.storages = {name: self._storage(name) for name in self.metadata["layouts"]}
         for each in self.storages.values() if self.metadata["remote"] else ():
@@ -111,8 +115,10 @@ class Index(View):
         remote = any(any(each_block(has_urls, s.paths.dictionary)) for s in storages.values())
         if remote and "sizes" not in metadata:
             found["sizes"] = _least_sizes(next(iter(storages.values())))
+        if any(spooled_files(batch := pa.record_batch(arrays))):
+            found["spooled"] = True
         text = json.dumps({**metadata, **found, "booleans": booleans, "remote": remote})
-        return cls(pa.record_batch(arrays, metadata={"index": text}))
+        return cls(batch.replace_schema_metadata({"index": text}))
 
     @classmethod
     def load(cls, path: str) -> "Index":
@@ -223,6 +229,20 @@ class Index(View):
             for row in rows.tolist()
         ]
         return pa.array(origins, pa.large_string())
+
+
+def spooled_files(batch: pa.RecordBatch) -> Iterator[str]:
+    """The names of the copies in the cache that an index reads."""
+
+    def names(paths: pa.Array) -> list[str]:
+        likely = paths.filter(pc.match_substring(paths, "/spool/"))
+        found = pc.extract_regex(likely, "/spool/(?P<name>[0-9a-f-]{32,49})$").drop_null()
+        return list(found.field("name").to_pylist())
+
+    for column in batch.columns:
+        if pa.types.is_dictionary(column.type):
+            for block in each_block(names, column.dictionary):
+                yield from block
 
 
 def _least_sizes(stored: StoredField) -> list[int] | int:

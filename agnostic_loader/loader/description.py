@@ -94,9 +94,12 @@ def _unbatched(view: View) -> list[str]:
     """What a newcomer looks for in a batch, which holds only numbers."""
     schema, found = view.schema, []
     if "text" in schema.columns and not view.applied.tokenized and "tokens" not in schema.fields:
-        found.append("text; map al.Tokenize to get tokens")
+        found.append(
+            "text: a batch holds only numbers, so these batches have no labels. "
+            "corpus.map(al.Tokenize(...)) adds them as 'tokens'."
+        )
     if "label" in schema.columns and "label" not in schema.fields:
-        found.append("label, which is text; al.Vocabulary.from_values numbers it")
+        found.append("label: it is text. al.Vocabulary.from_values turns it into numbers.")
     return found
 
 
@@ -143,12 +146,7 @@ def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
         "cells": _cells(figures["cells"]) if figures["cells"] else [],
         "shapes": [count, *shapes],
         "unbatched": figures["unbatched"],
-        "sources": [
-            f"{source['name']}: {source['share']:.1%} of the epoch, which takes "
-            f"{source['in_epoch']:,} from its {source['records']:,} records"
-            + (f"; {source['share_of_hours']:.1%} of its hours" if "hours" in source else "")
-            for source in figures["sources"]
-        ],
+        "sources": list(map(format_source, figures["sources"])),
         "dropped": [entry["text"] for entry in figures["dropped"]]
         + ([f"{left_out:,} left out of this epoch {because}"] if left_out else [])
         or ["none"],
@@ -157,6 +155,14 @@ def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
         "cut": _counted(figures["cut"], "longer than stated so far"),
         "notes": figures["notes"],
     }
+
+
+def format_source(source: dict[str, Any]) -> str:
+    of_hours = f" and {source['share_of_hours']:.1%} of its hours" if "hours" in source else ""
+    return (
+        f"{source['name']}: {source['share']:.1%} of the epoch's records{of_hours}, with "
+        f"{source['in_epoch']:,} records taken from its {source['records']:,}"
+    )
 
 
 def _cells(cells: dict[str, Any]) -> list[str]:

@@ -31,6 +31,7 @@ from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.loader.warmup import warmup_batches
+from agnostic_loader.messages import Option
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.planning.lanes.lanes import Lanes
 from agnostic_loader.planning.locality import Locality
@@ -159,7 +160,12 @@ class Loader(KnowsOtherNames):
             mixture = Mixture(view, weights, temperature, weigh, later_weights)
         elif weigh != "records":
             raise UsageError(
-                "weigh= says what weights=, temperature= or weight_schedule= share out."
+                Option("weigh"),
+                " says what a mixture shares out, so it needs ",
+                Option("weights"),
+                " or ",
+                Option("temperature"),
+                ".",
             )
 
         locality = None
@@ -170,7 +176,12 @@ class Loader(KnowsOtherNames):
         if lanes is not None:
             lanes = require_int("lanes", lanes)
             if not locality:
-                raise UsageError("lanes= needs shard_window=: how many shards a lane mixes, as 2.")
+                raise UsageError(
+                    Option("lanes"),
+                    " needs ",
+                    Option("shard_window"),
+                    ": how many shards a lane mixes, as 2.",
+                )
         seed, planner = require_int("seed", seed, 0), batching.planner(view.schema, lanes)
         if require_int("shortest_first", shortest_first, 0) and (
             isinstance(batching, Packed) or not planner.measured_field

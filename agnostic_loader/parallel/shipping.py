@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from agnostic_loader.errors import LoaderError, UsageError, printable
+from agnostic_loader.storage import leases
 from agnostic_loader.storage.cache import cache_directory
 
 _SMALLEST_MAPPED_BYTES = 2**12
@@ -70,7 +71,7 @@ def shipped(work: object, executor: Executor) -> Iterator[tuple[str, Any]]:
     """The first arguments with which `run_shipped` calls `work` on the executor's workers."""
     if (client := getattr(executor, "_client", None)) is None or not hasattr(client, "scatter"):
         cache_directory().mkdir(parents=True, exist_ok=True)
-        with in_file(work, cache_directory()) as stored:
+        with in_file(work, cache_directory()) as stored, leases.holding([stored.path]):
             yield uuid.uuid4().hex, stored
         return
     # Dask hands a task's result to each worker that needs it, so they need share no folder.

@@ -6,6 +6,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.messages import Option
 from agnostic_loader.planning.groups import GroupPlanner
 from agnostic_loader.planning.plan import (
     BatchShape,
@@ -63,11 +64,18 @@ class Batches(Policy, Settings):
     def __post_init__(self) -> None:
         require_int("size", self.size)
         if (self.group is None) != (self.per_group is None):
-            raise UsageError("Give group= and per_group= together, as in 'speaker' and 2.")
+            raise UsageError(
+                "Give both ", Option("group"), " and ", Option("per_group"), ", or neither."
+            )
         if not isinstance(self.group, str | None):
             raise UsageError(f"group must be a column's name, but is {self.group!r}.")
         if self.per_group is not None and self.size % require_int("per_group", self.per_group):
-            raise UsageError(f"size={self.size} must be a multiple of per_group={self.per_group}.")
+            raise UsageError(
+                Option("size", self.size),
+                " must be a multiple of ",
+                Option("per_group", self.per_group),
+                ".",
+            )
         if self.group is not None and (self.by_length or self.balance):
             raise UsageError("group= decides a batch's rows, so it takes no by_length or balance.")
 
@@ -75,8 +83,10 @@ class Batches(Policy, Settings):
         require_equal_parts("size", self.size, lanes)
         if lanes and self.group is not None:
             raise UsageError(
-                "lanes= cannot be combined with group=, since each lane fills its rows by itself "
-                "and two could choose the same group."
+                Option("lanes"),
+                " cannot be combined with ",
+                Option("group"),
+                ", since each lane fills its rows by itself and two could choose the same group.",
             )
         if self.group is not None and self.per_group:
             return GroupPlanner(schema, self.size, self.group, self.per_group)

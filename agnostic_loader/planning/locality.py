@@ -8,6 +8,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.messages import Option
 from agnostic_loader.planning.plan import EpochSeed, Plan, Planner, Window
 from agnostic_loader.schema.counting import histogram
 from agnostic_loader.schema.long_columns import slices
@@ -20,14 +21,17 @@ class Locality:
     def __init__(self, schema: Schema, size: int) -> None:
         self.size = require_int("shard_window", size)
         if schema.record_files is None:
-            raise UsageError("shard_window= needs records that lie in shards, not in memory.")
+            raise UsageError(
+                Option("shard_window"), " needs records that lie in shards, not in memory."
+            )
         self.codes = schema.record_files.codes
         self.shards, self.sizes = histogram(self.codes)
         """The files that hold records, and how many each holds."""
         if len(self.shards) > max(size, len(schema) // 2):
             raise UsageError(
-                f"shard_window= needs files of many records, but {len(schema):,} records lie in "
-                f"{len(self.shards):,} files. Leave it out, or export to larger shards."
+                Option("shard_window"),
+                f" needs files of many records, but {len(schema):,} records lie in "
+                f"{len(self.shards):,} files. Leave it out, or export to larger shards.",
             )
 
     def plan(self, planner: Planner, records: Array, epoch: EpochSeed) -> Plan:

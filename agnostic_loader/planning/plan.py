@@ -9,6 +9,7 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.messages import Option
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema
@@ -287,8 +288,11 @@ class Policy(abc.ABC):
 def require_equal_parts(name: str, rows: int, lanes: int | None) -> None:
     if lanes and rows % lanes:
         raise UsageError(
-            f"Each lane gives an equal part of a batch, so {name}={rows} must be a multiple of "
-            f"lanes={lanes}."
+            "Each lane gives an equal part of a batch, so ",
+            Option(name, rows),
+            " must be a multiple of ",
+            Option("lanes", lanes),
+            ".",
         )
 
 

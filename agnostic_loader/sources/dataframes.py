@@ -21,7 +21,7 @@ from agnostic_loader.index.listing import Inputs, OnError
 from agnostic_loader.sources.containers.embedded import audio_columns, members_of
 from agnostic_loader.sources.containers.spool import Spool
 from agnostic_loader.sources.manifests.arrow_rows import tabulate_arrow
-from agnostic_loader.sources.options import Columns, Options
+from agnostic_loader.sources.options import Columns, Options, Use
 from agnostic_loader.sources.rows.indexing import index_table
 from agnostic_loader.sources.rows.roles import normalised
 from agnostic_loader.sources.rows.table import (
@@ -32,6 +32,7 @@ from agnostic_loader.sources.rows.table import (
     strings,
 )
 from agnostic_loader.sources.several import warn_of_findings
+from agnostic_loader.storage import leases
 from agnostic_loader.storage.cache import cache_directory
 
 _ORIGIN = "the table"
@@ -44,6 +45,7 @@ def from_table(
     rewrite: Mapping[str, PathLike] | None = None,
     columns: Columns | None = None,
     on_error: OnError = "raise",
+    use: Use | None = None,
     channel: Channel = 0,
     sample_rate: int | None = None,
     frame_rate: float | None = None,
@@ -62,7 +64,7 @@ def from_table(
         root: what relative paths start from; by default the working directory. The other options
             are as for `from_manifest`.
     """
-    given = (root, rewrite, columns, on_error, None, channel, sample_rate, frame_rate)
+    given = (root, rewrite, columns, on_error, use, channel, sample_rate, frame_rate)
     options = Options(*given, executor=executor)
     rule = options.rule(os.getcwd())
     rows = _tabulated(_as_arrow(table), options, rule.root)
@@ -97,7 +99,9 @@ def _tabulated(arrow: pa.Table, options: Options, root: str) -> Table:
     maps = _MappedFiles()
     for name in audio:
         chunks = arrow[name].chunks
-        with Spool(cache_directory() / "spool" / _digest_of_unmapped(chunks, maps)) as spool:
+        copy = cache_directory() / "spool" / _digest_of_unmapped(chunks, maps)
+        leases.hold([copy], table)
+        with Spool(copy) as spool:
 
             def locate(value: pa.Buffer, spool: Spool = spool) -> Member:
                 return maps.find(value) or spool.add(memoryview(value))

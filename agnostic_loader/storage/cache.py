@@ -4,14 +4,8 @@ import contextlib
 import fcntl
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
-
-from agnostic_loader.aliases import Array
-from agnostic_loader.errors import LoaderError
-from agnostic_loader.storage.writing import opened_whole
 
 _open_locks: set[int] = set()
 
@@ -27,6 +21,16 @@ def cache_path(folder: str, key: object, suffix: str = "") -> Path:
     return cache_directory() / folder / (name + suffix)
 
 
+def lock_of(path: Path) -> Path:
+    return path.with_suffix(".lock")
+
+
+def mark_as_used(path: Path) -> None:
+    """By the date of its lock, since a new date of its own would pass for a change."""
+    with contextlib.suppress(OSError):
+        lock_of(path).touch()
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Ranks that start together wait here for the first one's work."""
@@ -35,7 +39,7 @@ def locked(path: Path) -> Iterator[None]:
         # Without locks, ranks repeat the work but still agree, since writes are atomic.
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o666)
+            descriptor = os.open(lock_of(path), os.O_WRONLY | os.O_CREAT, 0o666)
             _open_locks.add(descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
@@ -54,20 +58,3 @@ def _close_inherited_locks() -> None:
 
 
 os.register_at_fork(after_in_child=_close_inherited_locks)
-
-
-def cached_array(
-    key: object, compute: Callable[[], Array], is_current: Callable[[Array], bool] = lambda _: True
-) -> Array:
-    """What `compute` gives, mapped from the cache. A key of None is never cached."""
-    if key is None:
-        return compute()
-    path = cache_path("arrays", key, ".npy")
-    with locked(path):
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            if is_current(values := np.asarray(np.load(path, mmap_mode="r"))):
-                return values
-        values = compute()
-        with contextlib.suppress(LoaderError), opened_whole(path) as file:
-            np.save(file, values)
-    return values

@@ -13,14 +13,16 @@ from typing import Any
 from agnostic_loader import forks
 from agnostic_loader.cancellation import abandonable
 from agnostic_loader.errors import LoaderError, UsageError, printable
-from agnostic_loader.storage import stores
-from agnostic_loader.storage.cache import cache_path, locked
+from agnostic_loader.storage import leases, stores
+from agnostic_loader.storage.cache import cache_directory, cache_path, locked
 from agnostic_loader.storage.remote import direct
 from agnostic_loader.storage.urls import split_query
 from agnostic_loader.storage.writing import PARTIAL
 
 LIMIT_VARIABLE = "AGNOSTIC_LOADER_CACHE_GB"
 PARALLEL_DOWNLOADS = 16
+FOLDER = "downloads"
+"""A program holds it as a whole, since it may come back to any of its files."""
 _DEFAULT_GIGABYTES = "20"
 _SECONDS_A_VERSION_IS_TRUSTED = 60
 _SMALL_FILE, _SECONDS_OF_A_FRESH_LOOK = 2**22, 0.1
@@ -69,6 +71,7 @@ def distrust(folder: str) -> None:
 
 def open_copy(url: str) -> tuple[int, Path]:
     """A descriptor, which stays readable even if the copy is evicted, and the copy's path."""
+    leases.hold([FOLDER])
     while True:
         if (known := _trusted_version(url)) and _is_copied(url, known):
             copy = _copy_of(url, known)
@@ -87,6 +90,7 @@ def prefetch(wanted: Iterable[str], keep: Collection[str]) -> None:
             _fetch(url, keep)
         del _under_way[url]
 
+    leases.hold([FOLDER])
     for url in wanted:
         if url in _under_way or ((known := _trusted_version(url)) and _is_copied(url, known)):
             continue
@@ -102,7 +106,7 @@ def _trusted_version(url: str) -> stores.Version | None:
 
 
 def _copy_of(url: str, version: stores.Version) -> Path:
-    return cache_path("downloads", (url, *version))
+    return cache_path(FOLDER, (url, *version))
 
 
 def _is_copied(url: str, version: stores.Version) -> bool:
@@ -129,7 +133,7 @@ def _fetch(url: str, keep: Collection[str] | None) -> Path:
         try:
             if _reserve(partial, version.size, keep) and _download(url, version, partial):
                 # `_evict` would miss a file that is renamed while it counts, under both names.
-                with locked(_ledger(copy.parent)):
+                with locked(_ledger()):
                     partial.replace(copy)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
@@ -168,15 +172,21 @@ def _download(url: str, version: stores.Version, partial: Path) -> bool:
         raise
 
 
-def _ledger(folder: Path) -> Path:
+def forget_total() -> None:
+    """To be called once files have been removed from the folder."""
+    with locked(ledger := _ledger()):
+        ledger.unlink(missing_ok=True)
+
+
+def _ledger() -> Path:
     """A running total of the folder's bytes, which spares listing it for each of many files."""
-    return folder.with_name("downloads.total")
+    return cache_directory() / f"{FOLDER}.total"
 
 
 def _reserve(partial: Path, size: int, keep: Collection[str] | None) -> bool:
     """Makes room. A file that is needed now, with no `keep`, is given it in any case."""
     folder = partial.parent
-    with locked(ledger := _ledger(folder)):
+    with locked(ledger := _ledger()):
         folder.mkdir(parents=True, exist_ok=True)
         room, total = cache_limit() - size, math.inf
         with contextlib.suppress(OSError, ValueError):

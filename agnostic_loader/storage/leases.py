@@ -2,59 +2,101 @@
 
 A lock on each file would take a descriptor for each. So each process keeps one locked lease, in
 which it notes the names that it takes and gives up. A lease that nobody locks has ended.
+
+Hold a file before looking whether it exists. It is then either gone already, or stays.
 """
 
 import collections
 import contextlib
 import fcntl
 import os
+import random
 import uuid
 import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from agnostic_loader.storage.cache import cache_directory
+from agnostic_loader.aliases import PathLike
+from agnostic_loader.storage.cache import cache_directory, locked
 
-_leases: dict[Path, int] = {}
+_SWEPT_AT_EACH_START = 4
+
+_current: "_Lease | None" = None
 _forks = 0
 
 
-def hold(file: Path, user: object) -> None:
-    """Keeps `file` from being removed for as long as `user` lives, here or in a forked child."""
-    with contextlib.suppress(OSError):  # From a cache that is read-only, nothing is removed.
-        descriptor = _lease()
-        os.write(descriptor, f"+{file.name}\n".encode())
-        weakref.finalize(user, _release, descriptor, file.name, _forks).atexit = False
+class _Lease:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        others = list(folder.iterdir())
+        # Each start removes a few that have ended, which keeps them from piling up.
+        for other in random.Random().sample(others, min(len(others), _SWEPT_AT_EACH_START)):
+            with contextlib.suppress(OSError):
+                _held(other)
+        self.path, self.held_for_good = folder / uuid.uuid4().hex, set[str]()
+        self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        except OSError:
+            self.path.unlink()
+            raise
+
+    def note(self, sign: str, names: Iterable[str]) -> None:
+        os.write(self._descriptor, "".join(f"{sign}{name}\n" for name in names).encode())
+
+
+def hold(files: Iterable[PathLike], user: object = None) -> None:
+    """Keeps `files` for as long as `user` lives, or without one the process, here or in a fork."""
+    global _current
+    folder, names = cache_directory() / "leases", set(map(os.path.basename, files))
+    if _current and _current.path.parent == folder and names <= _current.held_for_good:
+        return
+    # From a cache that is read-only, nothing is removed.
+    with contextlib.suppress(OSError), locked(folder):
+        if not (_current and _current.path.parent == folder and _current.path.exists()):
+            _current = _Lease(folder)
+        _current.note("+", names := names - _current.held_for_good)
+        if user is None:
+            _current.held_for_good |= names
+        else:
+            weakref.finalize(user, _release, _current, names, _forks).atexit = False
+
+
+@contextlib.contextmanager
+def holding(files: Iterable[PathLike]) -> Iterator[None]:
+    hold(files, user := set[None]())
+    yield
+    del user
+
+
+@contextlib.contextmanager
+def names_in_use() -> Iterator[set[str]]:
+    """Those of all files that are held. No others can be until the block ends."""
+    with locked(folder := cache_directory() / "leases"):
+        _Lease(folder).path.unlink()  # This raises where no lease can be locked, and none shows.
+        yield {name for lease in folder.glob("*") for name in _held(lease)}
 
 
 def remove_unused(files: set[Path]) -> None:
     """Removes those of `files` that no running program holds. In doubt, it keeps them."""
-    with contextlib.suppress(OSError):
-        held = {name for lease in (cache_directory() / "leases").glob("*") for name in _held(lease)}
+    with contextlib.suppress(OSError), names_in_use() as held:
         for file in files:
             if file.name not in held:
                 file.unlink(missing_ok=True)
 
 
-def _lease() -> int:
-    if (folder := cache_directory() / "leases") not in _leases:
-        folder.mkdir(parents=True, exist_ok=True)
-        # It appears only once it is locked, or another process could take it for ended.
-        draft = folder.with_name(f".{uuid.uuid4().hex}")
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        draft.rename(folder / draft.name[1:])
-        _leases[folder] = descriptor
-    return _leases[folder]
-
-
-def _release(descriptor: int, name: str, forks_then: int) -> None:
+def _release(lease: _Lease, names: set[str], forks_then: int) -> None:
     # A child shares the lease and has its own copy of the user, so neither may give the file up.
     if _forks == forks_then:
         with contextlib.suppress(OSError):
-            os.write(descriptor, f"-{name}\n".encode())
+            lease.note("-", names)
 
 
 def _held(lease: Path) -> list[str]:
+    """It removes a lease that has ended."""
+    if len(lease.name) != len(uuid.uuid4().hex):
+        return []
     with lease.open("r", encoding="utf-8") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -63,7 +105,8 @@ def _held(lease: Path) -> list[str]:
             for line in file:
                 counts[line[1:-1]] += 1 if line[0] == "+" else -1
             return list(+counts)
-    lease.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        lease.unlink()
     return []
 
 

@@ -19,7 +19,7 @@ from agnostic_loader.execution.view import Needs
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.storage.cache import cached_array
+from agnostic_loader.storage.arrays import cached_array
 from agnostic_loader.transforms.base import BuiltIn
 from agnostic_loader.transforms.unknown_tokens import unknown_token
 from agnostic_loader.transforms.vocabulary import Vocabulary, count_characters

@@ -102,9 +102,9 @@ def test_a_users_text_is_not_taken_for_advice_and_cached_faults_keep_their_flags
     assert "root= changes that, and rewrite={'/old/prefix': '/new'}" in dropped.examples[0]
 
 
-@pytest.mark.parametrize("command", sorted(set(main.commands) - {"demo"}))
+@pytest.mark.parametrize("command", sorted(set(main.commands) - {"cache", "demo"}))
 def test_every_command_has_help_and_names_a_missing_path(command):
-    assert "--root" in run(command, "--help").stdout
+    assert "--column" in run(command, "--help").stdout
     if command == "show":
         pytest.importorskip("matplotlib")
     result = run(command, "/no/such/data", *["out"] * (command == "export"))

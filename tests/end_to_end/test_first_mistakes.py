@@ -17,6 +17,8 @@ import agnostic_loader as al
         (lambda c: al.from_kaldi(".", rewrite="/old=/new"), "rewrite"),
         (lambda c: al.from_manifest("m.csv", columns=["path", "text"]), "columns"),
         (lambda c: al.open(None), "path"),
+        (lambda c: c.chunk(2.5), "pass seconds=2.5"),
+        (lambda c: al.Crop(2.0), "pass seconds=2.0"),
         (lambda c: c.map([al.Fbank(), al.Stack(2)]), "map"),
         (lambda c: al.Loader(c, batch_size=8), r"al.Batches\(size\)"),
         (lambda c: al.Buckets(8, max_duration=600), "seconds="),
@@ -59,11 +61,24 @@ def test_a_budget_too_small_is_answered_with_one_that_works():
         al.Loader(corpus_of([348, 480]), al.Buckets(2, seconds=2))
 
 
+@pytest.mark.parametrize(
+    ("cut", "name"), [(al.Corpus.chunk, "chunk"), (lambda c, n: c.map(al.Crop(n)), "Crop")]
+)
+def test_a_few_samples_are_taken_for_a_mistaken_unit(cut, name):
+    audio = al.synthetic_corpus()[:2]
+    for count in (2, 200):
+        with pytest.warns(UserWarning, match=rf"{count} sample.*{name}\(seconds={count}\)") as seen:
+            assert len(cut(audio, count)[0]["audio"]) == count
+        assert [each.filename for each in seen] == [__file__]
+    assert len(cut(audio, 400)[0]["audio"]) == 400
+    assert len(cut(audio.map(al.Fbank()), 2)[0]["features"]) == 2
+
+
 def test_the_description_says_what_is_not_in_a_batch():
     corpus = corpus_of([3, 4], text=["a", "b"], label=["x", "y"])
     before, after = (al.Loader(c, al.Batches(2)).describe() for c in (corpus, tokenized(corpus)))
-    assert "map al.Tokenize" in before and "map al.Tokenize" not in after
-    assert "label, which is text" in after and "shapes    open" in after
+    assert "have no labels. corpus.map(al.Tokenize(" in before and "Tokenize" not in after
+    assert "label: it is text" in after and "shapes    open" in after
 
 
 @pytest.mark.parametrize("adapt", [lambda it: to_torch(it), lambda it: to_jax(it, epochs=1)])

@@ -17,10 +17,11 @@ def test_the_index_is_built_once_and_inputs_are_never_touched(tmp_path, cache):
     write_ark(tmp_path / "feats", matrices([5, 6]), "CM")
     inputs = snapshot(write_files(tmp_path, text="u000 a\nu001 b\n"))
     al.from_kaldi(tmp_path)
-    cached = snapshot(cache)
-    assert len(list(cache.rglob("*.arrow"))) == 1
+    (index,) = cache.rglob("*.arrow")
+    cached = signature(index)
     assert len(list(al.Loader(al.from_kaldi(tmp_path), al.Batches(1)))) == 2
-    assert (snapshot(cache), snapshot(tmp_path)) == (cached, inputs)
+    assert list(cache.rglob("*.arrow")) == [index]
+    assert (signature(index), snapshot(tmp_path)) == (cached, inputs)
 
 
 def test_an_archive_rewritten_under_the_same_script_and_date_is_noticed(tmp_path):

@@ -112,7 +112,7 @@ def test_batches_rise_within_each_window_of_shards(tmp_path):
 @pytest.mark.parametrize(
     ("policy", "options", "message"),
     [
-        (0, {"weigh": "seconds"}, "weigh= says what weights="),
+        (0, {"weigh": "seconds"}, "weigh= says what a mixture shares out"),
         (0, {"weigh": "hours", "weights": [1, 1]}, "'records', 'seconds'"),
         (0, {"weights": [1, 1], "weight_schedule": {0: [1, 2]}}, "has epoch 0"),
         (0, {"weight_schedule": {"3": [1, 2]}}, "An epoch of weight_schedule must be an integer"),

@@ -116,7 +116,7 @@ def test_with_weights_and_windows_and_in_a_state(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"size": 8, "group": "speaker"}, "group= and per_group= together"),
+        ({"size": 8, "group": "speaker"}, "both group= and per_group="),
         ({"size": 8, "group": "speaker", "per_group": 3}, "multiple of per_group=3"),
         ({"size": 8, "group": "speaker", "per_group": 2}, "needs 4 values .* only 3 of the 4"),
         ({"size": 4, "group": "speaker", "per_group": 2, "by_length": True}, "no by_length"),

@@ -46,3 +46,9 @@ def test_features_are_floats_as_ever_and_floats_are_no_codes(tmp_path):
     np.save(tmp_path / "codes/other", np.ones((9, 4)))
     with pytest.raises(al.DataError, match="no arrays that are all of integers"):
         al.open(tmp_path / "codes", use="codes")
+
+
+def test_codes_that_a_table_in_memory_names(tmp_path):
+    np.save(tmp_path / "a.npy", values := np.arange(12).reshape(6, 2))
+    record = al.from_table({"path": [str(tmp_path / "a.npy")]}, use="codes")[0]
+    assert (record["codes"].dtype, record["codes"].tolist()) == (np.int32, values.tolist())

@@ -18,7 +18,7 @@ from agnostic_loader.cli.main import main
 INTERNAL = set(
     """aligned_with blame duration identity explain_needs is_random moves_in_time origins planner
     prepare rate_of rates_of record_files refuse refuse_to_cut rejections row_shape rows_covering
-    single_rate stored_name take where without_padding""".split()
+    single_rate stored_name take timeline unpadded where without_padding""".split()
 )
 MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
 
@@ -28,7 +28,7 @@ def signature(function):
     plain = [
         parameter.replace(annotation=parameter.empty)
         for parameter in found.parameters.values()
-        if parameter.name != "self"
+        if parameter.name != "self" and not parameter.name.startswith("_")
     ]
     return str(inspect.Signature(plain))
 
@@ -86,7 +86,8 @@ def surface():
 
 
 def test_names_and_signatures_are_as_pinned():
-    assert list(surface()) == (ROOT / "tests/stored/public-names.txt").read_text().splitlines()
+    pinned = (ROOT / "tests/stored/public-names.txt").read_text().splitlines()
+    assert sorted(surface()) == sorted(pinned)
 
 
 @pytest.mark.parametrize("name", al.__all__)

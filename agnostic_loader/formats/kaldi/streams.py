@@ -22,6 +22,7 @@ from agnostic_loader.errors import (
     raise_if_machine_fault,
 )
 from agnostic_loader.messages import Option
+from agnostic_loader.storage import leases
 from agnostic_loader.storage.cache import cache_directory, cache_path
 from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.text import check_unpacked_size
@@ -86,7 +87,7 @@ def unpacked(path: str) -> str:
     if not name_of(path).endswith((".gz", ".tgz")):
         return path
     packed = File(path)
-    target = cache_path("spool", (path, signature(path)))
+    leases.hold([target := cache_path("spool", (path, signature(path)))])
     if not target.exists():
         with opened_whole(target) as out, gzip.open(packed.local) as stream:
             try:
@@ -109,7 +110,7 @@ def _spool(stream: IO[bytes]) -> tuple[Path, str]:
 
 def _keep(draft: Path, digest: str) -> str:
     """Names a spool by its content: a rerun takes no more room, and disturbs no reader."""
-    target = draft.with_name(digest[:32])
+    leases.hold([target := draft.with_name(digest[:32])])
     if target.exists():
         draft.unlink()
     else:

@@ -11,6 +11,7 @@ import numpy as np
 from agnostic_loader import forks
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.messages import Option
 from agnostic_loader.planning.lanes import packed_rows
 from agnostic_loader.planning.lanes.rounds import ROUNDS_CARRIED, Rounds
 from agnostic_loader.planning.lanes.visits import Visits
@@ -19,7 +20,7 @@ from agnostic_loader.planning.plan import PLAN_VERSION, EpochSeed, Plan, Planner
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import WORTH_CACHING
-from agnostic_loader.storage.cache import cached_array
+from agnostic_loader.storage.arrays import cached_array
 
 WINDOWS_IN_USE = ROUNDS_CARRIED + 2
 """Of each lane, by one round: those that rows are carried from, and two that it straddles."""
@@ -30,8 +31,9 @@ class Lanes:
         self.planner, self.locality, self.count = planner, locality, count
         if (shards := len(locality.shards)) < count:
             raise UsageError(
-                f"lanes={count} needs a shard for each lane, but the records lie in {shards:,}. "
-                "Use fewer lanes, or export to smaller shards."
+                Option("lanes", count),
+                f" needs a shard for each lane, but the records lie in {shards:,}. "
+                "Use fewer lanes, or export to smaller shards.",
             )
         self.rules = planner.lane_rules()
         self.rounds = -(-shards // (count * locality.size))

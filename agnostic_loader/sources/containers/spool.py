@@ -62,6 +62,5 @@ def spooled_index(
             leases.remove_unused(outdated)
         return index_table(path, table, options, inputs, options.rule(urls.folder_of(path)))
 
-    index = cached_index((*key, options), build)
-    leases.hold(target, index)
-    return index
+    with leases.holding([target]):
+        return cached_index((*key, options), build)

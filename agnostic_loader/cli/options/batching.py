@@ -1,0 +1,103 @@
+"""The options that say how records become batches."""
+
+import functools
+from typing import Any, NamedTuple
+
+import click
+
+import agnostic_loader as al
+from agnostic_loader.cli.options import ABOVE_ZERO, POSITIVE, Command, is_given, with_options
+from agnostic_loader.cli.options.pipeline import with_characters
+from agnostic_loader.cli.options.source import Source
+
+_OF_BUCKETS = ("seconds", "row_multiple", "by", "cells", "max_rows")
+_OF_BATCHES = ("size", "group", "per_group")
+_OF_THE_LOADER = ("weights", "temperature", "weigh", "shortest_first", "shard_window", "lanes")
+
+buckets_option = click.option(
+    "--buckets", type=POSITIVE, default=8, show_default=True, help="The most shapes."
+)
+
+
+class Batching(NamedTuple):
+    """Keyword arguments of `Buckets`, of `Batches` and of `Loader`."""
+
+    buckets: dict[str, Any]
+    batches: dict[str, Any]
+    order: dict[str, Any]
+
+    def open(self, source: Source) -> al.Corpus:
+        """In a mixture, each path is a source."""
+        if not self.order.keys() & {"weights", "temperature"}:
+            return source.open()
+        if len(set(source.paths)) < max(2, len(source.paths)):
+            raise click.UsageError("A mixture needs two or more PATHS, all different.")
+        corpora = {path: source._replace(paths=(path,)).open() for path in source.paths}
+        return al.concat(corpora, prefixes=[f"{number}/" for number in range(len(corpora))])
+
+    def with_tokens(self, corpus: al.Corpus) -> al.Corpus:
+        """With the field `tokens`, if buckets are to go by it."""
+        is_needed = "tokens" in self.buckets.get("by", ()) and "tokens" not in corpus.schema.fields
+        return with_characters(corpus)[0] if is_needed else corpus
+
+    def loader(self, corpus: al.Corpus, buckets: int) -> al.Loader:
+        policy = al.Batches(**self.batches) if self.batches else al.Buckets(buckets, **self.buckets)
+        return al.Loader(corpus, policy, **self.order)
+
+
+def batching_options(command: Command) -> Command:
+    """Passes a `Batching`."""
+
+    @functools.wraps(command)
+    def wrapper(*arguments: Any, **rest: Any) -> None:
+        buckets, batches, order = (
+            {name: value for name in names if (value := rest.pop(name))}
+            for names in (_OF_BUCKETS, _OF_BATCHES, _OF_THE_LOADER)
+        )
+        if batches and "size" not in batches:
+            raise click.UsageError("--group and --per-group need --batch-size.")
+        if batches and (given := list(filter(is_given, (*_OF_BUCKETS, "buckets")))):
+            flag = "--" + given[0].replace("_", "-")
+            raise click.UsageError(f"{flag} is for buckets, so it does not go with --batch-size.")
+        command(*arguments, Batching(buckets, batches, order), **rest)
+
+    return with_options(
+        wrapper,
+        click.option(
+            "--seconds",
+            type=ABOVE_ZERO,
+            default=600,
+            show_default=True,
+            help="A batch's padded size.",
+        ),
+        click.option("--row-multiple", type=POSITIVE, default=1, help="As for the devices."),
+        click.option(
+            "--by",
+            multiple=True,
+            metavar="FIELD",
+            help="Repeat to bucket by several. With 'tokens', each character of the text is one.",
+        ),
+        click.option("--cells", type=ABOVE_ZERO, help="Bounds rows x the lengths of --by."),
+        click.option("--max-rows", type=POSITIVE, help="Bounds the rows."),
+        click.option("--batch-size", "size", type=POSITIVE, help="Fixed rows, and no buckets."),
+        click.option("--group", metavar="COLUMN", help="With --batch-size: such as speaker."),
+        click.option("--per-group", type=POSITIVE, help="The rows of each group in a batch."),
+        click.option(
+            "--weight",
+            "weights",
+            type=click.FloatRange(min=0),
+            multiple=True,
+            help="Mix PATHS: give one for each, in their order.",
+        ),
+        click.option("--temperature", type=ABOVE_ZERO, help="Mix PATHS by their sizes."),
+        click.option(
+            "--weigh",
+            type=click.Choice(["records", "seconds"]),
+            help="What a mixture shares out.  [default: records]",
+        ),
+        click.option(
+            "--shortest-first", type=POSITIVE, metavar="EPOCHS", help="Start with short batches."
+        ),
+        click.option("--shard-window", type=POSITIVE, help="Shuffle this many shards at a time."),
+        click.option("--lanes", type=POSITIVE, help="Deal the shards to this many lanes."),
+    )

@@ -1,0 +1,30 @@
+"""Arrays that take long to compute, such as token counts, kept in the cache."""
+
+import contextlib
+from collections.abc import Callable
+
+import numpy as np
+
+from agnostic_loader.aliases import Array
+from agnostic_loader.errors import LoaderError
+from agnostic_loader.storage import leases
+from agnostic_loader.storage.cache import cache_path, locked, mark_as_used
+from agnostic_loader.storage.writing import opened_whole
+
+
+def cached_array(
+    key: object, compute: Callable[[], Array], is_current: Callable[[Array], bool] = lambda _: True
+) -> Array:
+    """What `compute` gives, mapped from the cache. A key of None is never cached."""
+    if key is None:
+        return compute()
+    leases.hold([path := cache_path("arrays", key, ".npy")])
+    with locked(path):
+        mark_as_used(path)
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            if is_current(values := np.asarray(np.load(path, mmap_mode="r"))):
+                return values
+        values = compute()
+        with contextlib.suppress(LoaderError), opened_whole(path) as file:
+            np.save(file, values)
+    return values
