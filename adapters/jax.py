@@ -26,7 +26,23 @@ _MOST_SHAPES = 4096
 
 
 class JaxIterator(BatchIterator):
-    """The loader's iterator, of arrays that are already on their devices."""
+    """The iterator that `to_jax` returns, whose arrays are already on their devices.
+
+    It has everything that the iterator of `Loader.iterate` has, and also `shapes` and `warmup`.
+
+    Attributes:
+        epoch: The epoch of the last batch.
+        step: The number of that epoch's batches that have been handed out.
+        seconds_waited: The total time, in seconds, that the caller has waited for batches.
+        skipped: The number of times that this iterator has skipped an unreadable record.
+
+    Examples:
+        >>> from agnostic_loader.adapters.jax import to_jax
+        >>> loader = al.Loader(al.synthetic_corpus().map(al.Fbank(80)), al.Buckets(2, seconds=20))
+        >>> with to_jax(loader, epochs=1) as batches:
+        ...     print([shapes["features"][0] for shapes in batches.shapes])
+        [(18, 107, 80), (10, 182, 80)]
+    """
 
     def __init__(
         self, loader: Loader, sharding: Any, epochs: Epochs, state: State | None, prefetch: int
@@ -60,7 +76,7 @@ class JaxIterator(BatchIterator):
 
     @property
     def shapes(self) -> tuple[Shapes, ...]:
-        """Every `{field: (shape, dtype)}` of the global arrays, for compiling ahead."""
+        """Every shape of the global arrays, as dicts of `{key: (shape, dtype)}`, for compiling."""
         as_placed = jax.dtypes.canonicalize_dtype  # A loader's function may give 64-bit types.
         return tuple(
             {name: (shape, as_placed(dtype)) for name, (shape, dtype) in shapes.items()}
@@ -68,7 +84,17 @@ class JaxIterator(BatchIterator):
         )
 
     def warmup(self) -> Iterator[dict[str, Any]]:
-        """As `Loader.warmup`, with batches like this iterator's. Its position stays."""
+        """Yields one batch of each shape as `Loader.warmup` does, as arrays on their devices.
+
+        The iterator's position does not change.
+
+        Examples:
+            >>> from agnostic_loader.adapters.jax import to_jax
+            >>> loader = al.Loader(al.synthetic_corpus(), al.Buckets(2, seconds=20))
+            >>> with to_jax(loader, epochs=1) as batches:
+            ...     print([batch["audio"].shape for batch in batches.warmup()])
+            [(18, 17288), (10, 29506)]
+        """
         return map(self._place or dict, warmup_batches(self._run.maker))
 
 
@@ -80,16 +106,29 @@ def to_jax(
     state: State | None = None,
     prefetch: int = 2,
 ) -> JaxIterator:
-    """An iterator like `loader.iterate(epochs, state)`, of dicts of `jax.Array`.
-
-        rows = jax.NamedSharding(mesh, jax.P("data"))
-        with to_jax(loader, rows, epochs=10, state=saved) as batches:
-            for batch in batches: ...
+    """Gives a loader's batches as dicts of `jax.Array`, on one device or divided among several.
 
     Args:
-        sharding: how to divide the rows among devices. Arrays are then global: the unsharded
-            batch, and filler up to a multiple of the shards. A host reads only its devices' rows.
-        prefetch: how many batches are moved to accelerators before they are asked for.
+        loader: The `Loader` whose batches to convert. Under a sharding over several hosts, pass the
+            whole loader on each.
+        sharding: How to divide the rows among devices, as `jax.NamedSharding(mesh, jax.P("data"))`
+            does. The arrays, such as (B, T, D), are then global: they hold the unsharded batch, and
+            filler rows up to a multiple of the shards. Each host reads only the rows of its own
+            devices. It can also be a single device, and by default it is JAX's default device.
+        epochs: The total number of epochs in the run, counted from epoch 0 even when resuming. It
+            can also be a `range` of epochs, or None for no end.
+        state: The result of an earlier iterator's `get_state()`, to resume from.
+        prefetch: The number of batches that are moved to accelerators before they are asked for.
+
+    Returns:
+        An iterator like that of `loader.iterate(epochs, state)`.
+
+    Examples:
+        >>> from agnostic_loader.adapters.jax import to_jax
+        >>> loader = al.Loader(al.synthetic_corpus().map(al.Fbank(80)), al.Batches(60))
+        >>> with to_jax(loader, epochs=1) as batches:
+        ...     print([batch["features"].shape for batch in batches])
+        [(60, 182, 80), (60, 180, 80)]
     """
     if epochs == 1 and state is None:
         way_out = "Pass the run's total as epochs=, or epochs=range(epoch, epoch + 1)."

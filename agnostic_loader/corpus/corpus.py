@@ -33,14 +33,23 @@ from agnostic_loader.transforms.vocabulary import Vocabulary
 
 
 class Corpus:
-    """An immutable view of indexed records. Sources such as `al.from_kaldi` make one.
+    """An immutable sequence of records, whose lengths are known without reading any of them.
 
-        corpus = al.from_kaldi("data/train").filter(max_seconds=20).map(al.Fbank(80))
-        corpus[0]["features"]       # (T, 80), read and computed now
-        corpus.lengths("features")  # (records,), with nothing read
+    Sources such as `open` and `from_kaldi` make one. `corpus[i]` reads and transforms one record,
+    which is a dict, and `corpus[a:b]` is a smaller corpus. No method reads audio, and those that
+    filter, cut or transform return a new corpus. A corpus is also a valid Grain source and a valid
+    torch map-style dataset.
 
-    Every method returns a new corpus and reads no audio. A corpus is a valid Grain source and a
-    valid torch map-style dataset.
+    A record has fields and columns. A *field*, such as `audio` (N,) or `features` (T, D), is
+    numeric and goes into the batch. A *column*, such as `text` or `speaker`, is one value for each
+    record, and is held in the index. Arguments that count frames count those of the *primary
+    field*, which is `features`, or else the field with the lowest rate. For audio, they count
+    samples.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus().filter(max_seconds=20).map(al.Fbank(80))
+        >>> len(corpus), corpus[0]["features"].shape
+        (120, (140, 80))
     """
 
     def __init__(self, view: View) -> None:
@@ -93,40 +102,85 @@ class Corpus:
 
     @property
     def ids(self) -> Strings:
-        """A lazy sequence of `str` that takes NumPy's indices."""
+        """The records' ids, as a lazy sequence of `str` that takes NumPy's indices and masks."""
         return self._view.schema.ids
 
     @property
     def schema(self) -> Schema:
-        """The fields, with their shapes, rates and lengths, and the columns."""
+        """The fields, with their shapes, rates and lengths, and the columns, as a `Schema`."""
         return self._view.schema
 
     @property
     def dropped(self) -> tuple[Dropped, ...]:
-        """What each step left out: its `reason`, `count`, `total` and `examples`."""
+        """The records that were left out, with one entry for each step that can drop some.
+
+        An entry has the `reason`, the `count` that the step dropped, the `total` that it was given,
+        and a few `examples`.
+        """
         return self._view.report.dropped
 
     def describe(self) -> Description:
-        """The records, hours and fields, and how the source's files were understood.
+        """Summarises the records, hours and fields, and how the source's files were understood.
 
-            print(corpus.describe())
-            corpus.describe().figures["roles"]  # {'audio': "the column 'path'", 'text': ...}
+        It names the layout that was recognised, the column or file behind each role such as audio
+        or text, and whatever was there but was not read.
 
-        That is the layout, the column or file behind each role, and what was there but not read.
+        Returns:
+            A string to print, whose attribute `figures` has the same facts as a dict.
+
+        Examples:
+            >>> al.open("train.csv").describe().figures["roles"]
+            {'audio': "the column 'path'", 'id': "the column 'id'", 'text': "the column 'text'"}
         """
         return describe(self._view)
 
     def column(self, name: str) -> Column:
-        """One value for each record: an array of numbers, or a sequence of strings."""
+        """Gives a column's value for every record, without reading any.
+
+        Args:
+            name: The column, such as "text", "speaker" or "id".
+
+        Returns:
+            A read-only array of numbers, or a lazy sequence of strings. Comparing either with a
+            value gives a mask of (records,) for `filter`.
+
+        Examples:
+            >>> speakers = al.synthetic_corpus().column("speaker")
+            >>> speakers[0], int((speakers == "f1").sum())
+            ('m1', 20)
+        """
         column = self.schema.column(name)
         return column if isinstance(column, Strings) else np.broadcast_to(column, column.shape)
 
     def lengths(self, field: str | None = None) -> Array:
-        """(records,) rows of `field`, by default the primary one. A random length's upper bound."""
+        """Gives the length of every record, without reading any.
+
+        Args:
+            field: The field to measure. By default it is the primary field.
+
+        Returns:
+            An array of (records,) with the number of frames, samples or tokens. Where a length is
+            random or estimated, it is the upper bound.
+
+        Examples:
+            >>> al.synthetic_corpus().map(al.Fbank(80)).lengths()[:3]
+            array([140, 134, 128])
+        """
         return self.schema.varying(field).upper
 
     def map(self, *transforms: Step) -> "Corpus":
-        """Applies transforms, or plain `record -> record` functions, whenever a record is read."""
+        """Gives a corpus that applies transforms to each record whenever it is read.
+
+        Args:
+            *transforms: Transforms, or plain functions from record to record, in the order in which
+                they apply. A function may change values, but a change of length or shape needs a
+                `Transform`.
+
+        Examples:
+            >>> corpus = al.synthetic_corpus().map(al.Fbank(80), al.Cmvn(), al.Stack(3))
+            >>> corpus[0]["features"].shape
+            (46, 240)
+        """
         view = self._view
         for transform in transforms:
             view = kept_in_step(view, mapped(view, transform))
@@ -142,12 +196,23 @@ class Corpus:
         max_frames: int | None = None,
         by: str | None = None,
     ) -> "Corpus":
-        """Keeps the records that meet every condition, and counts the others.
+        """Keeps the records that meet every condition, and counts the others in `dropped`.
 
-            corpus.filter(corpus.column("speaker") != "spk7", min_seconds=1, max_seconds=20)
+        All bounds are inclusive.
 
-        `where` has one boolean for each record, or is a function of the corpus that gives them.
-        Bounds are inclusive, and measure the field `by`, by default the primary one.
+        Args:
+            where: One bool for each record, or a function that takes the whole corpus and returns
+                them.
+            min_seconds: The shortest duration to keep.
+            max_seconds: The longest duration to keep.
+            min_frames: The least length to keep, in frames of `by`, or in samples if that is audio.
+            max_frames: The greatest length to keep, in the same unit.
+            by: The field that the bounds measure. By default it is the primary field.
+
+        Examples:
+            >>> corpus = al.synthetic_corpus()
+            >>> len(corpus), len(corpus.filter(corpus.column("speaker") != "m1", min_seconds=1))
+            (120, 48)
         """
         keep, conditions = np.ones(len(self), bool), []
         if where is not None:
@@ -174,24 +239,55 @@ class Corpus:
         return Corpus(without(self._view, ~keep, reason, always_count=True))
 
     def select(self, indices: Array | Sequence[int] | slice) -> "Corpus":
-        """The records at `indices`, in that order."""
+        """Keeps the records at the given positions, in that order.
+
+        Args:
+            indices: Positions in the corpus, a slice, or a mask with one bool for each record.
+
+        Examples:
+            >>> list(al.synthetic_corpus().select([2, 0]).ids)
+            ['m1-02', 'm1-00']
+        """
         return Corpus(Selected(self._view, row_numbers(indices, len(self))))
 
     def with_column(self, name: str, values: Any) -> "Corpus":
-        """Adds or replaces a column: strings, or numbers, which also go into the batch.
+        """Adds a column, or replaces the one of that name.
 
-        corpus.with_column("label", speakers.encode(corpus.column("speaker")))
+        A column of numbers is also a field, so it goes into the batch.
+
+        Args:
+            name: The name of the column. "id" and "text" can be replaced too.
+            values: One value for each record: strings, numbers of (records,), or arrays of one
+                shape, such as (records, D).
+
+        Examples:
+            >>> corpus = al.synthetic_corpus()
+            >>> speakers = al.Vocabulary.from_values(corpus.column("speaker"))
+            >>> corpus = corpus.with_column("label", speakers.encode(corpus.column("speaker")))
+            >>> al.Loader(corpus, al.Batches(4)).batch(0)["label"]
+            array([4, 3, 0, 1], dtype=int32)
         """
         return Corpus(WithColumn(self._view, name, values))
 
     def split(
         self, fraction: float, *, seed: int = 0, by: str | None = None
     ) -> tuple["Corpus", "Corpus"]:
-        """`(rest, part)`, where `part` is about `fraction` of the records, drawn at random.
+        """Splits the corpus at random into two, such as a training and a validation set.
 
-            train, validation = corpus.split(0.05, by="speaker")
+        The chunks of one utterance always stay together.
 
-        One utterance's chunks stay together, and so do the records of one value of `by`.
+        Args:
+            fraction: About how much of the records goes into the second corpus, from 0 to 1.
+            seed: The seed of the random choice.
+            by: A column, such as "speaker". All records with the same value of it stay together.
+
+        Returns:
+            `(rest, part)`, where `part` has about `fraction` of the records.
+
+        Examples:
+            >>> train, validation = al.synthetic_corpus().split(0.2, by="speaker")
+            >>> len(train), len(validation), set(validation.column("speaker"))
+            (100, 20, {'m3'})
         """
         fraction, seed = require_fraction("fraction", fraction), require_int("seed", seed, 0)
         part = split_mask(self._view, fraction, seed, by)
@@ -208,19 +304,29 @@ class Corpus:
         min_length: float | None = None,
         by: str | None = None,
     ) -> "Corpus":
-        """Cuts records into pieces, each of which reads only its own rows.
+        """Cuts records into pieces of a fixed length, each of which becomes a record.
 
-            corpus.chunk(200)  # 'utt' of 450 frames becomes 'utt-0' and 'utt-1'
-
-        All fields that vary in time are cut at the same instants. Pieces have the columns
-        `source_id`, `start` (in frames) and `start_seconds`, and lose `text` and `tokens`.
+        A piece reads only its own part of the file, unless an earlier transform needs the whole
+        record. All fields that vary in time are cut at the same times. The pieces of "utt" have the
+        ids "utt-0", "utt-1" and so on, and the columns `source_id`, `start` (in frames) and
+        `start_seconds`. They have no `text` or `tokens`.
 
         Args:
-            frames: rows of the field `by`, by default the primary one; or give `seconds`.
-            hop: from one start to the next, in the same unit; by default a whole chunk.
-            count: exactly this many pieces for each record, repeating its chunks if need be.
-            keep_tail: whether the rest of a record becomes a shorter piece.
-            min_length: the shortest tail to keep, in the same unit.
+            frames: The length of a piece, in frames of `by`, or in samples if that is audio. Give
+                either this or `seconds`.
+            seconds: The length of a piece, in seconds.
+            hop: The distance from one piece's start to the next, in the same unit as the length. By
+                default it is the length, so that pieces do not overlap.
+            count: Gives every record exactly this many pieces, repeating its chunks if it has too
+                few.
+            keep_tail: Whether what is left at the end of a record becomes a shorter piece.
+            min_length: The shortest such tail to keep, in the same unit as `hop`.
+            by: The field that is measured. By default it is the primary field.
+
+        Examples:
+            >>> chunks = al.synthetic_corpus()[:1].map(al.Fbank(80)).chunk(50)  # Of 140 frames.
+            >>> list(chunks.ids), chunks[1]["features"].shape, chunks[1]["start"]
+            (['m1-00-0', 'm1-00-1'], (50, 80), 50)
         """
         chunking = Chunking(frames, seconds, hop, count, keep_tail, min_length)
         return Corpus(Chunks(self._view, chunking, by))
@@ -232,22 +338,29 @@ class Corpus:
         max_seconds: float | None = None,
         missing: Literal["raise", "drop"] = "raise",
     ) -> "Corpus":
-        """A record for each interval, with its `text` and `speaker`, which reads only its own rows.
+        """Cuts long recordings into a record for each interval, with its `text` and `speaker`.
 
-            corpus.segment("talks.stm")                  # 'talk' becomes 'talk-0', 'talk-1', ...
-            corpus.segment("talks.stm", max_seconds=30)  # windows, with the column `parts`
-
-        These are pieces, as those of `chunk` are: all fields that vary in time are cut, and they
-        have the columns `source_id`, `start` and `start_seconds`.
+        The records are pieces, like those of `chunk`. Each reads only its own part of the file, and
+        all fields that vary in time are cut. The pieces of "talk" have the ids "talk-0", "talk-1"
+        and so on, and the columns `source_id`, `start` and `start_seconds`.
 
         Args:
-            intervals: what `read_intervals` gives or takes, or a dict from each recording's id to
-                its `(start, end[, text[, speaker]])` tuples, in seconds.
-            max_seconds: join neighbours into windows of at most this length. `parts` lists each
-                one's "start" and "end" within the window, its "text" and its "speaker". Intervals
-                that overlap stay in one window.
-            missing: "drop" leaves out, and counts, recordings without intervals, and intervals
-                that lie outside their recording, are empty, or fit no window.
+            intervals: The result of `read_intervals`, a path that it takes, or a dict from each
+                recording's id to its `(start, end[, text[, speaker]])` tuples, in seconds.
+            max_seconds: Joins neighbouring intervals into windows of at most this length. Intervals
+                that overlap stay in one window. The column `parts` then lists a window's intervals,
+                each as a dict of its "start" and "end" within the window, its "text" and its
+                "speaker".
+            missing: What happens to a recording without intervals, and to an interval that lies
+                outside its recording, is empty or fits no window. "raise" stops, and "drop" leaves
+                it out and counts it in `dropped`.
+
+        Examples:
+            >>> record = al.open("talks").segment("talks.stm")[1]
+            >>> record["id"], record["text"], record["audio"].shape
+            ('talk-1', 'yes let us', (64000,))
+            >>> list(al.open("talks").segment("talks.stm", max_seconds=10).column("text"))
+            ['shall we start yes let us', 'that is all']
         """
         return Corpus(segmented(self._view, intervals, max_seconds, missing))
 
@@ -264,31 +377,45 @@ class Corpus:
         repeat: bool | None = None,
         vocabulary: Vocabulary | None = None,
     ) -> "Corpus":
-        """Adds a table's value for each record, as `field`.
+        """Adds a value from a table to each record, such as an alignment or an i-vector.
 
-            corpus.join("pdf", "ark:ali.ark", kind="ints").join("ivector", "iv.scp", via="speaker")
-            corpus.join("activity", "meetings.rttm", kind="activity")
+        Matrices (T, D) and integers (T,) have one row for each frame. If their length differs from
+        that of the primary field by fewer than 5 frames, all aligned fields are cut to the shorter.
+        A vector (D,) belongs to the whole record.
 
-        Matrices and integers have one row a frame. If they differ from the primary field by under
-        5 frames, all aligned fields are cut to the shorter. A vector belongs to the whole record.
+        Intervals become targets for the frames, of one of three kinds:
+
+        - "activity" is (T, speakers) float32, with 1 where a speaker is active and 0 elsewhere. The
+          column `<field>_speakers` names the speakers.
+        - "labels" is (T,) int32, with each frame's position in `intervals.labels`.
+        - "durations" is (L,) int32, with the number of frames of each interval and gap. Their
+          labels are in the field `<field>_tokens`.
 
         Args:
-            table: a Kaldi table's path or rspecifier, what `read_kaldi` gives, or a dict. Or
-                intervals, as for `segment`.
-            kind: as for `read_kaldi`, where a "posterior" becomes each frame's best id; or "text"
-                for a file such as utt2spk, which becomes a column. Binary integers must be named.
-                Intervals become "activity", (T, speakers) float32 of 0 and 1, whose speakers are
-                in the column `<field>_speakers`; "labels", (T,) int32 positions in
-                `intervals.labels`; or "durations", the frames of each interval and gap, whose
-                labels are the field `<field>_tokens`.
-            via: where to find the key, if it is not the id: a column, a map file or a dict.
-            missing: "drop" leaves out, and counts, records with no value or one of a wrong length.
-            aligned: False for values that have no rows in time, such as a sequence of tokens.
-            rate: the table's rows a second, if that is not the primary field's.
-            repeat: repeat the last row up to the primary field's length, as by default for a
-                matrix that is found by `via`.
-            vocabulary: fixes the ids of intervals' labels, where "" is a gap; or for "activity",
-                gives each speaker the same column in all recordings.
+            field: The name of the new field or column.
+            table: The path or rspecifier of a Kaldi table, the result of `read_kaldi`, or a dict.
+                It can also be intervals, in any form that `segment` takes.
+            kind: What the table holds. For a Kaldi table it is as for `read_kaldi`, and must be
+                given for binary integers; a "posterior" becomes each frame's best id. "text" reads
+                a file such as `utt2spk` into a column. For intervals it is "activity", "labels" or
+                "durations".
+            via: Where to find each record's key, if that is not its id: the name of a column, a map
+                file such as `utt2spk`, or a dict.
+            missing: What happens to a record that has no value, or one of the wrong length. "raise"
+                stops, and "drop" leaves it out and counts it in `dropped`.
+            aligned: False marks values that are not aligned in time, such as a sequence of tokens.
+            rate: The table's frames a second, if that differs from the primary field's rate.
+            repeat: Whether to repeat the last row up to the length of the primary field. By default
+                that is done only for a matrix that is found through `via`.
+            vocabulary: Fixes the ids of the intervals' labels, where "" stands for a gap. For
+                "activity", it gives each speaker the same column in all recordings.
+
+        Examples:
+            >>> corpus = al.from_kaldi("data/train").join("pdf", "data/train/ali.scp", kind="ints")
+            >>> corpus[0]["features"].shape, corpus[0]["pdf"].shape
+            ((140, 40), (140,))
+            >>> al.open("talks").join("who", "talks.stm", kind="activity")[0]["who"].shape
+            (2000, 2)
         """
         how = Joining(kind, via, missing, aligned, rate, repeat, vocabulary)
         return Corpus(kept_in_step(self._view, join(self._view, field, table, how)))
@@ -303,11 +430,22 @@ def concat(
     *,
     prefixes: Sequence[str] | Mapping[str, str] | None = None,
 ) -> Corpus:
-    """Corpora end to end, with a column `source`: each one's name, or its position in the list.
+    """Puts several corpora end to end.
 
-        corpus = al.concat({"sre": sre, "swbd": swbd}, prefixes=["sre-", "swbd-"])
+    The result has a column `source`, with the name of each record's corpus, or its position in the
+    list. `Loader(weights=)` mixes the sources by it. The records' ids must all differ.
 
-    Ids must not collide; `prefixes` puts a string before each corpus's ids.
+    Args:
+        corpora: A list of corpora, or a dict of them by name.
+        prefixes: A string to put before the ids of each corpus, so that they differ. It is a list
+            in the same order, or a dict by name.
+
+    Examples:
+        >>> speech = al.synthetic_corpus()
+        >>> slow = speech.map(al.Speed(0.9))
+        >>> both = al.concat({"plain": speech, "slow": slow}, prefixes={"slow": "sp0.9-"})
+        >>> len(both), both.ids[-1], both.column("source")[-1]
+        (240, 'sp0.9-f4-19', 'slow')
     """
     if isinstance(corpora, Corpus) or not (corpora := _by_name(corpora)):
         raise UsageError("concat takes a list, or a dict, of one or more corpora.")

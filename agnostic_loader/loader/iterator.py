@@ -46,17 +46,22 @@ def calling_line() -> tuple[str, int]:
 
 
 class BatchIterator:
-    """Batches from a position on. Its state counts those handed out, not those read ahead.
+    """The iterator that `Loader.iterate` returns, whose position can be saved and restored.
 
-        with loader.iterate(10, state=saved) as batches:
-            for batch in batches:
-                saved = batches.get_state()
+    Its state counts the batches that have been handed out, and not those that workers have read
+    ahead. Use it in a `with` statement, or call `close`, to stop its workers.
 
     Attributes:
-        epoch: the epoch of the last batch.
-        step: how many of that epoch's batches have been handed out.
-        seconds_waited: how long the caller has waited for batches, in all.
-        skipped: how many records this iterator has skipped as unreadable, each time counted.
+        epoch: The epoch of the last batch.
+        step: The number of that epoch's batches that have been handed out.
+        seconds_waited: The total time, in seconds, that the caller has waited for batches.
+        skipped: The number of unreadable records that this iterator has skipped. A record counts
+            each time that it is skipped.
+
+    Examples:
+        >>> with al.Loader(al.synthetic_corpus(), al.Batches(60)).iterate(epochs=2) as batches:
+        ...     print([(batches.epoch, batches.step) for batch in batches])
+        [(0, 1), (0, 2), (1, 1), (1, 2)]
     """
 
     epoch: int
@@ -120,11 +125,32 @@ class BatchIterator:
         return f"{type(self).__name__}(epoch={self.epoch}, step={self.step})"
 
     def get_state(self) -> State:
-        """A fresh dict of plain JSON types. It is the same on every rank."""
+        """Gives the position after the last batch that was handed out, to save with a checkpoint.
+
+        Returns:
+            A new, small dict of plain JSON types, which is equal on all ranks.
+
+        Examples:
+            >>> with al.Loader(al.synthetic_corpus(), al.Batches(50)).iterate(epochs=1) as batches:
+            ...     print([batches.get_state()["step"] for batch in batches])
+            [1, 2, 3]
+        """
         return self._run.fingerprints.state_at(self.epoch, self.step)
 
     def set_state(self, state: State) -> None:
-        """Goes on after the last batch that `state` counts, reading none before it."""
+        """Moves to a saved position, without reading any of the batches before it.
+
+        Args:
+            state: The result of an earlier `get_state()`. One from other data or settings is a
+                `StateError`.
+
+        Examples:
+            >>> with al.Loader(al.synthetic_corpus(), al.Batches(50)).iterate(epochs=1) as batches:
+            ...     states = [batches.get_state() for batch in batches]
+            ...     batches.set_state(states[0])
+            ...     print([len(batch["audio"]) for batch in batches])
+            [50, 20]
+        """
         schedule = self._run.maker.schedule
         epoch, step = self._run.fingerprints.position_in(state)
         at_end = step == len(schedule.epoch(epoch))
@@ -136,7 +162,7 @@ class BatchIterator:
         self._move_to(epoch, step, at_end)
 
     def close(self) -> None:
-        """Ends the workers. The state can still be read."""
+        """Stops the workers. The state can still be read afterwards."""
         self._halt()
         self._closed = True
 

@@ -31,18 +31,27 @@ class Unpadded(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Field:
-    """One numeric field of all records. Each field goes into the batch.
+    """Describes one numeric field of all records: its shape, type, lengths and rate.
 
-        al.Field((80,), lengths=frames, rate=100)  # (T, 80) for each record
-        al.Field((256,))                           # the same shape for every record
-        field.resized(lambda n: n // 2, rate=field.rate / 2)
+    Every field goes into the batch. A `Transform` declares its output with these, and
+    `corpus.schema.fields` has those of a corpus. A field that varies in length is `(T, *shape)` in
+    each record, and its T *rows* are frames, samples or tokens. Each argument becomes an attribute.
 
-    Attributes:
-        shape: of one row where the length varies, else of the whole value.
-        lengths: each record's rows, or their upper bound; None for a fixed shape.
-        min_lengths: the lower bound, where a length is random or estimated.
-        rate: rows a second, or None for a field that is not aligned in time, such as tokens.
-            It is an array, with a rate for each record, only where they differ.
+    Args:
+        shape: The shape of one row if the length varies, such as (80,) for features and () for
+            audio. Otherwise it is the shape of the whole value.
+        dtype: The NumPy type of the values.
+        lengths: Each record's number of rows, or an upper bound on it, as an array of (records,).
+            It is None for a field of fixed shape.
+        min_lengths: The lower bounds, likewise, where lengths are random or estimated.
+        rate: The rows a second, or None for a field that is not aligned in time, such as tokens.
+            Only if records differ in rate is it an array of (records,).
+
+    Examples:
+        >>> al.Field((80,), lengths=np.array([140, 98]), rate=100)
+        Field(float32[T, 80] at 100 a second, T from 98 to 140)
+        >>> al.Field((256,))  # The same shape for every record.
+        Field(float32[256])
     """
 
     shape: tuple[int, ...] = ()
@@ -74,18 +83,29 @@ class Field:
 
     @property
     def upper(self) -> Array:
-        """(records,) the most rows that each can have."""
+        """The greatest number of rows that each record can have, as an array of (records,)."""
         if self.lengths is None:
             raise UsageError(f"A field of the fixed shape {self.shape} has no lengths.")
         return self.lengths
 
     @property
     def lower(self) -> Array:
-        """(records,) the fewest rows that each can have."""
+        """The least number of rows that each record can have, as an array of (records,)."""
         return self.upper if self.min_lengths is None else self.min_lengths
 
     def resized(self, new_length: Callable[[Array], Array], **changes: Any) -> "Field":
-        """This field after a rising function of its lengths, and any other `changes`."""
+        """Gives a copy of this field with other lengths.
+
+        Args:
+            new_length: A function from an array of lengths to the new ones. It is applied to both
+                bounds, so a longer input must never give a shorter output.
+            **changes: Other attributes to replace, such as `shape` or `rate`.
+
+        Examples:
+            >>> field = al.Field((80,), lengths=np.array([140, 98]), rate=100)
+            >>> field.resized(lambda lengths: lengths // 2, rate=field.rate / 2)
+            Field(float32[T, 80] at 50 a second, T from 49 to 70)
+        """
         lower = None if self.min_lengths is None else new_length(self.min_lengths)
         return dataclasses.replace(
             self, lengths=new_length(self.upper), min_lengths=lower, **changes
@@ -157,15 +177,21 @@ class Field:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Schema:
-    """What a transform may know of all records at once, and declares of its output.
+    """What is known of all records without reading any: their ids, fields and columns.
 
-        features = schema.varying("features")
-        return schema.with_field("features", features.resized(lambda n: n // 2))
+    `corpus.schema` gives one. `Transform.declare` takes the schema of its input, and returns that
+    of its output. A schema is immutable, and `len(schema)` is the number of records.
 
     Attributes:
-        ids: the records' ids.
-        fields: the numeric fields, by name.
-        columns: one value a record, such as `text` and `speaker`, held in the index.
+        ids: The records' ids.
+        fields: A `Field` for each numeric field, by name.
+        columns: The columns by name, such as `text` and `speaker`. Each has one value for each
+            record, and is held in the index.
+
+    Examples:
+        >>> schema = al.synthetic_corpus().schema
+        >>> list(schema.fields), list(schema.columns)
+        (['audio'], ['text', 'speaker', 'sample_rate'])
     """
 
     ids: Strings
@@ -192,7 +218,15 @@ class Schema:
         return self.fields[name]
 
     def varying(self, name: str | None = None) -> Field:
-        """The field `name`, or the primary one, which must vary in length."""
+        """Gives a field that varies in length. A missing field, or a fixed one, is a `UsageError`.
+
+        Args:
+            name: The name of the field. By default it is the primary field.
+
+        Examples:
+            >>> al.synthetic_corpus().map(al.Fbank(80)).schema.varying("features")
+            Field(float32[T, 80] at 100 a second, T from 36 to 182)
+        """
         field = self.field(name or self.primary)
         if field.lengths is None:
             raise UsageError(
@@ -201,7 +235,15 @@ class Schema:
         return field
 
     def column(self, name: str) -> Column:
-        """One value for each record. "id" is a column too."""
+        """Gives a column's value for every record, as an array or a sequence of strings.
+
+        Args:
+            name: The name of the column. "id" is a column too.
+
+        Examples:
+            >>> al.synthetic_corpus().schema.column("text")[0]
+            'four zero nine one'
+        """
         if name == "id":
             return self.ids
         if name not in self.columns:
@@ -214,11 +256,28 @@ class Schema:
         return self.columns[name]
 
     def with_field(self, name: str, field: Field) -> "Schema":
-        """This schema with a field added or replaced."""
+        """Gives a copy of this schema in which a field is added or replaced.
+
+        Args:
+            name: The name of the field.
+            field: Its shape, type, lengths and rate.
+
+        Examples:
+            >>> list(al.synthetic_corpus().schema.with_field("embedding", al.Field((256,))).fields)
+            ['audio', 'embedding']
+        """
         return dataclasses.replace(self, fields={**self.fields, name: field})
 
     def without(self, *names: str) -> "Schema":
-        """This schema less the fields and columns of those names."""
+        """Gives a copy of this schema that lacks some fields and columns.
+
+        Args:
+            *names: The fields and columns to remove.
+
+        Examples:
+            >>> list(al.synthetic_corpus().schema.without("text").columns)
+            ['speaker', 'sample_rate']
+        """
         return dataclasses.replace(
             self,
             fields={name: v for name, v in self.fields.items() if name not in names},
@@ -226,19 +285,37 @@ class Schema:
         )
 
     def rejecting(self, mask: Array, reason: str) -> "Schema":
-        """Has the records that `mask` marks left out of the corpus, and counted under `reason`."""
+        """Gives a copy of this schema that marks records to be left out of the corpus.
+
+        Return it from `Transform.declare` to drop the records that a transform cannot handle.
+
+        Args:
+            mask: An array of (records,) that is True for each record to leave out.
+            reason: The words under which `corpus.dropped` counts them.
+
+        Examples:
+            >>> class NoShort(al.Transform):
+            ...     def declare(self, schema):
+            ...         return schema.rejecting(schema.varying().lower < 8000, "too short")
+            ...
+            ...     def __call__(self, record, rng):
+            ...         return record
+            >>> [(each.reason, each.count) for each in al.synthetic_corpus().map(NoShort()).dropped]
+            [('too short', 4)]
+        """
         return dataclasses.replace(self, rejections=(*self.rejections, (mask, reason)))
 
     @property
     def timed(self) -> dict[str, Field]:
-        """The fields that are aligned in time."""
+        """The fields that are aligned in time, which are those that have a rate, by name."""
         return {name: field for name, field in self.fields.items() if field.rate is not None}
 
     @forks.cached_property
     def primary(self) -> str:
-        """The field that `frames` counts: `features`, else the coarsest one.
+        """The name of the field whose frames an argument such as `frames=` counts.
 
-        A copy that is not aligned, and what is made from it, comes last.
+        It is `features`, or else the field with the lowest rate. A `Copy` that is not aligned, and
+        whatever is made from it, is chosen last.
         """
         varying = {name: field for name, field in self.fields.items() if field.lengths is not None}
         if not varying:

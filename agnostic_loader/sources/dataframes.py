@@ -51,18 +51,39 @@ def from_table(
     frame_rate: float | None = None,
     executor: Executor | None = None,
 ) -> Corpus:
-    """A corpus from an Arrow table, a pandas or Polars frame, or a Hugging Face `Dataset`.
+    """Makes a corpus from an Arrow table, a pandas or Polars frame, or a Hugging Face `Dataset`.
 
-        al.from_table(pandas.read_excel("clips.xlsx"), root="clips", columns={"text": "Said"})
-        al.from_table(datasets.load_dataset("audiofolder", data_dir="clips", split="train"))
-
-    Each row is a record, as in a manifest. Its audio is a path, or the bytes of a file, and is
-    decoded only when it is read. Bytes that Arrow has mapped from a file, as those of a `Dataset`
-    are, are read there on Linux. Others are copied once into the cache.
+    Each row is a record, as in a manifest. Its audio is a path or the bytes of a file, and is
+    decoded to (N,) only when the record is read. On Linux, bytes that Arrow has mapped from a file,
+    such as those of a `Dataset`, are read in place. Other bytes are copied once into the cache.
 
     Args:
-        root: what relative paths start from; by default the working directory. The other options
-            are as for `from_manifest`.
+        table: The table, with one row for each record.
+        root: The folder that relative paths start from. By default it is the working directory.
+        rewrite: Prefixes to replace in the listed paths, such as `{"/old": "/new"}`, for data that
+            has moved.
+        columns: Says which column plays a role such as "audio", "text" or "speaker", where its name
+            does not tell. The value is the column's name, its position from 0, or None for no
+            column. A key that is not a role makes a further field from a column of files.
+        on_error: "raise" stops at the first record that cannot be indexed. "drop" leaves such
+            records out, and counts them in `corpus.dropped`.
+        use: "audio" reads the audio of a table that also names feature files, which are otherwise
+            preferred. "codes" reads files of integers, such as a codec's tokens, into the field
+            `codes`.
+        channel: Which channel to take from audio that has several: a number from 0, "mean" for
+            their average, or "all", which gives (N, channels).
+        sample_rate: The audio's sample rate, in Hz. If it is given, the table's durations are
+            trusted, so the files' headers need not be scanned.
+        frame_rate: The features' frames a second. By default it is 100.
+        executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
+            By default local threads do that.
+
+    Examples:
+        >>> import pandas
+        >>> frame = pandas.DataFrame({"path": ["m1-00.wav"], "Said": ["four zero nine one"]})
+        >>> record = al.from_table(frame, root="wav", columns={"text": "Said"})[0]
+        >>> record["audio"].shape, record["text"]
+        ((22798,), 'four zero nine one')
     """
     given = (root, rewrite, columns, on_error, use, channel, sample_rate, frame_rate)
     options = Options(*given, executor=executor)

@@ -119,19 +119,26 @@ def read_kaldi(
     rewrite: Mapping[str, PathLike] | None = None,
     allow_commands: bool = False,
 ) -> KaldiTable:
-    """One Kaldi table as a lazy `Mapping` from keys to NumPy arrays.
+    """Opens one Kaldi table as a lazy mapping from its keys to NumPy arrays.
 
-        alignments = al.read_kaldi("ark:exp/ali.1.gz", kind="ints")
-        alignments["spk1-0001"]  # (T,) int32
+    An entry is read each time that it is asked for.
 
     Args:
-        rspecifier: an rspecifier, or the path of an archive, an scp file or one bare object
-            (whose key is then the file's name without its suffix).
-        kind: "matrix" (T, D), "vector" (D,), "ints" (T,), or "posterior": for each frame a list
-            of (id, weight). None takes the kind that the first object shows.
-        root: what relative paths in an scp file start from; by default the working directory.
-        rewrite: path prefixes to replace, as `{"/old": "/new"}`.
-        allow_commands: whether commands that end with `|` may run.
+        rspecifier: An rspecifier such as "ark:exp/ali.1.gz", or the path of an archive, an scp file
+            or a single object. A single object's key is the file's name without its suffix.
+        kind: What the entries are: "matrix" (T, D), "vector" (D,), "ints" (T,), or "posterior",
+            which gives a list of `(id, weight)` for each frame. With None, the first entry decides.
+        root: The folder that relative paths in an scp file start from. By default it is the working
+            directory, as in Kaldi.
+        rewrite: Prefixes to replace in the listed paths, such as `{"/old": "/new"}`, for data that
+            has moved.
+        allow_commands: Whether to run shell commands, which end with `|`. Allow that only for files
+            that you trust.
+
+    Examples:
+        >>> alignments = al.read_kaldi("ark:data/train/ali.ark", kind="ints")
+        >>> len(alignments), alignments["m1-00"].shape
+        (6, (140,))
     """
     require_choice("kind", kind, (*KINDS, None))
     specifier = parse_specifier(rspecifier)

@@ -52,25 +52,43 @@ def export(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> Corpus:
-    """Writes every record as `corpus[i]` gives it, transforms applied, and opens the result.
+    """Writes a corpus to shards, with its transforms applied, and opens the result.
 
-        al.export(corpus.map(al.Fbank(80)), "exports/train", features="float16")
-        corpus = al.from_shards("exports/train")
+    Each record is stored as `corpus[i]` gives it, so this is also offline feature extraction. With
+    the default options, no value changes. `from_shards` opens the export later.
 
     After any interruption, the same call writes only what is missing. A folder with other content
-    is refused, also if only one record has changed. With the default options no value changes.
+    is refused, even if only one record has changed.
 
     Args:
-        directory: a new or empty folder, or a URL.
-        format: ArrayRecord shards or WebDataset tars, each with a Parquet index; or a Kaldi data
-            directory (`kaldi` extra). Tars can be read from a bucket record by record.
-        audio: how whole-number samples are stored. Others, as after `Resample`, stay float32.
-        round_audio: round and clip all audio to 16 bits, as Kaldi's format always does.
-        shard_megabytes: a shard's size before compression.
-        shuffle: put the records in a fixed random order, which suits `Loader(shard_window=)`.
-        on_error: "drop" leaves out the records that cannot be read, and warns of them.
-        workers: threads; by default one a core.
-        executor: runs one task for each shard, in place of those threads.
+        corpus: The records to write.
+        directory: A new or empty folder, or a URL.
+        format: "shards" writes ArrayRecord files, and "tar" writes WebDataset tars, each with a
+            Parquet index. Tars can be read from a bucket record by record. "kaldi" writes a Kaldi
+            data directory, and needs the `kaldi` extra.
+        audio: How to store samples that are whole numbers: "flac" is smaller, and "pcm" is faster
+            to read. Other samples, such as those after `Resample`, stay float32.
+        round_audio: Whether to round and clip all audio to 16 bits, as the "kaldi" format always
+            does.
+        features: The type in which the field `features` is stored. "float16" halves its size, and
+            keeps about three digits.
+        shard_megabytes: The size of a shard before compression, in megabytes.
+        shuffle: Whether to put the records in a fixed random order, which suits
+            `Loader(shard_window=)`.
+        on_error: "raise" stops at the first record that cannot be read. "drop" leaves such records
+            out, and warns of them.
+        workers: The number of threads. By default there is one for each core.
+        executor: A `concurrent.futures.Executor`, such as a Dask cluster's, that writes each shard
+            as one task, in place of local threads.
+
+    Returns:
+        The corpus that reads the export.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()[:8].map(al.Fbank(80))
+        >>> exported = al.export(corpus, "exports/train", features="float16")
+        >>> len(exported), exported[0]["features"].shape
+        (8, (140, 80))
     """
     require_choice("format", format, _TARGETS)
     require_choice("audio", audio, ("flac", "pcm"))
