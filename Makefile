@@ -3,7 +3,7 @@ DEV := .venv/bin
 CORE := .venv-core-$(notdir $(PYTHON))
 OLDEST_EXTRAS ?= dask,ffmpeg,jax,numba,plot,test-s3,tfds
 
-.PHONY: demo test test-slow test-core test-oldest test-installs check bench programs clean
+.PHONY: demo test test-slow test-core test-oldest test-installs check docs bench programs clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/agnostic-loader demo
@@ -30,6 +30,10 @@ check: .venv/installed
 	$(DEV)/mypy -p agnostic_loader
 	$(DEV)/python scripts/check_imports.py
 
+# The manual and the API reference, as a site in site/.
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build --strict
+
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/throughput.py
 
@@ -41,13 +45,14 @@ programs: .programs/installed
 	touch $@
 
 clean:
-	rm -rf .programs .venv .venv-* build *.egg-info
+	rm -rf .programs .venv .venv-* build site *.egg-info
 
 .venv-demo/installed: REQUIREMENTS := -e .
 .venv/installed: REQUIREMENTS := -e '.[dev]'
 $(CORE)/installed: REQUIREMENTS := -e '.[test]'
 .venv-oldest/installed: REQUIREMENTS := -e '.[test,$(OLDEST_EXTRAS)]' -c .venv-oldest/bounds.txt
 .venv-oldest/installed: .venv-oldest/bounds.txt
+.venv-docs/installed: REQUIREMENTS := -e '.[docs]'
 .venv-bench/installed: REQUIREMENTS := -e '.[jax,numba,plot,test,test-s3]' -r benchmarks/requirements.txt
 .venv-bench/installed: benchmarks/requirements.txt
 

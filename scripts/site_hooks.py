@@ -1,0 +1,125 @@
+"""MkDocs hooks that make a site from pages which are written to be read on a git host.
+
+The README becomes the home page, and the licence and each example script get a page. The API
+reference shows the members that tests/stored/public-names.txt lists, and must have all its names.
+"""
+
+import ast
+import json
+import posixpath
+import re
+from pathlib import Path
+from typing import Any
+
+import griffe
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.plugins import get_plugin_logger
+from mkdocs.structure.files import File, Files, InclusionLevel
+from mkdocs.structure.pages import Page
+
+ROOT = Path(__file__).resolve().parents[1]
+# The classes of what public calls return, and how the list of public names spells them.
+RETURNED = {
+    "BatchIterator": "Loader.iterate()",
+    "JaxIterator": "to_jax()",
+    "TorchLoader": "to_torch()",
+}
+UNLISTED_MEMBERS = {"Intervals": ["labels"], "Transform": ["__call__"]}
+MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Description", "Intervals", "Schema", *RETURNED}
+
+_DIRECTIVE = re.compile(r"^::: [\w.]+\.(\w+)$", re.M)
+_CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|\]\((?!\w+:)(?P<target>[^)#\s]+)", re.S | re.M)
+
+log = get_plugin_logger("site_hooks")
+
+# Otherwise the reference would show such a property as a method.
+griffe.stdlib_decorators["agnostic_loader.forks.cached_property"] = {"property"}
+
+
+class HidePrivateParameters(griffe.Extension):
+    """Leaves a dataclass's internal options, such as those of `Field`, out of its signature."""
+
+    def on_class(self, *, cls: griffe.Class, **kwargs: Any) -> None:
+        if isinstance(init := cls.members.get("__init__"), griffe.Function):
+            public = (each for each in init.parameters if not each.name.startswith("_"))
+            init.parameters = griffe.Parameters(*public)
+
+
+def public_names() -> dict[str, list[str]]:
+    """Each public name, and its public members."""
+    names: dict[str, list[str]] = {}
+    for line in (ROOT / "tests/stored/public-names.txt").read_text("utf-8").splitlines():
+        if line.startswith("agnostic-loader "):  # The command line has a page of its own.
+            continue
+        owner = next((call for call in RETURNED.values() if line.startswith(call)), None)
+        owner = owner or re.split(r"\W", line)[0]
+        names.setdefault(owner, []).extend(re.findall(r"^\.(\w+)", line.removeprefix(owner)))
+    return names
+
+
+def site_path(path: str) -> str:
+    """Where the site has a file, given its path in the repository."""
+    if path == "README.md":
+        return "index.md"
+    if path.rstrip("/") == "examples":
+        return "examples/index.md"
+    if path == "LICENSE" or (path.startswith("examples/") and path.endswith(".py")):
+        return f"{path.removesuffix('.py')}.md"
+    return posixpath.relpath(f"/{path}", "/docs")
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    def add(path: str, text: str, inclusion: InclusionLevel = InclusionLevel.INCLUDED) -> None:
+        files.append(File.generated(config, site_path(path), content=text, inclusion=inclusion))
+
+    def add_verbatim(path: str, language: str) -> str:
+        text = (ROOT / path).read_text("utf-8")
+        unsearched = "---\nsearch:\n  exclude: true\n---\n"
+        add(
+            path, f"{unsearched}# {path}\n\n````{language}\n{text}````\n", InclusionLevel.NOT_IN_NAV
+        )
+        return text
+
+    add("README.md", (ROOT / "README.md").read_text("utf-8"))
+    add_verbatim("LICENSE", "text")
+    table = ["# Examples", "", "| Script | Shows |", "|---|---|"]
+    for script in sorted((ROOT / "examples").rglob("*.py")):
+        name = script.relative_to(ROOT / "examples").as_posix()
+        docstring = ast.get_docstring(ast.parse(add_verbatim(f"examples/{name}", "python"))) or ""
+        summary = " ".join(docstring.partition("\n\n")[0].split())
+        table.append(f"| [{name}]({name.removesuffix('.py')}.md) | {summary} |")
+    add("examples", "\n".join(table))
+
+    reference = "".join(path.read_text("utf-8") for path in (ROOT / "docs/api").glob("*.md"))
+    shown = {RETURNED.get(name, name) for name in _DIRECTIVE.findall(reference)}
+    if missing := sorted(public_names().keys() - shown):
+        log.warning("The reference in docs/api/ lacks %s.", ", ".join(missing))
+    return files
+
+
+def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    path = page.file.src_uri
+    if page.file.generated_by and path != "index.md":
+        return markdown
+    folder = "" if path == "index.md" else posixpath.dirname(f"docs/{path}")
+
+    def relinked(found: re.Match[str]) -> str:
+        if not found["target"]:
+            return found[0]
+        target = site_path(posixpath.normpath(posixpath.join(folder, found["target"])))
+        return "](" + posixpath.relpath(target, posixpath.dirname(path) or ".")
+
+    markdown = re.sub(r"^( *```\w+) no-run$", r"\1", markdown, flags=re.M)
+    return _DIRECTIVE.sub(_with_options, _CODE_OR_LINK.sub(relinked, markdown))
+
+
+def _with_options(directive: re.Match[str]) -> str:
+    """Python's conventions do not tell which members are public, so the directive lists them."""
+    name = directive[1]
+    members = public_names().get(RETURNED.get(name, name), []) + UNLISTED_MEMBERS.get(name, [])
+    members = [member for member in members if member != "declare" or name == "Transform"]
+    options = {
+        "filters": [f"^({'|'.join(members)})$"],
+        "merge_init_into_class": name not in MADE_ONLY_BY_THE_LIBRARY,
+    }
+    return f"{directive[0]}\n    options: {json.dumps(options)}"
