@@ -232,8 +232,9 @@ class SpecAugment(_Augmentation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("time_masks", "max_frames", "frequency_masks", "max_bins"):
-            require_int(name, getattr(self, name) or 0, 0)
+        for name in ("time_masks", "max_frames", "frequency_masks"):
+            require_int(name, getattr(self, name), 0)
+        require_int("max_bins", self.max_bins or 0, 0)
         require_fraction("max_share", self.max_share)
         if self.fill != "mean" and not isinstance(self.fill, Real):
             raise UsageError(f"fill must be a number or 'mean', but is {self.fill!r}.")

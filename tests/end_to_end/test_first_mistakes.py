@@ -17,6 +17,7 @@ import agnostic_loader as al
         (lambda c: al.from_kaldi(".", rewrite="/old=/new"), "rewrite"),
         (lambda c: al.from_manifest("m.csv", columns=["path", "text"]), "columns"),
         (lambda c: al.open(None), "path"),
+        (lambda c: al.SpecAugment(time_masks=None), "time_masks must be an integer"),
         (lambda c: c.chunk(2.5), "pass seconds=2.5"),
         (lambda c: al.Crop(2.0), "pass seconds=2.0"),
         (lambda c: c.map([al.Fbank(), al.Stack(2)]), "map"),

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +38,6 @@ from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.schema.strings import positions_in
 from agnostic_loader.sources.containers.exports import finished_mark, is_export
 from agnostic_loader.sources.kaldi.sidecars import DataDirectory, refuse_repeated_keys
-from agnostic_loader.sources.options import Use
 from agnostic_loader.sources.rows.numbers import parse_numbers
 from agnostic_loader.sources.several import Paths, open_each
 from agnostic_loader.storage import stores
@@ -52,7 +52,7 @@ class _Options:
     rule: PathRule
     allow_commands: bool
     on_error: OnError
-    use: Use | None
+    use: Literal["features", "audio"] | None
     channel: Channel
     sample_rate: float | None
     frame_rate: float | None
@@ -66,7 +66,7 @@ def from_kaldi(
     rewrite: Mapping[str, PathLike] | None = None,
     allow_commands: bool = False,
     on_error: OnError = "raise",
-    use: Use | None = None,
+    use: Literal["features", "audio"] | None = None,
     channel: Channel = 0,
     sample_rate: int | None = None,
     frame_rate: float | None = None,
