@@ -6,21 +6,32 @@ watch: [README.md, adapters, agnostic_loader, examples]
 
 nav:
   - Home: index.md
-  - Manual:
+  - Start:
       - tour.md
       - coming-from.md
       - models.md
-      - long-recordings.md
+  - Data:
+      - opening.md
       - formats.md
       - corpus.md
+      - long-recordings.md
       - transforms.md
+      - bad-records.md
+  - Training:
       - batching.md
+      - epochs.md
       - jax.md
       - pytorch.md
       - determinism.md
+      - workers.md
+  - Large corpora:
+      - export.md
+      - object-storage.md
       - scaling.md
-      - performance.md
+  - More:
       - commands.md
+      - cache.md
+      - performance.md
       - architecture.md
   - Examples: examples/index.md
   - API reference:
