@@ -3,16 +3,17 @@
 import dataclasses
 import inspect
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from agnostic_loader.aliases import Array, Batch, Shapes
 from agnostic_loader.errors import UsageError, import_extra, require_int
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
-from agnostic_loader.loader.loader import Loader, run_of, shared_run
+from agnostic_loader.loader.loader import Loader, run_of
+from agnostic_loader.loader.sharding import shared_run
 from agnostic_loader.loader.state import State
 from agnostic_loader.loader.warmup import warmup_batches
+from agnostic_loader.messages import warn
 from agnostic_loader.planning.share import Share
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class JaxIterator(BatchIterator):
             )
         everything = Share(blocks.count, tuple(range(blocks.count)), interleaved=False)
         self._whole = dataclasses.replace(run.maker, shares=(*run.maker.shares, everything))
-        run = shared_run(loader, everything._replace(owned=blocks.owned))
+        run = shared_run(run, everything._replace(owned=blocks.owned))
         prefetch = _lookahead(prefetch, next(iter(sharding.device_set)))
         super().__init__(run, epochs, state, _Placer(blocks.split, blocks.put).place, prefetch)
 
@@ -134,10 +135,9 @@ def to_jax(
         way_out = "Pass the run's total as epochs=, or epochs=range(epoch, epoch + 1)."
         run_of(loader).warn_of_a_replay(calling_line(), way_out)
     if sharding is None and not run_of(loader).maker.shares and jax.process_count() > 1:
-        warnings.warn(
+        warn(
             f"Without a sharding, each of the {jax.process_count()} hosts gets the whole batch. "
-            "Pass one, as in jax.NamedSharding(mesh, jax.P('data')), to divide the rows.",
-            stacklevel=2,
+            "Pass one, as in jax.NamedSharding(mesh, jax.P('data')), to divide the rows."
         )
     return JaxIterator(loader, sharding, epochs, state, require_int("prefetch", prefetch, 0))
 

@@ -15,10 +15,10 @@ from agnostic_loader.jobs.statistics import compute_stats
 from agnostic_loader.jobs.validation import validate
 from agnostic_loader.jobs.writer import Writer
 from agnostic_loader.loader.loader import Loader
-from agnostic_loader.planning.batches import Batches
-from agnostic_loader.planning.buckets import Buckets
-from agnostic_loader.planning.packed import Packed
-from agnostic_loader.planning.token_stream import TokenStream
+from agnostic_loader.planning.policies.batches import Batches
+from agnostic_loader.planning.policies.buckets import Buckets
+from agnostic_loader.planning.policies.packed import Packed
+from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.sources.containers.exports import from_shards
 from agnostic_loader.sources.containers.parquet import from_parquet
@@ -43,8 +43,8 @@ from agnostic_loader.transforms.frontends.kaldi import Fbank, Mfcc
 from agnostic_loader.transforms.frontends.log_mel import LogMel
 from agnostic_loader.transforms.resample import Resample, Speed
 from agnostic_loader.transforms.stats import Stats
-from agnostic_loader.transforms.tokenize import Tokenize
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.tokenize import Tokenize
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 from agnostic_loader.transforms.voiced import KeepVoiced
 
 __all__ = [

@@ -9,7 +9,6 @@ Each framework takes a `DataLoader` apart in its own way, and the parts here are
 """
 
 import sys
-import warnings
 from collections.abc import Generator, Iterator
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import UsageError
 from agnostic_loader.loader.loader import run_of
 from agnostic_loader.loader.state import State
+from agnostic_loader.messages import warn
 
 
 class TorchLoader(data.DataLoader[Any]):
@@ -157,10 +157,9 @@ class TorchLoader(data.DataLoader[Any]):
     def _is_accelerate_prepared(self) -> bool:
         """`accelerator.prepare` asks this, and leaves alone a loader that says so."""
         if not isinstance(self.passes, AcceleratedPasses):
-            warnings.warn(
+            warn(
                 "Accelerate cannot prepare to_torch(loader), so schedulers, gradient accumulation "
-                "and gather_for_metrics may go wrong. Use to_accelerate(loader, accelerator).",
-                stacklevel=2,
+                "and gather_for_metrics may go wrong. Use to_accelerate(loader, accelerator)."
             )
         return True
 

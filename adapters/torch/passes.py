@@ -1,7 +1,6 @@
 """Passes over a loader, one for each epoch, and the position from one to the next."""
 
 import time
-import warnings
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.loader.iterator import BatchIterator
 from agnostic_loader.loader.loader import Loader, run_of
 from agnostic_loader.loader.state import State
+from agnostic_loader.messages import warn
 
 Ranks = tuple[int, int] | None
 """This rank and their number, or None where rows are not divided here."""
@@ -87,11 +87,10 @@ class Passes:
             else:
                 batches.close()
             if self._told_length == batches.step < steps:
-                warnings.warn(
+                warn(
                     f"This pass ended after len() = {batches.step:,} steps, but epoch {epoch} has "
                     f"{steps:,}. This loader's epochs differ in length, unless steps_per_epoch= "
-                    "is set.",
-                    stacklevel=2,
+                    "is set."
                 )
 
     @property

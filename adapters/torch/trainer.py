@@ -1,7 +1,6 @@
 """Loaders in place of the datasets of a Transformers `Trainer`."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from agnostic_loader.adapters.torch.dataloader import TorchLoader
 from agnostic_loader.adapters.torch.transfer import Tensors
 from agnostic_loader.errors import UsageError
 from agnostic_loader.loader.loader import Loader
+from agnostic_loader.messages import warn
 
 _EPOCHS_COMPARED = 3
 
@@ -136,10 +136,9 @@ def _warn_of_a_doubled_start(inputs: Any, config: Any) -> None:
     if not isinstance(labels := inputs.get("labels"), torch.Tensor) or labels.ndim != 2:
         return
     if getattr(config, "is_encoder_decoder", False) and start in labels[:, :1]:
-        warnings.warn(
+        warn(
             f"The labels begin with the decoder's start token, {start}, which the model adds "
-            "again. Leave it out, as in al.Tokenize(lambda text: tokenizer.encode(text)[1:]).",
-            stacklevel=1,
+            "again. Leave it out, as in al.Tokenize(lambda text: tokenizer.encode(text)[1:])."
         )
 
 

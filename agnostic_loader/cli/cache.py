@@ -6,7 +6,7 @@ import click
 
 from agnostic_loader.cli import options
 from agnostic_loader.index import pruning
-from agnostic_loader.storage.cache import cache_directory
+from agnostic_loader.storage.cache.folder import cache_directory
 
 _MOST_SOURCES_SHOWN = 20
 

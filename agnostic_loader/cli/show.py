@@ -15,6 +15,7 @@ from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options, wit
 from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import lengths_of
 from agnostic_loader.errors import import_extra, printable
+from agnostic_loader.messages import warn
 from agnostic_loader.storage.writing import refuse_existing, written_whole
 
 # Transcripts and ids are the user's text, in which a dollar sign is no formula.
@@ -56,9 +57,7 @@ def show(
         with written_whole(output) as partial:
             figure.savefig(partial, format="png", dpi=110)
     if any("Glyph" in str(complaint.message) for complaint in complaints):
-        warnings.warn(
-            "The font lacks some characters; set font.family in matplotlibrc.", stacklevel=1
-        )
+        warn("The font lacks some characters; set font.family in matplotlibrc.")
     click.echo(f"Wrote {printable(output)}")
 
 

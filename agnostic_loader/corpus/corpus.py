@@ -1,7 +1,6 @@
 """`Corpus`, the public face of a view."""
 
 import operator
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, overload
@@ -27,9 +26,10 @@ from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.reading import IntervalSource
 from agnostic_loader.formats.kaldi.objects import Kind
+from agnostic_loader.messages import warn
 from agnostic_loader.schema.schema import Column, Schema
 from agnostic_loader.schema.strings import Strings, row_numbers
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 
 class Corpus:
@@ -84,11 +84,10 @@ class Corpus:
         records = prepare(self._view, execution.request()).read()
         if execution.has_drawn and self._view.applied.is_random and not self._has_warned_of_draws:
             self._has_warned_of_draws = True
-            warnings.warn(
+            warn(
                 "This corpus has a random transform, but a record that is read by its position "
                 "gets the same augmentation in every epoch. For new draws in each, use "
-                "to_torch(al.Loader(corpus, ...)) in place of the DataLoader.",
-                stacklevel=2,
+                "to_torch(al.Loader(corpus, ...)) in place of the DataLoader."
             )
         return records
 
@@ -458,10 +457,9 @@ def concat(
         raise UsageError(f"prefixes needs one string for each of {names}, but is {prefixes!r}.")
     chain = Concatenation([view_of(corpus) for corpus in corpora.values()], names, prefixes)
     if len(set(rates := chain.sample_rates)) > 1:
-        warnings.warn(
+        warn(
             f"These features were made from audio at {rates[0]:g} to {rates[1]:g} Hz, so "
-            "their columns mean different frequencies. Map al.Resample before Fbank or Mfcc.",
-            stacklevel=2,
+            "their columns mean different frequencies. Map al.Resample before Fbank or Mfcc."
         )
     return Corpus(chain)
 

@@ -23,7 +23,7 @@ from agnostic_loader.formats.intervals.table import Intervals
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, Field, Schema, rescale
 from agnostic_loader.schema.strings import Strings, positions_in
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 _TIMED_SUFFIXES = (".rttm", ".uem", ".stm", ".ctm", ".textgrid", ".mlf")
 _TARGETS = {"activity": Activity, "labels": Labels, "durations": Durations}

@@ -19,8 +19,8 @@ from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.augment import AddNoise, Reverb
 from agnostic_loader.transforms.base import BuiltIn, Transform
 from agnostic_loader.transforms.cmvn import Cmvn
-from agnostic_loader.transforms.tokenize import Tokenize
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.tokenize import Tokenize
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 from agnostic_loader.transforms.voiced import KeepVoiced
 
 Step = Transform | Callable[[Record], Record]

@@ -1,7 +1,6 @@
 """A table of values by key, as a view with the one field `value`, ready to be joined."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +18,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.stored_field import Layout
-from agnostic_loader.messages import Message
+from agnostic_loader.messages import Message, warn
 
 Table = PathLike | Mapping[str, Any]
 VALUE = "value"
@@ -53,11 +52,10 @@ def text_table(table: Table) -> View:
         return array_table({key: str(value) for key, value in table.items()}, None)
     keys, values, lines = read_keyed_lines(os.path.expanduser(table))
     if (first := values[:100].to_pylist()) and all("\t" in value for value in first):
-        warnings.warn(
+        warn(
             f"{printable(table)} has several columns after each key, as in {first[0][:60]!r}, "
             "and all are taken for one value. To choose one, open the file as a manifest with "
-            "columns=, or give a dict.",
-            stacklevel=4,
+            "columns=, or give a dict."
         )
     listing = Listing(table, keys, lines, Inputs(), "raise", way_out="")
     listing.columns[VALUE] = values

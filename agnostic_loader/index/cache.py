@@ -1,7 +1,6 @@
 """Indexes kept in the user's cache directory, built once and rebuilt when their inputs change."""
 
 import gc
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import pyarrow as pa
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
-from agnostic_loader.storage import leases
-from agnostic_loader.storage.cache import cache_path, locked, mark_as_used
+from agnostic_loader.messages import warn
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_path, locked, mark_as_used
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.writing import written_whole
 
@@ -37,7 +37,7 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
             message = (
                 f"The index is not cached: {error} AGNOSTIC_LOADER_CACHE names another folder."
             )
-            warnings.warn(message, stacklevel=2)
+            warn(message)
             return index
         if index.batch.nbytes > _WORTH_RELEASING:  # Or its memory and temporary files linger.
             del index, stored

@@ -22,7 +22,7 @@ from agnostic_loader.schema.long_columns import (
     writable,
     zeros,
 )
-from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.paths import has_urls
 
 # Threads hide the latency of a network file system; on a local disk the scan is Python's time.

@@ -25,11 +25,11 @@ from agnostic_loader.schema.long_columns import contiguous, each_block, slices
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import NumberLists, Strings, string_reader
-from agnostic_loader.storage import leases
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.spill import named_when_written
 from agnostic_loader.storage.files import signature, signatures
 from agnostic_loader.storage.paths import has_urls
 from agnostic_loader.storage.remote.pieces import offers_ranges
-from agnostic_loader.storage.spill import named_when_written
 
 _LARGEST_INDEX_SENT = 2**29
 _WORTH_MAPPING = 2**19

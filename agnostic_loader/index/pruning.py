@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.index.index import spooled_files
-from agnostic_loader.storage import downloads, leases
-from agnostic_loader.storage.cache import cache_directory, lock_of
+from agnostic_loader.storage.cache import downloads, leases
+from agnostic_loader.storage.cache.folder import cache_directory, lock_of
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.urls import is_url
 

@@ -8,7 +8,7 @@ from agnostic_loader.errors import DataError, LoaderError
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.formats.base import Format, Place, Places
 from agnostic_loader.schema.ragged import Spans
-from agnostic_loader.storage import downloads
+from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.files import File, signature_of
 from agnostic_loader.storage.remote.pieces import Piece, Range, fetched, offers_ranges
 from agnostic_loader.storage.remote.ranged import Ranged, changed

@@ -1,7 +1,6 @@
 """A model's padded output, back to one file for each record and stream."""
 
 import collections
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.jobs.sinks import Archive, Files
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
+from agnostic_loader.messages import warn
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources.layouts.streams import Stream
@@ -160,11 +160,10 @@ class Writer:
             )
         has_archives = any(isinstance(sink, Archive) for sink in self._sinks.values())
         if has_archives and self._seen.any() and not self._seen.all():
-            warnings.warn(
+            warn(
                 f"The archive holds {self._seen.sum():,} of {len(self._seen):,} records. That is "
                 "right if other ranks write the rest. An interrupted run leaves no archive, so it "
-                "must start again from the first batch.",
-                stacklevel=2,
+                "must start again from the first batch."
             )
 
     def _flush(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.view import View
-from agnostic_loader.planning.token_stream import TokenStream
+from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.schema import Field
 
 BOOKKEEPING = {"index": np.dtype("int32"), "valid": np.dtype("bool"), "weight": np.dtype("float32")}

@@ -86,7 +86,7 @@ class BatchIterator:
         self._move_to(self._first_epoch, 0)
         self.seconds_waited = 0.0
         if run.maker.schedule.lanes and run.maker.fetching:
-            run.maker.fetching.warn_of_a_small_cache(stacklevel=3)
+            run.maker.fetching.warn_of_a_small_cache()
         if state is not None:
             self.set_state(state)
 

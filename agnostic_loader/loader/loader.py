@@ -2,8 +2,6 @@
 
 import copy
 import dataclasses
-import math
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -21,31 +19,31 @@ from agnostic_loader.errors import (
     require_mapping,
 )
 from agnostic_loader.execution.pipeline import explain
-from agnostic_loader.loader.batch_functions import BatchFunction
 from agnostic_loader.loader.checks import check_corpus, check_pad
-from agnostic_loader.loader.collator import Collator
+from agnostic_loader.loader.collation.batch_functions import BatchFunction
+from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.description import describe
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
 from agnostic_loader.loader.maker import BatchMaker
+from agnostic_loader.loader.sharding import shared_run
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.loader.warmup import warmup_batches
-from agnostic_loader.messages import Option
+from agnostic_loader.messages import Option, warn
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.planning.lanes.lanes import Lanes
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture, Weights
-from agnostic_loader.planning.packed import Packed
-from agnostic_loader.planning.plan import Policy, round_up
+from agnostic_loader.planning.plan import Policy
+from agnostic_loader.planning.policies.packed import Packed
+from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.planning.share import Share
-from agnostic_loader.planning.token_stream import TokenStream
 from agnostic_loader.settings import KnowsOtherNames
 from agnostic_loader.transforms.base import Transform
 
 _MOST_DEFAULT_WORKERS = 8
-_FILLER_WORTH_A_WARNING = 0.1
 
 
 class Loader(KnowsOtherNames):
@@ -210,7 +208,7 @@ class Loader(KnowsOtherNames):
         )
         self._was_looped_over = False
         if not lanes and (fetching := self._run.maker.fetching):  # Lanes depend on the rank.
-            fetching.warn_of_a_small_cache(stacklevel=2)
+            fetching.warn_of_a_small_cache()
 
     def __repr__(self) -> str:
         seed, shares = self._run.maker.schedule.seed, self._run.maker.shares
@@ -232,10 +230,9 @@ class Loader(KnowsOtherNames):
         """Epoch 0."""
         schedule = self._run.maker.schedule
         if self._was_looped_over and schedule.shuffle and schedule.reshuffle:
-            warnings.warn(
+            warn(
                 "`for batch in loader` is always epoch 0, so the order repeats. "
-                "For several epochs, use loader.iterate(epochs).",
-                stacklevel=2,
+                "For several epochs, use loader.iterate(epochs)."
             )
         self._was_looped_over = True
         return self.iterate(1)
@@ -435,7 +432,9 @@ class Loader(KnowsOtherNames):
         """
         if require_int("rank", rank, 0) >= require_int("world_size", world_size):
             raise UsageError(f"rank must be below world_size={world_size}, but is {rank}.")
-        return self._with(shared_run(self, Share(int(world_size), (int(rank),), interleaved=True)))
+        return self._with(
+            shared_run(self._run, Share(int(world_size), (int(rank),), interleaved=True))
+        )
 
     def _with(self, run: Run) -> "Loader":
         changed = copy.copy(self)
@@ -451,40 +450,3 @@ def run_of(loader: Loader) -> Run:
     if not isinstance(loader, Loader):
         raise UsageError(f"A Loader is needed, not a {type(loader).__name__}.")
     return loader._run
-
-
-def shared_run(loader: Loader, share: Share) -> Run:
-    """The loader's run, reading only `share` of its rows."""
-    run = run_of(loader)
-    maker = dataclasses.replace(run.maker, shares=(*run.maker.shares, share))
-    parts = int(np.prod([each.parts for each in maker.shares]))
-    parts *= maker.schedule.planner.rows_together
-    rows = maker.schedule.planner.usual_rows()
-    waste = 1 - rows.sum() / round_up(rows, parts).sum()
-    if waste > _FILLER_WORTH_A_WARNING and not maker.drops_filler:
-        warnings.warn(
-            f"Batches of {rows.min()} to {rows.max()} rows do not divide by {parts}, so about "
-            f"{waste:.0%} of the rows will be filler. Use larger batches, or a multiple of "
-            f"{parts} rows: Buckets(row_multiple={parts}).",
-            stacklevel=3,
-        )
-    if lanes := maker.schedule.lanes:
-        _warn_of_shared_lanes(lanes.count, maker, parts)
-    return run._replace(maker=maker)
-
-
-def _warn_of_shared_lanes(lanes: int, maker: BatchMaker, parts: int) -> None:
-    readers = parts / math.prod(len(each.owned) for each in maker.shares)
-    if lanes % readers:
-        cause = f"lanes={lanes} does not divide among {readers:g} ranks"
-        way_out = f"Use a world size that divides {lanes}."
-    elif len(maker.own_lanes) * readers > lanes:
-        cause = f"The lanes' rows do not divide among {parts} devices"
-        way_out = f"Use a multiple of {parts} rows, as Buckets(row_multiple={parts}) gives."
-    else:
-        return
-    warnings.warn(
-        f"{cause}, so some shards are fetched by several hosts. The batches are the same. "
-        + way_out,
-        stacklevel=4,
-    )

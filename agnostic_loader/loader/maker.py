@@ -12,17 +12,17 @@ from agnostic_loader.aliases import Array, Shapes
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.request import Wanted
-from agnostic_loader.loader.batch_functions import (
+from agnostic_loader.loader.collation.batch_functions import (
     mapped_shapes,
 )
-from agnostic_loader.loader.collator import Collator
-from agnostic_loader.loader.fetching import Fetching
+from agnostic_loader.loader.collation.collator import Collator
+from agnostic_loader.loader.remote.fetching import Fetching
 from agnostic_loader.loader.task import Filler, StepResult, Task
 from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.plan import BatchShape, Placement, Plan, Step
 from agnostic_loader.planning.schedule import Epoch, Schedule
 from agnostic_loader.planning.share import Share, rank_rows
-from agnostic_loader.storage.downloads import cache_limit
+from agnostic_loader.storage.cache.downloads import cache_limit
 from agnostic_loader.storage.remote.pieces import Pieces
 
 _MOST_STAND_INS_TRIED = 100

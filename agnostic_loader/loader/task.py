@@ -9,8 +9,8 @@ from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.pipeline import dry_run
 from agnostic_loader.execution.request import Execution, Request, Wanted
-from agnostic_loader.loader.batch_functions import applied, require_rows_first
-from agnostic_loader.loader.collator import Collator
+from agnostic_loader.loader.collation.batch_functions import applied, require_rows_first
+from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.planning.plan import BatchShape, Placement
 from agnostic_loader.storage.remote.pieces import Pieces
 

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from agnostic_loader.errors import LoaderError, UsageError, printable
-from agnostic_loader.storage import leases
-from agnostic_loader.storage.cache import cache_directory
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_directory
 
 _SMALLEST_MAPPED_BYTES = 2**12
 _unpacked: dict[str, Any] = {}

@@ -3,20 +3,20 @@
 import contextlib
 import dataclasses
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from agnostic_loader import forks
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.messages import warn
 from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.lanes.lanes import LanePass, Lanes
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Step
+from agnostic_loader.planning.recent import Recent
 from agnostic_loader.schema.groups import occurrences
 
 Pass = TypeVar("Pass", Plan, LanePass)
@@ -58,8 +58,7 @@ class Schedule:
     lanes: Lanes | None = None
 
     def __post_init__(self) -> None:
-        self._lock = forks.Lock()
-        self._epochs: dict[tuple[int, bool], Epoch | LaneEpoch] = {}
+        self._epochs = Recent[tuple[int, bool], Epoch | LaneEpoch](_EPOCHS_KEPT)
         self._passes: dict[int, int] = {}
         self._prepared = -1
 
@@ -71,13 +70,7 @@ class Schedule:
         # Unshuffled epochs are all alike, except that a mixture must still cover its sources.
         if not self.reshuffle or not (self.shuffle or self.mixture):
             number = self._first_epochs[phase]
-        if (epoch := self._epochs.get(key := (number, is_sorted))) is None:
-            with self._lock:
-                if (epoch := self._epochs.get(key)) is None:
-                    while len(self._epochs) >= _EPOCHS_KEPT:
-                        del self._epochs[next(iter(self._epochs))]
-                    epoch = self._epochs[key] = self._plan_epoch(number, is_sorted)
-        return epoch
+        return self._epochs.get((number, is_sorted), lambda: self._plan_epoch(number, is_sorted))
 
     def shapes(self) -> list[BatchShape]:
         """Every shape that a global batch can have, in any epoch."""
@@ -95,11 +88,10 @@ class Schedule:
             for name, rows in zip(self.mixture.names, self.mixture.rows, strict=True):
                 found, wanted = (np.isin(each, rows).mean() for each in (used, drawn))
                 if abs(found - wanted) > _SHARE_WORTH_A_WARNING and self.mixture.amounts[phase]:
-                    warnings.warn(
+                    warn(
                         f"From epoch {first} on, the source {name!r} gets {found:.0%} of the "
                         f"records where its weight asks for {wanted:.0%}, since some source has "
-                        "too few groups, or too few records in them, for these batches.",
-                        stacklevel=3,
+                        "too few groups, or too few records in them, for these batches."
                     )
                     break
 
@@ -108,11 +100,10 @@ class Schedule:
         assert self.lanes and isinstance(epoch, LaneEpoch)
         if (share := epoch.passes[0].uneven_share) > _SHARE_WORTH_A_WARNING:
             cost = "records are left out" if self.lanes.rules.only_full else "rows are filler"
-            warnings.warn(
+            warn(
                 f"{len(self.lanes.locality.shards):,} shards do not divide evenly among lanes="
                 f"{self.lanes.count}, so about {share:.0%} of the {cost}. Use fewer lanes, or "
-                "export to smaller shards.",
-                stacklevel=3,
+                "export to smaller shards."
             )
 
     def prepare(self, number: int) -> None:

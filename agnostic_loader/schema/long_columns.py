@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.storage.spill import SpillBuffer
+from agnostic_loader.storage.cache.spill import SpillBuffer
 
 ROWS = 2**16
 """In a block. It is a multiple of 8, so that a block's bitmap is whole bytes."""

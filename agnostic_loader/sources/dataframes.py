@@ -32,8 +32,8 @@ from agnostic_loader.sources.rows.table import (
     strings,
 )
 from agnostic_loader.sources.several import warn_of_findings
-from agnostic_loader.storage import leases
-from agnostic_loader.storage.cache import cache_directory
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_directory
 
 _ORIGIN = "the table"
 

@@ -21,7 +21,7 @@ from agnostic_loader.errors import (
     raise_if_machine_fault,
 )
 from agnostic_loader.randomness import derive
-from agnostic_loader.storage import downloads
+from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote.pieces import Piece, offers_ranges
 from agnostic_loader.storage.remote.ranged import Ranged
 from agnostic_loader.storage.stores import Version

@@ -17,14 +17,14 @@ from support import contents, environment, matrices, noise, python_command, writ
 import agnostic_loader as al
 from agnostic_loader.cli.main import main
 from agnostic_loader.index import pruning
-from agnostic_loader.storage import downloads, leases
-from agnostic_loader.storage.arrays import cached_array
+from agnostic_loader.storage.cache import downloads, leases
+from agnostic_loader.storage.cache.arrays import cached_array
 
 JOB = """
     import sys
     import numpy as np, pyarrow.parquet
     import agnostic_loader as al
-    from agnostic_loader.storage.arrays import cached_array
+    from agnostic_loader.storage.cache.arrays import cached_array
 
     sources = [
         al.open("clips"),

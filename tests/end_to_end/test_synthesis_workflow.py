@@ -4,7 +4,7 @@ import tracemalloc
 import kaldi_native_io
 import numpy as np
 import pytest
-from support import corpus_of, one, order, write_wav
+from support import corpus_of, cuts_a_few_samples, one, order, write_wav
 
 import agnostic_loader as al
 
@@ -50,6 +50,7 @@ def test_streams_that_disagree_are_named_or_dropped(streams, tmp_path):
     assert len(al.from_streams(["a"], tolerance=0.2, **streams)) == 1
 
 
+@cuts_a_few_samples
 def test_pieces_keep_streams_of_different_rates_aligned(streams):
     corpus = al.from_streams(["a"], **streams)
     pieces = corpus.chunk(4, keep_tail=True)

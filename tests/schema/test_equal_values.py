@@ -4,7 +4,7 @@ import pytest
 
 from agnostic_loader.schema import equal_values, long_columns
 from agnostic_loader.schema.strings import repeats
-from agnostic_loader.storage import spill
+from agnostic_loader.storage.cache import spill
 
 
 @pytest.fixture(autouse=True)

@@ -25,8 +25,8 @@ import agnostic_loader as al
 from agnostic_loader.cancellation import Cancelled
 from agnostic_loader.cli.main import main
 from agnostic_loader.index import remote_reads
-from agnostic_loader.loader import reading_ahead
-from agnostic_loader.storage import downloads
+from agnostic_loader.loader.remote import reading_ahead
+from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote import direct, pieces, ranged
 
 

@@ -10,7 +10,7 @@ from buckets import finish_downloads, serving, upload
 from support import assert_same_batches, varied_corpus
 
 import agnostic_loader as al
-from agnostic_loader.loader import reading_ahead
+from agnostic_loader.loader.remote import reading_ahead
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.remote import direct
 

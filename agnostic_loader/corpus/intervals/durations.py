@@ -21,7 +21,7 @@ from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.schema.schema import Field
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 RATE, _TOKENS = "_rate", "_tokens"
 

@@ -19,7 +19,7 @@ from agnostic_loader.formats.intervals.table import GAP, Intervals
 from agnostic_loader.schema.ragged import Ragged, ranges_joined
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import NumberLists
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 TargetKind = Literal["activity", "labels", "durations"]
 

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from agnostic_loader.formats.intervals.stm import read_stm
 from agnostic_loader.formats.intervals.table import Intervals, Parsed
 from agnostic_loader.formats.intervals.textgrid import ALL_TIERS, read_textgrids
 from agnostic_loader.storage import urls
-from agnostic_loader.storage.files import File, unreadable
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.walking import walk
 
 IntervalSource = PathLike | Iterable[PathLike] | Mapping[str, Iterable[Any]]
 
@@ -105,7 +106,8 @@ def _files(given: Any) -> list[tuple[str, str]]:
     files: dict[str, str] = {}
     for path in map(urls.absolute, paths):
         if os.path.isdir(path):
-            top, found = path, sorted(filter(is_interval_file, _walk(path)))
+            top, names = path, filter(is_interval_file, walk(path))
+            found = sorted(os.path.join(top, name) for name in names)
         elif glob.has_magic(path) and not (urls.is_url(path) or os.path.exists(path)):
             top, found = path, sorted(glob.glob(path, recursive=True))
             found = list(filter(is_interval_file, found))
@@ -119,20 +121,6 @@ def _files(given: Any) -> list[tuple[str, str]]:
             below = urls.split_query(file)[0].removeprefix(top).lstrip("/")
             files[file] = os.path.splitext(below.removesuffix(".gz"))[0]
     return list(files.items())
-
-
-def _walk(top: str) -> Iterator[str]:
-    """It follows links but not their loops, and passes over hidden names."""
-
-    def fail(error: OSError) -> None:
-        raise unreadable(error.filename, error)
-
-    seen = set()
-    for folder, below, names in os.walk(top, onerror=fail, followlinks=True):
-        is_new = (real := os.path.realpath(folder)) not in seen
-        seen.add(real)
-        below[:] = sorted(name for name in below if is_new and name[0] != ".")
-        yield from (os.path.join(folder, name) for name in names if is_new and name[0] != ".")
 
 
 def _suffix(path: str) -> str:

@@ -22,8 +22,8 @@ from agnostic_loader.errors import (
     raise_if_machine_fault,
 )
 from agnostic_loader.messages import Option
-from agnostic_loader.storage import leases
-from agnostic_loader.storage.cache import cache_directory, cache_path
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_directory, cache_path
 from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.text import check_unpacked_size
 from agnostic_loader.storage.urls import name_of

@@ -1,7 +1,6 @@
 """One Kaldi table as a lazy mapping."""
 
 import os
-import warnings
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
@@ -28,7 +27,7 @@ from agnostic_loader.formats.kaldi.entries import (
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
 from agnostic_loader.formats.kaldi.specifiers import parse_specifier
 from agnostic_loader.formats.kaldi.stored import Kaldi
-from agnostic_loader.messages import Message
+from agnostic_loader.messages import Message, warn
 from agnostic_loader.storage.files import File, kept_open
 from agnostic_loader.storage.paths import PathRule
 
@@ -150,7 +149,7 @@ def read_kaldi(
             kind = _shown_kind(path, first[1]) if first else "matrix"
         entries = scan_archive(path, specifier, kind)
         if entries.damage:
-            warnings.warn(f"The archive ends early: {entries.damage}", stacklevel=2)
+            warn(f"The archive ends early: {entries.damage}")
         return KaldiTable(entries, entries.files.dictionary_encode(), kind, rule)
 
     entries = read_script(path, specifier.source)
@@ -187,7 +186,7 @@ def _readable_part(table: KaldiTable) -> KaldiTable:
         except DataError as error:
             faults.append(error)
     if faults:
-        warnings.warn(f"Left out {len(faults):,} entries, first {faults[0]}", stacklevel=3)
+        warn(f"Left out {len(faults):,} entries, first {faults[0]}")
     rows = np.array(readable, np.int64)
     return KaldiTable(table.entries.take(rows), table.paths.take(rows), table.kind, table.rule)
 

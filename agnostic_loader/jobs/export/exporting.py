@@ -1,7 +1,6 @@
 """`al.export`: a corpus to shards, in steps that a rerun picks up."""
 
 import functools
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Literal
@@ -25,14 +24,14 @@ from agnostic_loader.jobs.export.rerun import listing, missing_shards
 from agnostic_loader.jobs.export.to_kaldi import ToKaldi
 from agnostic_loader.jobs.export.to_shards import ToShards
 from agnostic_loader.jobs.export.to_tars import ToTars
-from agnostic_loader.messages import Message
+from agnostic_loader.messages import Message, warn
 from agnostic_loader.parallel.tasks import check_executor, map_tasks
 from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.sources.kaldi.directory import from_kaldi
 from agnostic_loader.storage import stores, urls
+from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS, distrust
 from agnostic_loader.storage.documents import save_document
-from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS, distrust
 from agnostic_loader.storage.writing import PARTIAL, remove
 
 _TARGETS = {"shards": ToShards, "tar": ToTars, "kaldi": ToKaldi}
@@ -159,6 +158,4 @@ def _parts(job: Job) -> Iterator[Part]:
     if len(faults) == len(job.view.schema):
         raise DataError(f"No record can be read. The first fault: {faults[0]}")
     if faults:
-        warnings.warn(
-            f"The export leaves out {len(faults):,} bad record(s): {faults[0]}", stacklevel=4
-        )
+        warn(f"The export leaves out {len(faults):,} bad record(s): {faults[0]}")

@@ -14,7 +14,7 @@ from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.pipeline import provenance, read_records
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
-from agnostic_loader.loader.added import added_fields, first_record
+from agnostic_loader.loader.collation.added import added_fields, first_record
 from agnostic_loader.messages import Option
 from agnostic_loader.randomness import derive
 from agnostic_loader.schema.schema import Field

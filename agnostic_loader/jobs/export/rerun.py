@@ -4,7 +4,6 @@ the corpus's records."""
 import contextlib
 import functools
 import os
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,10 +14,11 @@ from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import PARTS, Target, part_name, stored_records, write_part
+from agnostic_loader.messages import warn
 from agnostic_loader.parallel.tasks import in_blocks, map_tasks
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.storage import stores
-from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
 
 # As shares of a field's mean and largest magnitude. Another processor rounds transforms
 # differently, and even lossy decoders a little.
@@ -95,10 +95,9 @@ def _compare_shards(
         in_blocks(compare, len(shards), block=1, title="Comparing shards", argument=task, **how)
     )
     if faults := [fault for each in found for fault in each.faults]:
-        warnings.warn(
+        warn(
             f"{len(faults):,} record(s) could not be compared with the export, which keeps them "
-            f"as they were: {faults[0]}",
-            stacklevel=4,
+            f"as they were: {faults[0]}"
         )
     with contextlib.suppress(LoaderError):  # This only spares the next rerun the reading.
         for shard, (_, provenance) in zip(shards, found, strict=True):

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.kaldi.writing import append_array, append_audio, is_storable
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import Add, Part, Read, Target
-from agnostic_loader.messages import Option
+from agnostic_loader.messages import Option, warn
 from agnostic_loader.schema.strings import Strings, repeats
 from agnostic_loader.sources.kaldi.sidecars import OWN_IDS
 from agnostic_loader.storage.files import File
@@ -153,11 +152,10 @@ def _warn_of_refused_text(table: pa.Table) -> None:
     """Other programs take such text, and changing it would lose what the user wrote."""
     refused = table.filter(pc.match_substring_regex(table["column/text"], _REFUSED_TEXT))
     if len(refused):
-        warnings.warn(
+        warn(
             f"Kaldi's validate_data_dir.sh will refuse the text of {len(refused):,} record(s), "
             f"such as {printable(refused['id'][0])!r}: it has <s>, </s> or #0, a control "
-            "character, or white space other than spaces and tabs. with_column() replaces it.",
-            stacklevel=4,
+            "character, or white space other than spaces and tabs. with_column() replaces it."
         )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.execution.buffers import BufferPool
-from agnostic_loader.loader.collator import Collator
+from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.ring import arrays_in, described
 from agnostic_loader.loader.workers.steps import MOST_IDLE_BUFFERS

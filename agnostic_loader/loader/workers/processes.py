@@ -16,7 +16,7 @@ from multiprocessing.process import BaseProcess
 
 from agnostic_loader.cancellation import SECONDS_BETWEEN_LOOKS, stop_if_cancelled
 from agnostic_loader.errors import LoaderError, UsageError
-from agnostic_loader.loader.collator import Collator
+from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.in_process import serve
 from agnostic_loader.loader.workers.ring import Block, Ring, handed_out

@@ -13,7 +13,7 @@ from agnostic_loader.errors import LoaderError
 from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.request import Wanted
 from agnostic_loader.loader.maker import BatchMaker, Planned
-from agnostic_loader.loader.reading_ahead import ReadingAhead
+from agnostic_loader.loader.remote.reading_ahead import ReadingAhead
 from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.waiting import WaitingTime
 

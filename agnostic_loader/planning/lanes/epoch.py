@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agnostic_loader import forks
 from agnostic_loader.aliases import Array
 from agnostic_loader.planning.lanes.lanes import LanePass
 from agnostic_loader.planning.plan import Plan, Step
+from agnostic_loader.planning.recent import Recent
 
 _ROUNDS_KEPT = 4
 
@@ -20,8 +20,7 @@ class LaneEpoch:
         ends = np.concatenate([each.steps for each in passes]).cumsum().clip(0, most_steps)
         (self._numbers,) = np.diff(ends, prepend=0).nonzero()
         self._starts = np.append(0, ends[self._numbers])
-        self._plans: dict[int, Plan] = {}
-        self._lock = forks.Lock()
+        self._plans = Recent[int, Plan](_ROUNDS_KEPT)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -55,13 +54,7 @@ class LaneEpoch:
         return divmod(self._numbers.item(at), len(self.passes[0].steps))
 
     def _plan(self, at: int) -> Plan:
-        if (plan := self._plans.get(at)) is None:
-            with self._lock:
-                if (plan := self._plans.get(at)) is None:
-                    while len(self._plans) >= _ROUNDS_KEPT:
-                        del self._plans[next(iter(self._plans))]
-                    plan = self._plans[at] = self._planned(at)
-        return plan
+        return self._plans.get(at, lambda: self._planned(at))
 
     def _planned(self, at: int) -> Plan:
         which, number = self._place_of(at)

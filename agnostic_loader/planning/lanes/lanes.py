@@ -20,7 +20,7 @@ from agnostic_loader.planning.plan import PLAN_VERSION, EpochSeed, Plan, Planner
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import WORTH_CACHING
-from agnostic_loader.storage.arrays import cached_array
+from agnostic_loader.storage.cache.arrays import cached_array
 
 WINDOWS_IN_USE = ROUNDS_CARRIED + 2
 """Of each lane, by one round: those that rows are carried from, and two that it straddles."""

@@ -28,8 +28,8 @@ from agnostic_loader.schema.equal_values import has_repeats
 from agnostic_loader.sources.containers.indexes import opened_index
 from agnostic_loader.sources.several import Paths, open_each
 from agnostic_loader.storage import stores, urls
+from agnostic_loader.storage.cache.downloads import distrust
 from agnostic_loader.storage.documents import load_document
-from agnostic_loader.storage.downloads import distrust
 from agnostic_loader.storage.files import File, signatures
 
 EXPORT_VERSION = 2

@@ -18,8 +18,9 @@ from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources.options import Options
 from agnostic_loader.sources.rows.indexing import index_table
 from agnostic_loader.sources.rows.table import Member, Table
-from agnostic_loader.storage import leases, urls
-from agnostic_loader.storage.cache import cache_directory
+from agnostic_loader.storage import urls
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_directory
 from agnostic_loader.storage.writing import opened_whole
 
 

@@ -26,7 +26,7 @@ from agnostic_loader.sources.rows.indexing import index_table
 from agnostic_loader.sources.rows.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Member
 from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.storage import urls
-from agnostic_loader.storage.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.text import MAX_LINE_CHARACTERS
 

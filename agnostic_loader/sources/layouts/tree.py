@@ -19,7 +19,7 @@ from agnostic_loader.sources.options import Options
 from agnostic_loader.sources.rows.named_files import whole_texts
 from agnostic_loader.sources.rows.table import Table, strings
 from agnostic_loader.sources.suffixes import ARRAY_FORMATS
-from agnostic_loader.sources.walking import walk
+from agnostic_loader.storage.walking import walk
 
 _FILES_LOOKED_AT = 5
 
@@ -28,7 +28,7 @@ class Tree:
     def __init__(self, folder: str, options: Options, inputs: Inputs) -> None:
         self.top, self._folder = os.path.abspath(folder), folder
         self._options, self._inputs = options, inputs
-        self.names = sorted(walk(self.top, inputs))
+        self.names = sorted(walk(self.top, inputs.watch))
         """Of all files, below `top`."""
         found = _data_files(folder, self.names, options)
         copies = repeated.other_formats(self.top, found)

@@ -11,9 +11,9 @@ from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources.rows.evidence import sample
 from agnostic_loader.sources.rows.table import Table, strings
-from agnostic_loader.sources.walking import walk
 from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.storage.text import whole_text
+from agnostic_loader.storage.walking import walk
 
 ANYWHERE_BELOW = "/**"
 
@@ -23,7 +23,7 @@ def find_below(table: Table, column: str, top: str, inputs: Inputs) -> None:
     written = [os.path.normpath(name or "") for name in table.columns[column].to_pylist()]
     wanted, depths = set(written), {name.count("/") + 1 for name in written}
     found = collections.defaultdict(list)
-    for path in walk(top, inputs):
+    for path in walk(top, inputs.watch):
         stem, suffix = os.path.splitext(path)
         for name in (path, stem) if suffix.lower() in AUDIO_SUFFIXES else (path,):
             for end in {"/".join(name.split("/")[-depth:]) for depth in depths} & wanted:

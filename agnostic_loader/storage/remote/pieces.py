@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from agnostic_loader import forks
 from agnostic_loader.cancellation import result_of
 from agnostic_loader.errors import LoaderError
-from agnostic_loader.storage import downloads, stores
+from agnostic_loader.storage import stores
+from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote import direct
 from agnostic_loader.storage.retries import NoRangesError
 

@@ -4,7 +4,7 @@ import bisect
 
 from agnostic_loader.cancellation import result_of
 from agnostic_loader.errors import LoaderError, printable
-from agnostic_loader.storage import downloads
+from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote.pieces import Piece, requested
 from agnostic_loader.storage.stores import Version
 

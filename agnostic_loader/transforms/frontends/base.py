@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from agnostic_loader.errors import DataError, UsageError, import_extra, require_
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs
+from agnostic_loader.messages import warn
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.base import BuiltIn
 from agnostic_loader.transforms.frontends.engines import ENGINES
@@ -47,10 +47,7 @@ class FrontEnd(BuiltIn):
                 f"is at {rate:g} Hz. Put al.Resample({self.sample_rate:g}) before it."
             )
         if self.into in schema.fields and self.field not in ("audio", self.into):
-            warnings.warn(
-                f"{name} of {self.field!r} replaces {self.into!r}. To keep both, give it into=.",
-                stacklevel=4,
-            )
+            warn(f"{name} of {self.field!r} replaces {self.into!r}. To keep both, give it into=.")
         extractor = _shared_extractor(self, rate)
         features = audio.resized(
             functools.partial(self._frame_count, extractor),

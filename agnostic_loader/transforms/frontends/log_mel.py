@@ -1,7 +1,6 @@
 """Log mel spectrograms as librosa and torch compute them."""
 
 import dataclasses
-import warnings
 from numbers import Real
 from typing import Any, ClassVar, Literal
 
@@ -11,6 +10,7 @@ from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import UsageError, require_choice, require_int, require_positive
 from agnostic_loader.execution.extension import Extended
 from agnostic_loader.execution.operation import Operation
+from agnostic_loader.messages import warn
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.frontends.base import FrontEnd
 
@@ -178,11 +178,10 @@ class LogMel(FrontEnd):
             self.bins, self.n_fft, rate, low, high, htk=self.htk, equal_areas=bool(self.norm)
         )
         if empty := int((~filters.any(axis=1)).sum()):
-            warnings.warn(
+            warn(
                 f"{empty} of the {self.bins} mel filters fall between the frequencies of a "
                 f"{self.n_fft}-point spectrum, so those bins are constant. Use fewer bins or a "
-                "larger n_fft.",
-                stacklevel=1,
+                "larger n_fft."
             )
         length = self.win_length or self.n_fft
         window = librosa_mel.window(self.window, length, periodic=self._has_periodic_window)

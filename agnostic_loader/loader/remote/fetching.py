@@ -1,11 +1,11 @@
 """Whether remote files are read whole or by ranges, and starting the downloads of whole ones."""
 
 import bisect
-import warnings
 
 import numpy as np
 
 from agnostic_loader.aliases import Array
+from agnostic_loader.messages import warn
 from agnostic_loader.parallel.cores import ranks_on_this_host
 from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.lanes.lanes import WINDOWS_IN_USE
@@ -13,7 +13,7 @@ from agnostic_loader.planning.plan import Plan
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.schema.counting import histogram
 from agnostic_loader.schema.record_files import RecordFiles
-from agnostic_loader.storage import downloads
+from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.urls import is_url
 
 _STEPS_OTHERS_MAY_LAG = 8
@@ -37,18 +37,17 @@ class Fetching:
         self.by_ranges = must_range or (bool(files.have_ranges[used].any()) and not self._fit(used))
         self._whole = used[~files.have_ranges[used]] if self.by_ranges else used
 
-    def warn_of_a_small_cache(self, stacklevel: int) -> None:
+    def warn_of_a_small_cache(self) -> None:
         if self._fit(self._whole):
             return
         sizes, limit = self._files.sizes[self._whole], downloads.cache_limit()
         fitting = int(limit // sizes.max() // self._windows_held)
         advice = f"Pass shard_window={fitting}, or raise" if fitting else "Raise"
-        warnings.warn(
+        warn(
             f"The shards have {sizes.sum() / 1e9:.3g} GB and the cache holds {limit / 1e9:.3g} GB, "
             f"so each may be fetched many times an epoch. {advice} {downloads.LIMIT_VARIABLE}: "
             f"it should hold {self._windows_held} windows of shards. An export with format='tar' "
-            "needs no cache.",
-            stacklevel=stacklevel + 1,
+            "needs no cache."
         )
 
     def start_for_records(self, rows: Array) -> None:

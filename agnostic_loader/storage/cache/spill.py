@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from agnostic_loader.errors import LACKS_AND_OUTAGES, LoaderError, printable
-from agnostic_loader.storage.cache import cache_directory
+from agnostic_loader.storage.cache.folder import cache_directory
 
 MOST_BYTES_IN_MEMORY = 2**22
 

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agnostic_loader.aliases import PathLike
-from agnostic_loader.storage.cache import cache_directory, locked
+from agnostic_loader.storage.cache.folder import cache_directory, locked
 
 _SWEPT_AT_EACH_START = 4
 

@@ -7,13 +7,6 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import require_int
 from agnostic_loader.messages import Message
-from agnostic_loader.planning.budget import (
-    SHORTER_RECORDS,
-    budget_in_rows,
-    check_budget,
-    format_length,
-)
-from agnostic_loader.planning.packing import pack
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -23,6 +16,13 @@ from agnostic_loader.planning.plan import (
     Policy,
     require_equal_parts,
 )
+from agnostic_loader.planning.policies.budget import (
+    SHORTER_RECORDS,
+    budget_in_rows,
+    check_budget,
+    format_length,
+)
+from agnostic_loader.planning.policies.packing import pack
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.settings import Settings

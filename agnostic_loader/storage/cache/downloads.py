@@ -13,8 +13,9 @@ from typing import Any
 from agnostic_loader import forks
 from agnostic_loader.cancellation import abandonable
 from agnostic_loader.errors import LoaderError, UsageError, printable
-from agnostic_loader.storage import leases, stores
-from agnostic_loader.storage.cache import cache_directory, cache_path, locked
+from agnostic_loader.storage import stores
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_directory, cache_path, locked
 from agnostic_loader.storage.remote import direct
 from agnostic_loader.storage.urls import split_query
 from agnostic_loader.storage.writing import PARTIAL

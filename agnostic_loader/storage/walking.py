@@ -1,21 +1,23 @@
 """The names of all files below a folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.index.listing import Inputs
 from agnostic_loader.storage.files import unreadable
 
 
 def walk(
-    top: str, inputs: Inputs, below: str = "", above: frozenset[str] = frozenset()
+    top: str,
+    on_folder: Callable[[str], object] = str,
+    below: str = "",
+    above: frozenset[str] = frozenset(),
 ) -> Iterator[str]:
     """Paths below `top`, following links but not their loops, and passing over hidden names."""
     folder = os.path.join(top, below)
     if (real := os.path.realpath(folder)) in above:
         return
-    inputs.watch(folder)
+    on_folder(folder)
     try:
         with os.scandir(folder) as scan:
             entries = [(entry.name, entry.is_dir()) for entry in scan if entry.name[0] != "."]
@@ -25,6 +27,6 @@ def walk(
         raise unreadable(folder.rstrip("/"), error) from None
     for name, is_folder in entries:
         if is_folder:
-            yield from walk(top, inputs, f"{below}{name}/", above | {real})
+            yield from walk(top, on_folder, f"{below}{name}/", above | {real})
         else:
             yield below + name

@@ -5,7 +5,7 @@ import pytest
 from support import corpus_of, order
 
 import agnostic_loader as al
-from agnostic_loader.planning.edges import optimal_edges
+from agnostic_loader.planning.policies.edges import optimal_edges
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -6,7 +6,7 @@ import threading
 import pytest
 import web
 
-from agnostic_loader.storage import downloads
+from agnostic_loader.storage.cache import downloads
 
 pytest.importorskip("fsspec")
 pytest.importorskip("aiohttp")

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import inspect
 import pickle
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
@@ -16,13 +15,14 @@ from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs
+from agnostic_loader.messages import warn
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.storage.arrays import cached_array
+from agnostic_loader.storage.cache.arrays import cached_array
 from agnostic_loader.transforms.base import BuiltIn
-from agnostic_loader.transforms.unknown_tokens import unknown_token
-from agnostic_loader.transforms.vocabulary import Vocabulary, count_characters
+from agnostic_loader.transforms.text.unknown_tokens import unknown_token
+from agnostic_loader.transforms.text.vocabulary import Vocabulary, count_characters
 
 _TEXTS_CHECKED = 250
 _TEXTS_AT_ONCE = 2**16
@@ -113,10 +113,9 @@ class Tokenize(BuiltIn):
                 self._refuse(schema, int(np.argmax(failed)))
             lengths = np.maximum(lengths, 0)
         if unknown and unknown > _UNKNOWN_WORTH_A_WARNING * (total := int(lengths.sum())):
-            warnings.warn(
+            warn(
                 f"{unknown / total:.0%} of the {total:,} tokens are the tokenizer's unknown token. "
-                "It may expect another case or script; with_column() replaces the text.",
-                stacklevel=4,
+                "It may expect another case or script; with_column() replaces the text."
             )
         tokenized = schema.with_field(self.into, Field((), "int32", lengths))
         return tokenized.rejecting(failed, f"{' and '.join(self._names)} cannot be tokenized")

@@ -11,12 +11,12 @@ from agnostic_loader.execution.pipeline import prepare
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import View
-from agnostic_loader.loader.added import AddedFields
-from agnostic_loader.loader.batch_functions import BatchFunction
 from agnostic_loader.loader.checks import BOOKKEEPING
-from agnostic_loader.loader.padded_array import PaddedArray
+from agnostic_loader.loader.collation.added import AddedFields
+from agnostic_loader.loader.collation.batch_functions import BatchFunction
+from agnostic_loader.loader.collation.padded_array import PaddedArray
 from agnostic_loader.planning.plan import BatchShape, Placement
-from agnostic_loader.planning.token_stream import TokenStream
+from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 
 _INT32, _BOOL = np.dtype("int32"), np.dtype("bool")

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from agnostic_loader.transforms.vocabulary import Vocabulary
+from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 
 def unknown_token(tokenizer: Any) -> int | None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import LoaderError
-from agnostic_loader.storage import leases
-from agnostic_loader.storage.cache import cache_path, locked, mark_as_used
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import cache_path, locked, mark_as_used
 from agnostic_loader.storage.writing import opened_whole
 
 

@@ -11,9 +11,6 @@ from agnostic_loader import forks
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.messages import Message
-from agnostic_loader.planning.budget import SHORTER_RECORDS, budget_in_rows, format_length
-from agnostic_loader.planning.corners import choose_corners
-from agnostic_loader.planning.edges import optimal_edges, padded
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -23,6 +20,9 @@ from agnostic_loader.planning.plan import (
     Policy,
     round_up,
 )
+from agnostic_loader.planning.policies.budget import SHORTER_RECORDS, budget_in_rows, format_length
+from agnostic_loader.planning.policies.corners import choose_corners
+from agnostic_loader.planning.policies.edges import optimal_edges, padded
 from agnostic_loader.schema.counting import histogram, looked_up
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined

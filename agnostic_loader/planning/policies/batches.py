@@ -7,7 +7,6 @@ import numpy as np
 from agnostic_loader.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.messages import Option
-from agnostic_loader.planning.groups import GroupPlanner
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -17,6 +16,7 @@ from agnostic_loader.planning.plan import (
     Policy,
     require_equal_parts,
 )
+from agnostic_loader.planning.policies.groups import GroupPlanner
 from agnostic_loader.randomness import Draws, words
 from agnostic_loader.schema.groups import group_rows
 from agnostic_loader.schema.schema import Schema

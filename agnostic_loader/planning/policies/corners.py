@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.planning.edges import candidate_edges
+from agnostic_loader.planning.policies.edges import candidate_edges
 
 _MOST_GRID_POINTS = 2**14
 _HIGHEST_COST = 2**24

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agnostic_loader.planning import packing
+from agnostic_loader.planning.policies import packing
 
 
 def plainly(items, limits, most_items, pool):

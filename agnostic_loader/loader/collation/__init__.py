@@ -1,0 +1,1 @@
+"""Putting a step's records into one padded batch."""

@@ -1,0 +1,1 @@
+"""Fetching the remote data of later steps ahead of need."""

@@ -1,0 +1,1 @@
+"""The batching policies, each with its planner."""

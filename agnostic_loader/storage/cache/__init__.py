@@ -1,0 +1,1 @@
+"""The user's cache folder: what is kept in it, and who is using that."""
