@@ -1,17 +1,17 @@
 """Loaders in place of the datasets of a Transformers `Trainer`."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Mapping
+import functools
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import torch
 
+from agnostic_loader.adapters.torch import trainer_checks as checks
 from agnostic_loader.adapters.torch.accelerate import AcceleratedPasses, Progress
 from agnostic_loader.adapters.torch.dataloader import TorchLoader
 from agnostic_loader.adapters.torch.transfer import Tensors
-from agnostic_loader.errors import UsageError
-from agnostic_loader.loader.loader import Loader
-from agnostic_loader.messages import warn
+from agnostic_loader.loader.loader import Loader, run_of
 
 _EPOCHS_COMPARED = 3
 
@@ -21,6 +21,7 @@ class TrainerMixin:
 
     Put it before the trainer's class among the bases of your own. The loader then sets the batch
     size, the order and the workers, and `train(resume_from_checkpoint=True)` resumes at any step.
+    It raises a `StateError` if the checkpoint was trained on other data or settings.
 
     If there is a `data_collator`, it gets each batch as a dict of tensors, and makes the model's
     inputs from it. Otherwise the model gets those tensors that its `forward` names.
@@ -51,12 +52,18 @@ class TrainerMixin:
         self._to_inputs = options.get("data_collator")
         self._losses = list[torch.Tensor]()
         self._has_seen_labels = False
+        self.add_callback(checks.fingerprint_saver(self))
+
+    def train(self: Any, resume_from_checkpoint: Any = None, *rest: Any, **options: Any) -> Any:
+        if isinstance(self.train_dataset, Loader):
+            checks.require_the_same_data(self.train_dataset, resume_from_checkpoint, self.args)
+        return super().train(resume_from_checkpoint, *rest, **options)  # type: ignore[misc]
 
     def get_train_dataloader(self: Any) -> Any:
         if not isinstance(loader := self.train_dataset, Loader):
             return super().get_train_dataloader()  # type: ignore[misc]
         for epoch in range(_EPOCHS_COMPARED):
-            _require_usual_length(loader, epoch)
+            checks.require_usual_length(loader, epoch)
         return self._adapted(loader)
 
     def get_eval_dataloader(self: Any, eval_dataset: Any = None) -> Any:
@@ -69,6 +76,7 @@ class TrainerMixin:
 
     def get_test_dataloader(self: Any, test_dataset: Any) -> Any:
         if isinstance(test_dataset, Loader):
+            checks.warn_of_another_order(test_dataset)
             return self._adapted(test_dataset)
         return super().get_test_dataloader(test_dataset)  # type: ignore[misc]
 
@@ -94,14 +102,15 @@ class TrainerMixin:
         return loss, *rest
 
     def _adapted(self: Any, loader: Loader) -> TorchLoader:
-        passes = _TrainerPasses(loader, self.accelerator, self._inputs)
+        passes = _TrainerPasses(loader, self.accelerator, functools.partial(self._inputs, loader))
         return TorchLoader(loader.corpus, passes=passes)
 
-    def _inputs(self: Any, batch: Tensors) -> Any:
+    def _inputs(self: Any, loader: Loader, batch: Tensors) -> Any:
         inputs = (self._to_inputs or self._named_inputs)(batch)
         if not self._has_seen_labels:
             self._has_seen_labels = True
-            _warn_of_a_doubled_start(inputs, getattr(self.model, "config", None))
+            pad = run_of(loader).maker.collator.pad
+            checks.warn_of_wrong_labels(inputs, getattr(self.model, "config", None), pad)
         return inputs
 
     def _named_inputs(self: Any, batch: Tensors) -> Tensors:
@@ -124,28 +133,5 @@ class _TrainerPasses(AcceleratedPasses):
         return map(self._to_inputs, super().warmup())
 
     def set_epoch(self, epoch: int) -> None:
-        _require_usual_length(self.loader, epoch)
+        checks.require_usual_length(self.loader, epoch)
         super().set_epoch(epoch)
-
-
-def _warn_of_a_doubled_start(inputs: Any, config: Any) -> None:
-    """Whisper's tokenizer begins a text with the token that the model itself puts first."""
-    start = getattr(config, "decoder_start_token_id", None)
-    if start is None or not isinstance(inputs, Mapping) or "decoder_input_ids" in inputs:
-        return
-    if not isinstance(labels := inputs.get("labels"), torch.Tensor) or labels.ndim != 2:
-        return
-    if getattr(config, "is_encoder_decoder", False) and start in labels[:, :1]:
-        warn(
-            f"The labels begin with the decoder's start token, {start}, which the model adds "
-            "again. Leave it out, as in al.Tokenize(lambda text: tokenizer.encode(text)[1:])."
-        )
-
-
-def _require_usual_length(loader: Loader, epoch: int) -> None:
-    if (steps := loader.steps(epoch)) != (usual := loader.steps(0)):
-        raise UsageError(
-            f"The Trainer finds its place by counting steps, so all epochs must be equally long, "
-            f"but epoch 0 has {usual:,} steps and epoch {epoch} has {steps:,}. "
-            f"Pass Loader(steps_per_epoch={usual})."
-        )

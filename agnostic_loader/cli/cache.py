@@ -32,11 +32,15 @@ def cache(prune: bool, days: float, as_json: bool) -> None:
         sizes = (_format_size(own[key]) for key in ("bytes", "bytes_in_use", "bytes_needless"))
         lines.append(f"{kind:<10}{own['files']:>10,}" + "".join(f"{size:>12}" for size in sizes))
     if sources:
-        lines += ["", "Sources, each with its index and copies:"]
+        lines += [
+            "",
+            "Sources, each with its index and the copies that it reads, which some may share:",
+        ]
     for each in sources[:_MOST_SOURCES_SHOWN]:
         state = "in use" if each["in_use"] else f"last used {each['idle_days']:.0f} day(s) ago"
         state = f"{last}: {each['needless']}" if each["needless"] else state
-        lines.append(f"{_format_size(each['bytes']):>10}  {each['source']}  ({state})")
+        name = f"{each['source']}, {each['records']:,} record(s)"
+        lines.append(f"{_format_size(each['bytes']):>10}  {name}  ({state})")
     if len(sources) > _MOST_SOURCES_SHOWN:
         lines.append(f"and {len(sources) - _MOST_SOURCES_SHOWN:,} more, which --json lists")
     if total["bytes_needless"] and not prune:
@@ -56,11 +60,18 @@ def _totals(entries: list[pruning.Entry]) -> dict[str, int]:
 
 def _sources(entries: list[pruning.Entry]) -> list[dict[str, Any]]:
     """One for each index, the largest first."""
-    copies = {entry.path.name: entry.size for entry in entries if entry.kind == "copy"}
+    copies = {entry.path.name: entry for entry in entries if entry.kind == "copy"}
+
+    def size(index: pruning.Entry) -> int:
+        """Of one that is pruned, only what goes with it: others may share its copies."""
+        own = [copies[name] for name in index.copies & copies.keys()]
+        return index.size + sum(copy.size for copy in own if copy.needless or not index.needless)
+
     sources: list[dict[str, Any]] = [
         {
             "source": entry.source or entry.path.name,
-            "bytes": entry.size + sum(copies.get(name, 0) for name in entry.copies),
+            "bytes": size(entry),
+            "records": entry.records,
             "idle_days": entry.idle_days,
             "in_use": entry.in_use,
             "needless": entry.needless,

@@ -215,7 +215,7 @@ class Corpus:
         """
         keep, conditions = np.ones(len(self), bool), []
         if where is not None:
-            mask = np.asarray(where(self) if callable(where) else where)
+            mask = np.asarray(_called(where, self) if callable(where) else where)
             if mask.shape != (len(self),) or (mask.size and mask.dtype != bool):
                 raise UsageError(
                     f"where must give one boolean for each of the {len(self):,} records, not "
@@ -468,13 +468,25 @@ def view_of(corpus: Corpus) -> View:
     if not isinstance(corpus, Corpus):
         raise UsageError(
             f"A Corpus is needed, not a {type(corpus).__name__}. "
-            "al.open(path) and al.from_records(records) make one."
+            "al.open(path), al.from_table(dataset) and al.from_records(records) make one."
         )
     return corpus._view
 
 
 def _by_name(corpora: Sequence[Corpus] | Mapping[Any, Corpus]) -> Mapping[Any, Corpus]:
     return corpora if isinstance(corpora, Mapping) else dict(enumerate(corpora))
+
+
+def _called(where: Callable[[Corpus], Any], corpus: Corpus) -> Any:
+    try:
+        return where(corpus)
+    except AttributeError as error:
+        if error.obj is not corpus:
+            raise
+        raise UsageError(
+            f"filter() calls its function once, with the whole corpus, which has no .{error.name}. "
+            "Use corpus.column(name) in it, or for durations filter(min_seconds=, max_seconds=)."
+        ) from None
 
 
 def _within(schema: Schema, by: str | None, bound_name: str, bound: float) -> Array:

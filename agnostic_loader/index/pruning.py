@@ -43,6 +43,7 @@ class Entry:
     """Why it can be removed, if it can."""
     source: str = ""
     """For an index, what it was made from."""
+    records: int = 0
     copies: frozenset[str] = frozenset()
     """For an index, the names of the copies that it reads."""
 
@@ -128,6 +129,7 @@ def _fault_of_index(entry: Entry) -> str:
             batch = pa.ipc.open_file(file).get_batch(0)
             metadata = json.loads(batch.schema.metadata[b"index"])
             entry.source, entry.copies = metadata["origin"], frozenset(spooled_files(batch))
+            entry.records = len(batch)
         inputs = {path: then for path, then in metadata["inputs"].items() if not is_url(path)}
     except (FileNotFoundError, ValueError, LookupError, TypeError, pa.ArrowException):
         return "damaged"

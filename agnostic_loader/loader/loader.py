@@ -220,7 +220,8 @@ class Loader(KnowsOtherNames):
     def __len__(self) -> int:
         raise TypeError(
             "A Loader has no len(), as epochs may differ: use loader.steps(epoch). In torch, "
-            "to_torch(loader) has one, and stands in place of a DataLoader."
+            "to_torch(loader) has one, and stands in place of a DataLoader. For a Transformers "
+            "Trainer, put TrainerMixin first among the bases of your class."
         )
 
     def __bool__(self) -> bool:

@@ -41,7 +41,7 @@ class Fingerprints:
         versions = {"version": STATE_VERSION, "plan_version": PLAN_VERSION}
         return {**versions, "epoch": epoch, "step": step, **self._values_at(epoch)}
 
-    def position_in(self, state: object) -> tuple[int, int]:
+    def position_in(self, state: object, way_out: str = "") -> tuple[int, int]:
         """The epoch and step of a state, if it belongs to this loader."""
         if not isinstance(state, Mapping) or "version" not in state:
             raise StateError(
@@ -68,10 +68,13 @@ class Fingerprints:
             if state[name] != value
         ]
         if differences:
-            raise StateError(
-                f"The state comes from another run: {'; '.join(differences)}. To go on regardless, "
+            way_out = way_out or (
                 f"start at the next epoch with no state: epochs=range({epoch + 1}, total), "
                 f"or set_epoch({epoch + 1}) in torch."
+            )
+            raise StateError(
+                f"The state comes from another run: {'; '.join(differences)}. To go on regardless, "
+                + way_out
             )
         if step > (steps := len(self.schedule.epoch(int(epoch)))):
             raise StateError(

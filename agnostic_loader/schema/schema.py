@@ -247,7 +247,10 @@ class Schema:
         if name == "id":
             return self.ids
         if name not in self.columns:
-            hint = "with_column() adds one, and from_manifest(columns=) names one by another name."
+            hint = (
+                "A column with a role has that role's name, such as 'text' for 'sentence'; "
+                "describe() lists them. with_column() adds a column."
+            )
             if name == "parts":
                 hint = "segment(max_seconds=) makes it, and later cuts and Speed remove it."
             raise UsageError(

@@ -34,6 +34,7 @@ from agnostic_loader.sources.rows.table import (
 from agnostic_loader.sources.several import warn_of_findings
 from agnostic_loader.storage.cache import leases
 from agnostic_loader.storage.cache.folder import cache_directory
+from agnostic_loader.transforms.resample import Resample
 
 _ORIGIN = "the table"
 
@@ -55,7 +56,8 @@ def from_table(
 
     Each row is a record, as in a manifest. Its audio is a path or the bytes of a file, and is
     decoded to (N,) only when the record is read. On Linux, bytes that Arrow has mapped from a file,
-    such as those of a `Dataset`, are read in place. Other bytes are copied once into the cache.
+    such as those of a `Dataset` on disk, are read in place. Other bytes are copied into the cache,
+    once for each different table. A `Dataset`'s audio is resampled as its `cast_column` says.
 
     Args:
         table: The table, with one row for each record.
@@ -93,12 +95,26 @@ def from_table(
     key = ("table", _digest(rows), rule, options)
     index = cached_index(key, lambda: index_table(_ORIGIN, rows, options, Inputs(), rule))
     warn_of_findings(index)
-    return Corpus(index)
+    return _as_cast(Corpus(index), getattr(table, "features", None))
+
+
+def _as_cast(corpus: Corpus, features: object) -> Corpus:
+    """A Dataset resamples, as it decodes, to the rate that `cast_column` has set."""
+    for feature in features.values() if isinstance(features, Mapping) else ():
+        rate, fields = getattr(feature, "sampling_rate", None), corpus.schema.fields
+        if rate and "audio" in fields and np.any(fields["audio"].rate != rate):
+            return corpus.map(Resample(rate))
+    return corpus
 
 
 def _as_arrow(table: Any) -> pa.Table:
     if isinstance(table, Mapping) and any(hasattr(each, "features") for each in table.values()):
         raise UsageError(f"This dataset has the splits {list(table)}. Give from_table one of them.")
+    if hasattr(table, "with_transform") and getattr(table, "format", {}).get("type") == "custom":
+        raise UsageError(
+            "This dataset's transform would not be applied. Apply it with dataset.map(), or to "
+            "the corpus with map() or with_column(); then pass dataset.with_format(None)."
+        )
     try:
         if hasattr(table, "with_format") and hasattr(table, "__len__"):  # A Hugging Face Dataset.
             return table.with_format("arrow")[:]
@@ -132,7 +148,14 @@ def _tabulated(arrow: pa.Table, options: Options, root: str) -> Table:
     # Times beside bytes say where a clip came from. Beside paths, they may be a segment's.
     if any(member and member.size >= 0 for member, _ in found):
         table.guessed_roles = DESCRIBING_ROLES
-    table.columns[FALLBACK_ID] = strings([str(row) for row in range(len(table))])
+    paths = [path for _, path in found]
+    if any(paths):
+        table.columns.setdefault("audio_path", strings(paths))
+    # Unlike row numbers, names stay as they are when a dataset is shuffled or filtered.
+    names = [path and os.path.basename(path) for path in paths]
+    choices = names, paths, list(map(str, range(len(table))))
+    ids = next(each for each in choices if all(each) and len(set(each)) == len(table))
+    table.columns[FALLBACK_ID] = strings(ids)
     return table
 
 

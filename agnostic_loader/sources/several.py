@@ -30,6 +30,12 @@ _MOST_WARNINGS = 3
 def expand(paths: Paths) -> list[str]:
     """A glob's matches are in natural order, so that `raw.2.scp` comes before `raw.10.scp`."""
     stores.forget_listings()
+    if hasattr(paths, "with_format") or hasattr(paths, "columns"):
+        raise UsageError(f"A path is needed. For a {type(paths).__name__}, use al.from_table.")
+    if hasattr(paths, "to_file"):
+        raise UsageError(
+            f"A path is needed. Save this {type(paths).__name__} with to_file() first."
+        )
     expanded = []
     for path in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
         if not isinstance(path, str | os.PathLike):
@@ -65,7 +71,7 @@ def open_each(paths: Paths, open_one: Callable[[str], View], *, renames: bool = 
     view = views[0] if len(views) == 1 else _joined(names, _with_splits(names, views), renames)
     corpus = Corpus(view)
     if corpus.dropped and not len(corpus):
-        warn(f"Every record was dropped. The first: {corpus.dropped[-1].examples[0]}")
+        warn(Message("Every record was dropped. The first: ", corpus.dropped[-1].examples[0]))
     warn_of_findings(view)
     return corpus
 

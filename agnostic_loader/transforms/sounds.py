@@ -28,6 +28,11 @@ class Sounds:
                 f"with audio and sample_rate, not from {records!r:.60}."
             )
         self._records: Any = records
+        if hasattr(records, "schema") and "audio" not in records.schema.fields:
+            raise UsageError(
+                f"The corpus of noises or impulse responses has {list(records.schema.fields)}, but "
+                "no audio. If its files name some, open it with use='audio'."
+            )
         if hasattr(records, "schema") and records.schema.varying("audio").shape:
             raise UsageError(
                 "The sounds must be mono. Choose a channel with the source's channel=."

@@ -1,6 +1,8 @@
+import shutil
+
 import numpy as np
 import pytest
-from support import corpus_of, optional, order, to_torch, torch
+from support import ROOT, corpus_of, optional, order, to_torch, torch
 
 import agnostic_loader as al
 
@@ -73,8 +75,58 @@ def test_evaluation_counts_each_record_once_and_no_filler(tmp_path):
     )
     metrics = trainer.evaluate()
     assert (metrics["eval_dev_rows"], metrics["eval_dev_loss"]) == (33, pytest.approx(16))
-    predicted = trainer.predict(loader)
+    with pytest.warns(UserWarning, match="this loader's order.*shuffle=False"):
+        predicted = trainer.predict(loader)
     assert predicted.predictions[:, 0].tolist() == predicted.label_ids.tolist() == expected
+    in_order = al.Loader(loader.corpus, al.Batches(4), shuffle=False)
+    assert trainer.predict(in_order).label_ids.tolist() == list(range(33))
+
+
+@pytest.mark.parametrize("checkpoint", [True, "checkpoint-2"])
+def test_a_resume_on_other_data_is_refused_unless_the_epoch_starts_again(tmp_path, checkpoint):
+    corpus = labelled(range(1, 21))
+    checkpoint = checkpoint is True or f"{tmp_path}/{checkpoint}"
+
+    def train(loader, checkpoint, **options):
+        given = arguments(tmp_path, **{"max_steps": 4, "save_strategy": "no"} | options)
+        Trainer(model := Recorder(), given, train_dataset=loader).train(checkpoint)
+        return model.seen
+
+    train(al.Loader(corpus, al.Batches(4)), None, max_steps=2, save_strategy="steps", save_steps=2)
+    for other, cause in [
+        (al.Loader(corpus[::-1], al.Batches(4)), "ids"),
+        (al.Loader(corpus, al.Batches(2)), r"Batches\(size=4\)"),
+    ]:
+        with pytest.raises(al.StateError, match=f"{cause}.*ignore_data_skip=True"):
+            train(other, checkpoint)
+    assert train(other, checkpoint, ignore_data_skip=True) == order(other)[:2]
+
+
+def test_a_stored_checkpoints_fingerprint_is_read(tmp_path):
+    shutil.copy(ROOT / "tests/stored/trainer-checkpoint-1.json", tmp_path / "agnostic_loader.json")
+    loader = al.Loader(labelled(range(1, 21)), al.Batches(4), seed=1)
+    with pytest.raises(al.StateError, match="another run: seed was 0 and is now 1. To"):
+        Trainer(Recorder(), arguments(tmp_path), train_dataset=loader).train(tmp_path)
+
+
+def test_labels_that_are_padded_with_a_real_token_are_warned_of(tmp_path):
+    class Model(Recorder):
+        config = transformers.PretrainedConfig()
+
+        def forward(self, labels):
+            return {"loss": self.scale.sum()}
+
+    def train(pad, change=lambda tokens: tokens):
+        corpus = corpus_of([3, 3], text=["a", "aaa"]).map(al.Tokenize(lambda text: [5] * len(text)))
+        loader = al.Loader(corpus, al.Batches(2), pad=pad)
+        loader = loader.map(lambda batch: {"labels": change(batch["tokens"])})
+        Trainer(Model(), arguments(tmp_path, save_strategy="no"), train_dataset=loader).train()
+
+    train({"tokens": -100})
+    train(None, lambda tokens: np.where(tokens, tokens, -100))
+    for pad, value in ((None, 0), ({"tokens": 7}, 7)):
+        with pytest.warns(UserWarning, match=f"padded with {value}.*'tokens': -100"):
+            train(pad)
 
 
 def test_epochs_of_different_lengths_are_refused_before_training(tmp_path):

@@ -100,8 +100,8 @@ def test_a_changed_source_goes_with_its_copy_and_an_unchanged_one_stays(tmp_path
     write_parquet(tmp_path / "a", 2)
     gc.collect()
     before, printed = contents(cache), cache_command()
-    assert f"{sources[0]}  (to prune: its source has changed)" in printed
-    assert f"{sources[1]}  (last used 0 day(s) ago)" in printed
+    assert f"{sources[0]}, 1 record(s)  (to prune: its source has changed)" in printed
+    assert f"{sources[1]}, 1 record(s)  (last used 0 day(s) ago)" in printed
     assert contents(cache) == before
 
     figures = cache_command("--prune", "--json")
@@ -215,3 +215,16 @@ def test_the_leases_of_ended_programs_do_not_pile_up(cache):
         (cache / "leases" / f"{number:032}").touch()
     al.synthetic_corpus()
     assert len(list((cache / "leases").iterdir())) == 1
+
+
+def test_a_shared_copy_stays_and_is_not_counted_as_freed(tmp_path, cache):
+    path = write_parquet(tmp_path)
+    al.open(path)
+    for lock in cache.glob("index/*"):
+        os.utime(lock, (0, 0))
+    al.open(path, on_error="drop")
+    before = contents(cache)
+    kept, pruned = cache_command("--prune", "--json")["sources"]
+    (gone,) = [name for name in before.keys() - contents(cache).keys() if name.endswith(".arrow")]
+    assert (bool(kept["needless"]), pruned["bytes"]) == (False, len(before[gone]))
+    assert files() == {"index": 1, "copy": 1}

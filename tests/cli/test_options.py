@@ -1,6 +1,7 @@
 """The flags for front ends and planning give what the same arguments give in Python."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -122,3 +123,7 @@ def test_flags_that_do_not_fit_are_named(flags, cause):
 def test_stored_features_do_not_pass_for_a_front_ends(tmp_path):
     script = write_ark(tmp_path / "x", matrices([50]))
     assert "--log-mel needs audio" in run("plan --log-mel whisper", script).stderr
+    assert "no effect on stored" not in run("plan", script).stderr
+    with warnings.catch_warnings(action="always"):
+        for flags in ("--fbank 40", "--resample 8000"):
+            assert "no effect on stored features" in run(f"plan {flags}", script).stderr

@@ -3,6 +3,7 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
+import soxr
 from clips import assert_clips, clip, encoded, put_clips, sentence
 from support import optional
 
@@ -66,3 +67,35 @@ def test_a_dataset_on_disk_is_read_there_in_its_present_order(tmp_path, cache):
 def test_what_is_no_table_is_named():
     with pytest.raises(al.UsageError, match="This str is none"):
         al.from_table("train.csv")
+
+
+def dataset_of(paths, rate=None):
+    audio = [{"bytes": encoded(clip(n)), "path": path} for n, path in enumerate(paths)]
+    dataset = datasets.Dataset.from_dict({"audio": audio, "text": list(map(sentence, range(3)))})
+    features = dataset.features.copy()
+    features["audio"] = datasets.Audio(sampling_rate=rate)
+    return dataset.cast(features)
+
+
+@pytest.mark.parametrize(
+    ("paths", "ids"),
+    [
+        (["x/a.wav", "x/b.wav", "y/c.wav"], ["a.wav", "b.wav", "c.wav"]),
+        (["x/a.wav", "x/b.wav", "y/a.wav"], ["x/a.wav", "x/b.wav", "y/a.wav"]),
+        (["a.wav", "a.wav", "b.wav"], ["0", "1", "2"]),
+        (["a.wav", None, "b.wav"], ["0", "1", "2"]),
+    ],
+)
+def test_ids_are_the_files_names_where_those_tell_the_records_apart(paths, ids):
+    corpus = al.from_table(dataset_of(paths))
+    assert (list(corpus.ids), list(corpus.column("audio_path"))) == (ids, paths)
+
+
+def test_a_datasets_cast_is_followed_and_its_transform_is_not_lost_in_silence():
+    record = al.from_table(dataset := dataset_of([None] * 3, rate=8000))[0]
+    assert record["sample_rate"] == 8000
+    np.testing.assert_allclose(record["audio"], soxr.resample(clip(0), 16000, 8000), atol=1e-4)
+    with pytest.raises(al.UsageError, match="transform would not be applied"):
+        al.from_table(dataset.with_transform(dict))
+    with pytest.raises(al.UsageError, match="For a Dataset, use al.from_table"):
+        al.open(dataset)

@@ -9,6 +9,7 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli.options import ABOVE_ZERO, POSITIVE, Command, is_given, with_options
+from agnostic_loader.messages import warn
 
 _LOG_MELS: dict[str, Callable[..., al.LogMel]] = {
     "whisper": al.LogMel.whisper,
@@ -43,6 +44,8 @@ class Pipeline(NamedTuple):
             transforms += [self.front_end] if self.front_end else []
         elif isinstance(self.front_end, al.LogMel):
             raise click.UsageError("--log-mel needs audio. If there is some, pass --use audio.")
+        elif self.resample or (self.front_end and is_given("fbank")):
+            warn("--fbank and --resample have no effect on stored features. See --use audio.")
         return transforms + ([al.Stack(self.stack)] if self.stack > 1 else [])
 
 

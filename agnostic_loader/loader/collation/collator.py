@@ -30,7 +30,7 @@ class Collator:
     def __init__(
         self, view: View, pad: Mapping[str, float], stream: TokenStream | None, *, masks: bool
     ) -> None:
-        self.view, self.stream, self._pad, self._masks = view, stream, pad, masks
+        self.view, self.stream, self.pad, self._masks = view, stream, pad, masks
         self._added = AddedFields(view, masks)
         self.functions: tuple[BatchFunction, ...] = ()
         """What `Loader.map` has added. Worker processes get them with the collator."""
@@ -110,9 +110,9 @@ class Collator:
                 _by_slot(batch, name)[slots[record]] = added[record][name]
             fixed.append(name)
         for name in fixed:
-            batch[name][~batch["valid"]] = self._pad.get(name, 0)
+            batch[name][~batch["valid"]] = self.pad.get(name, 0)
         for name, filled in varying.items():
-            filled.pad(self._pad.get(name, 0), failed)
+            filled.pad(self.pad.get(name, 0), failed)
             lengths = filled.real_lengths[not_failed]
             _scatter(batch[f"{name}_lengths"], slots[not_failed], lengths, 0)
             if self._masks:
@@ -141,7 +141,7 @@ class Collator:
         batch["targets_lengths"][...] = np.maximum(row_lengths - 1, 0)
         is_token = np.arange(stream.length) < batch["targets_lengths"][:, None]
         for name, values in (("inputs", tokens[:, :-1]), ("targets", tokens[:, 1:])):
-            batch[name][...] = np.where(is_token, values, self._pad.get(name, 0))
+            batch[name][...] = np.where(is_token, values, self.pad.get(name, 0))
         for name in _STREAM_MASKS if self._masks else ():
             batch[name][...] = is_token
 

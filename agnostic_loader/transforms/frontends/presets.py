@@ -51,7 +51,7 @@ class Whisper(LogMel):
             Message(
                 "Leave such records out with ",
                 Option("max_seconds", 30, "filter(max_seconds=30)"),
-                ", or cut them with a corpus's segment(intervals, max_seconds=30) or "
+                " after any Speed, or cut them with segment(intervals, max_seconds=30) or "
                 "chunk(seconds=30).",
             ),
         )

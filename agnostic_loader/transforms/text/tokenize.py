@@ -73,6 +73,8 @@ class Tokenize(BuiltIn):
                 "Tokenize takes a function, or an object with encode(text), such as a Vocabulary "
                 f"or a loaded SentencePiece model, not {self.tokenizer!r}."
             )
+        if hasattr(self.tokenizer, "feature_extractor") and not hasattr(self.tokenizer, "encode"):
+            raise UsageError("This is a processor. Give Tokenize its processor.tokenizer.")
         if not isinstance(self.field, str):
             if not self.field or not self._is_function:
                 raise UsageError(

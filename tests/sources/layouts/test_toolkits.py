@@ -162,6 +162,11 @@ def test_lhotse_cuts_of_several_channels_give_the_one_that_is_spoken_on(tmp_path
     with pytest.raises(al.DataError, match="different channels.*channel='mean'"):
         al.open(path)
     assert al.open(path, channel="mean")[0]["text"] == "text 0 text 1 text 2"
+    assert (
+        "several supervisions, whose texts are joined" in al.open(path, channel="mean").describe()
+    )
+    with pytest.raises(al.UsageError, match=r"Save this CutSet with to_file\(\)"):
+        al.open(lhotse.CutSet([whole]))
 
 
 def test_a_lhotse_recording_with_a_file_for_each_channel(tmp_path):

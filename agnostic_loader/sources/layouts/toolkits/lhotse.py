@@ -39,9 +39,15 @@ def read(candidate: Candidate) -> Table:
     if kind == "supervisions" and not recordings:
         recordings = (_recordings_beside(candidate.path),)
     candidate.inputs.watch(*recordings)
-    entries = candidate.objects(with_lists=False)
+    several_texts: list[object] = []
+    entries = _noting_several_texts(candidate.objects(with_lists=False), several_texts)
     table = candidate.tabulate(_flatten(entries, kind, recordings, candidate.options))
     table.findings.layout = f"Lhotse {kind}"
+    if several_texts:
+        table.findings.notes.append(
+            f"{len(several_texts):,} cut(s), such as {several_texts[0]!r}, have several "
+            "supervisions, whose texts are joined in the order of their starts"
+        )
     table.roles = {role: role for role in ("text", "offset") if role in table.columns}
     table.findings.roles = dict.fromkeys(table.columns, f"the {kind}")
     if kind == "cuts":
@@ -50,6 +56,15 @@ def read(candidate: Candidate) -> Table:
         if isinstance(holder, dict) and isinstance(custom := holder.get("custom"), dict):
             table.findings.unread += [f"the custom field {n!r}" for n in custom if n != "texts"]
     return table
+
+
+def _noting_several_texts(entries: Iterator[Entry], ids: list[object]) -> Iterator[Entry]:
+    for entry in entries:
+        said = entry[1].get("supervisions")
+        if isinstance(said, list) and len(said) > 1:
+            has_text = [isinstance(each, dict) and bool(each.get("text")) for each in said]
+            ids += [entry[1].get("id")] * (sum(has_text) > 1)
+        yield entry
 
 
 def recordings_among(manifests: Sequence[str]) -> tuple[str, ...]:
@@ -137,7 +152,7 @@ def _cut(cut: Object, use: str, channel: Channel) -> Row:
         if supervision.get("text") and max(-start, beyond) > _SECONDS_FORGIVEN:
             raise _Refusal(
                 f"its supervision {supervision['id']!r} reaches outside it, so the text is not all "
-                "in the audio. Use Lhotse's trim_to_supervisions()."
+                "in the audio. Use Lhotse's trim_to_supervisions(keep_overlapping=False)."
             )
     return row | _said(supervisions)
 
@@ -192,7 +207,9 @@ def _audio(recording: Object, part: Object | None, channel: Channel) -> Row:
         names = ", ".join(str(transform["name"]) for transform in transforms)
         raise _Refusal(
             f"its recording has the augmentation {names}, which is not applied here. Open the "
-            "original manifest, and use al.Speed, al.Gain, al.Reverb or al.Resample."
+            "original manifest, or keep only its original cuts with ",
+            Option("on_error", "drop"),
+            "; then use al.Speed, al.Gain, al.Reverb or al.Resample.",
         )
     sources = recording["sources"]
     if part is None:
