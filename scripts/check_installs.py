@@ -1,6 +1,7 @@
 """Installs a wheel, an sdist and a git URL into clean environments, and runs the demo in each.
 
-By default each kind of package meets one choice of framework. With --all, it meets all three.
+By default each kind of package meets one extra: none, jax or torch. With --all, the wheel and the
+git URL meet every extra, and each extra is put to use.
 """
 
 import argparse
@@ -11,8 +12,41 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# torch is pinned as for the tests.
-FRAMEWORKS = {"none": [], "jax": [], "torch": ["torch==2.13.0"]}
+PINS = {"torch": ["torch==2.13.0"]}  # As for the tests.
+USES = {
+    "none": "",
+    "jax": "",
+    "torch": "",
+    "cloud": """
+import functools, http.server, os, threading
+handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=os.getcwd())
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+assert al.validate(al.open(f"http://127.0.0.1:{server.server_port}/shards")) == {}
+""",
+    "dask": """
+import distributed
+with distributed.Client(processes=False, host="127.0.0.1", dashboard_address=None) as client:
+    assert al.validate(loader.corpus, executor=client.get_executor()) == {}
+""",
+    "ffmpeg": """
+import av
+pathlib.Path("clips").mkdir()
+with av.open("clips/a.m4a", "w") as file:
+    stream = file.add_stream("aac", 16000, layout="mono")
+    frame = av.AudioFrame.from_ndarray(loader.corpus[0]["audio"][None], "fltp", "mono")
+    frame.sample_rate = 16000
+    file.mux([*stream.encode(frame), *stream.encode(None)])
+assert abs(len(al.open("clips")[0]["audio"]) - frame.samples) < 2048
+""",
+    "kaldi": "assert len(al.export(loader.corpus, 'data', format='kaldi')) == 120",
+    "numba": "assert loader.corpus.map(al.Fbank(80, engine='numba'))[0]['features'].shape[1] == 80",
+    "plot": """
+import subprocess
+subprocess.run([pathlib.Path(sys.prefix, "bin/agnostic-loader"), "show", "shards"], check=True)
+""",
+    "tfds": f"assert al.validate(al.open({str(ROOT / 'tests/tfds/files/1.0.0')!r})) == {{}}",
+}
 PROBE = """
 import importlib, importlib.util, pathlib, sys
 import agnostic_loader as al
@@ -39,22 +73,22 @@ def run(*command: object, folder: Path) -> str:
     return done.stdout
 
 
-def check(url: str, framework: str) -> None:
+def check(url: str, extra: str) -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder, extra = Path(name), "" if framework == "none" else f"[{framework}]"
+        folder, chosen = Path(name), "" if extra == "none" else f"[{extra}]"
         programs = folder / "venv/bin"
         run(sys.executable, "-m", "venv", "venv", folder=folder)
-        wanted = [f"agnostic-loader{extra} @ {url}", *FRAMEWORKS[framework]]
+        wanted = [f"agnostic-loader{chosen} @ {url}", *PINS.get(extra, ())]
         run(programs / "pip", "install", *wanted, folder=folder)
         if "identical" not in run(programs / "agnostic-loader", "demo", folder=folder):
             sys.exit("The demo did not resume.")
-        run(programs / "python", "-c", PROBE, framework, folder=folder)
+        run(programs / "python", "-c", PROBE + USES[extra], extra, folder=folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", action="store_true")
-    pairing = itertools.product if parser.parse_args().all else zip
+    checks_all = parser.parse_args().all
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(sys.executable, "-m", "build", "--outdir", folder, ROOT, folder=folder)
@@ -64,9 +98,14 @@ def main() -> None:
             # An older pip takes a named URL only with a host.
             "git": f"git+{ROOT.as_uri().replace('file://', 'file://localhost')}",
         }
-        for kind, framework in pairing(urls, FRAMEWORKS):
-            check(urls[kind], framework)
-            print(f"{kind}, framework {framework}: installed, and the demo ran", flush=True)
+        pairs = (
+            itertools.product(("wheel", "git"), USES)
+            if checks_all
+            else zip(urls, USES, strict=False)
+        )
+        for kind, extra in pairs:
+            check(urls[kind], extra)
+            print(f"{kind}, extra {extra}: installed, and the demo ran", flush=True)
 
 
 if __name__ == "__main__":

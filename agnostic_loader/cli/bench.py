@@ -16,6 +16,8 @@ from agnostic_loader.cli.timing import Setting, cheapest_of_the_fastest, compare
 from agnostic_loader.loader.loader import run_of
 from agnostic_loader.parallel.cores import usable_cores
 
+_WITH_A_LOADER = ("paths", "workers", "processes", "limit", "as_json", "function")
+
 
 @click.command()
 @source_options()
@@ -53,6 +55,8 @@ def bench(
     """Measure how fast PATHS become batches, and find the best number of workers."""
     if bool(function) == bool(source.paths):
         raise click.UsageError("Give either PATHS or --loader.")
+    if function:
+        _refuse_other_options()
     started = time.perf_counter()
     if function:
         loader, opening = _users_loader(function), time.perf_counter() - started
@@ -84,6 +88,14 @@ def bench(
 
 
 bench.params[0].required = False
+
+
+def _refuse_other_options() -> None:
+    for option in bench.params:
+        if option.name not in _WITH_A_LOADER and options.is_given(str(option.name)):
+            raise click.UsageError(
+                f"{option.opts[0]} does not go with --loader, which sets all that."
+            )
 
 
 def _settings(loader: al.Loader, workers: int | None, processes: bool) -> list[Setting]:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from agnostic_loader.aliases import Array
-from agnostic_loader.errors import DataError
+from agnostic_loader.errors import DataError, printable
 from agnostic_loader.schema.dtypes import cast
-from agnostic_loader.schema.ragged import Ragged
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
 
@@ -96,7 +96,15 @@ class Format(abc.ABC):
         return self._read_singly(places, out, [False] * len(places.paths))
 
     def read_whole(self, place: Place, dtype: DTypeLike) -> Array:
-        return self._read_rows(place, 0, np.empty((place.rows, *place.row_shape), dtype))
+        """`read_many` for one array, which must have all its rows."""
+        offset, size, rows = (np.array([n]) for n in (place.offset, place.size, place.rows))
+        part, rate, encoding = (np.array([n]) for n in (place.part, place.rate, place.encoding))
+        places = Places([place.path], offset, size, rows, place.row_shape, part, rate, encoding)
+        out = Ragged.end_to_end(Spans.whole(rows), place.row_shape, np.dtype(dtype))
+        short, faults = self.read_many(places, out)
+        if faults or short:
+            raise faults.get(0) or DataError(f"{printable(place.path)} is cut short.")
+        return out.values
 
     @abc.abstractmethod
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:

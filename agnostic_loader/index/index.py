@@ -26,6 +26,7 @@ from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import NumberLists, Strings, string_reader
 from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import SPOOL, SPOOL_NAME
 from agnostic_loader.storage.cache.spill import named_when_written
 from agnostic_loader.storage.files import signature, signatures
 from agnostic_loader.storage.paths import has_urls
@@ -235,8 +236,8 @@ def spooled_files(batch: pa.RecordBatch) -> Iterator[str]:
     """The names of the copies in the cache that an index reads."""
 
     def names(paths: pa.Array) -> list[str]:
-        likely = paths.filter(pc.match_substring(paths, "/spool/"))
-        found = pc.extract_regex(likely, "/spool/(?P<name>[0-9a-f-]{32,49})$").drop_null()
+        likely = paths.filter(pc.match_substring(paths, f"/{SPOOL}/"))
+        found = pc.extract_regex(likely, f"/{SPOOL}/(?P<name>{SPOOL_NAME})$").drop_null()
         return list(found.field("name").to_pylist())
 
     for column in batch.columns:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.index.index import spooled_files
 from agnostic_loader.storage.cache import downloads, leases
-from agnostic_loader.storage.cache.folder import cache_directory, lock_of
+from agnostic_loader.storage.cache.folder import SPOOL, SPOOL_NAME, cache_directory, lock_of
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.urls import is_url
 
@@ -23,13 +23,14 @@ _DAY = 24 * 3600
 _HASH = "[0-9a-f]{32}"
 _ENTRIES = {
     "index": ("index", rf"{_HASH}\.arrow"),
-    "spool": ("copy", rf"{_HASH}|[0-9a-f]{{24}}-[0-9a-f]{{24}}"),
+    SPOOL: ("copy", SPOOL_NAME),
     "arrays": ("array", rf"{_HASH}\.npy"),
-    "downloads": ("download", _HASH),
+    downloads.FOLDER: ("download", _HASH),
+    "": ("temporary", rf"agnostic-loader-{_HASH}-\w+"),  # A pipeline for other processes.
 }
+"""For each folder, the kind of its entries and the form of their names."""
 _TEMPORARY = rf"{_HASH}\.lock|\.{_HASH}|.*{_HASH}(\.\d+)?\.partial"
-_SHIPPED = r"agnostic-loader-[a-z0-9_]{8}"
-KINDS = (*(kind for kind, _ in _ENTRIES.values()), "temporary")
+KINDS = tuple(kind for kind, _ in _ENTRIES.values())
 
 
 @dataclasses.dataclass
@@ -37,42 +38,48 @@ class Entry:
     path: Path
     kind: str
     size: int
+    written: int
     idle_days: float
     in_use: bool = False
-    needless: str = ""
-    """Why it can be removed, if it can."""
+    prune_reason: str = ""
+    # Only an index that can be read has the rest.
     source: str = ""
-    """For an index, what it was made from."""
     records: int = 0
-    copies: frozenset[str] = frozenset()
-    """For an index, the names of the copies that it reads."""
+    inputs: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    copies: set[str] = dataclasses.field(default_factory=set)
+    """The names of the copies that it reads."""
 
 
 def contents(days: float) -> list[Entry]:
-    """What has not been used for `days` counts as needless too."""
+    """What has not been used for `days` is marked for pruning too."""
     if not cache_directory().is_dir():
         return []
     held: set[str] = set()
     with contextlib.suppress(OSError), leases.names_in_use() as names:
         held = names
     with _explained():
-        return _judged(held, days)
+        return _judged(held, _stale_indexes(), days)
 
 
 def prune(days: float) -> list[Entry]:
-    """As `contents`, and removes the needless ones. Programs that start meanwhile wait."""
+    """As `contents`, and removes the marked entries."""
     if not cache_directory().is_dir():
         return []
-    with _explained(), leases.names_in_use() as held:
-        entries = _judged(held, days)
-        for entry in entries:  # Indexes come first, so none is ever left without its copies.
-            if entry.needless:
-                entry.path.unlink(missing_ok=True)
-                if entry.kind in ("index", "array"):
-                    lock_of(entry.path).unlink(missing_ok=True)
-        if any(entry.needless and entry.path.parent.name == "downloads" for entry in entries):
-            downloads.forget_total()
+    with _explained():
+        stale = _stale_indexes()  # This may wait for a slow mount, so starting jobs are let in.
+        with leases.names_in_use() as held:
+            entries = _judged(held, stale, days)
+            _remove([entry for entry in entries if entry.prune_reason])
     return entries
+
+
+def _remove(entries: list[Entry]) -> None:
+    for entry in entries:  # Indexes come first, so none is ever left without its copies.
+        entry.path.unlink(missing_ok=True)
+        if entry.kind in ("index", "array"):
+            lock_of(entry.path).unlink(missing_ok=True)
+    if any(entry.path.parent.name == downloads.FOLDER for entry in entries):
+        downloads.forget_total()
 
 
 @contextlib.contextmanager
@@ -86,51 +93,68 @@ def _explained() -> Iterator[None]:
         ) from error
 
 
-def _judged(held: set[str], days: float) -> list[Entry]:
-    entries, wanted_copies = list(_listed()), set[str]()
+def _stale_indexes() -> set[tuple[Path, int]]:
+    """Those whose local sources have changed, each with its date. No store is asked."""
+    stale = set()
+    for entry in _listed("index"):
+        inputs = {path: then for path, then in entry.inputs.items() if not is_url(path)}
+        if signatures(list(inputs)) != list(inputs.values()):
+            stale.add((entry.path, entry.written))
+    return stale
+
+
+def _judged(held: set[str], stale: set[tuple[Path, int]], days: float) -> list[Entry]:
+    entries, wanted_copies = [e for folder in _ENTRIES for e in _listed(folder)], set[str]()
     for entry in entries:
-        is_download = entry.path.parent.name == "downloads"
+        is_download = entry.path.parent.name == downloads.FOLDER
         entry.in_use = entry.path.name in held or (is_download and downloads.FOLDER in held)
-        fault = _fault_of_index(entry) if entry.kind == "index" else ""
-        if entry.in_use:
-            pass
-        elif entry.kind == "copy":
-            entry.needless = "" if entry.path.name in wanted_copies else "no index reads it"
-        elif entry.kind == "temporary":  # One that is being written is not held.
-            entry.needless = "left by a program that has ended" if entry.idle_days > 1 else ""
-        else:
-            entry.needless = fault or ("not used lately" if entry.idle_days >= days else "")
-        if not entry.needless:
+        if not entry.in_use:
+            entry.prune_reason = _prune_reason(entry, stale, wanted_copies, days)
+        if not entry.prune_reason:
             wanted_copies |= entry.copies
     return entries
 
 
-def _listed() -> Iterator[Entry]:
-    root, now = cache_directory(), time.time()
-    for folder, (kind, pattern) in {**_ENTRIES, "": ("temporary", _SHIPPED)}.items():
-        names = set(os.listdir(root / folder)) if (root / folder).is_dir() else set()
-        locks = {lock_of(Path(name)).name for name in names if re.fullmatch(pattern, name)}
-        for name in sorted(names - locks):
-            is_entry = re.fullmatch(pattern, name)
-            if not (is_entry or re.fullmatch(_TEMPORARY, name)):
-                continue
-            with contextlib.suppress(FileNotFoundError):
-                used = (status := (path := root / folder / name).stat()).st_mtime
-                if lock_of(path).name in names:
-                    used = max(used, lock_of(path).stat().st_mtime)
-                idle_days = max(0, now - used) / _DAY
-                yield Entry(path, kind if is_entry else "temporary", status.st_size, idle_days)
+def _prune_reason(
+    entry: Entry, stale: set[tuple[Path, int]], wanted_copies: set[str], days: float
+) -> str:
+    if entry.kind == "copy":
+        return "" if entry.path.name in wanted_copies else "no index reads it"
+    if entry.kind == "temporary":  # One that is being written is not held.
+        return "left by a program that has ended" if entry.idle_days > 1 else ""
+    if entry.kind == "index" and not entry.source:
+        return "damaged"
+    if (entry.path, entry.written) in stale:
+        return "its source has changed"
+    return "not used lately" if entry.idle_days >= days else ""
 
 
-def _fault_of_index(entry: Entry) -> str:
-    """It also fills in the entry. No store is asked, so a remote source counts as unchanged."""
+def _listed(folder: str) -> Iterator[Entry]:
+    (kind, pattern), top, now = _ENTRIES[folder], cache_directory() / folder, time.time()
+    names = set(os.listdir(top)) if top.is_dir() else set()
+    locks = {lock_of(Path(name)).name for name in names if re.fullmatch(pattern, name)}
+    for name in sorted(names - locks):
+        is_entry = re.fullmatch(pattern, name)
+        if not (is_entry or re.fullmatch(_TEMPORARY, name)) or not (path := top / name).is_file():
+            continue
+        with contextlib.suppress(FileNotFoundError):
+            used = (status := path.stat()).st_mtime
+            if lock_of(path).name in names:
+                used = max(used, lock_of(path).stat().st_mtime)
+            facts = status.st_size, status.st_mtime_ns, max(0, now - used) / _DAY
+            entry = Entry(path, kind if is_entry else "temporary", *facts)
+            yield _with_index(entry) if entry.kind == "index" else entry
+
+
+def _with_index(entry: Entry) -> Entry:
+    """Not by `Index.load`, which would hold the copies, and reads only this release's indexes."""
     try:
         with pa.memory_map(str(entry.path)) as file:
             batch = pa.ipc.open_file(file).get_batch(0)
-            metadata = json.loads(batch.schema.metadata[b"index"])
-            entry.source, entry.copies = metadata["origin"], frozenset(spooled_files(batch))
-            entry.records = len(batch)
-        inputs = {path: then for path, then in metadata["inputs"].items() if not is_url(path)}
-    except (FileNotFoundError, ValueError, LookupError, TypeError, pa.ArrowException):
-        return "damaged"
-    return "" if signatures(list(inputs)) == list(inputs.values()) else "its source has changed"
+            about, copies = json.loads(batch.schema.metadata[b"index"]), set(spooled_files(batch))
+        source, inputs = about["origin"] or entry.path.name, dict(about["inputs"])
+    except (ValueError, LookupError, TypeError, pa.ArrowException):
+        return entry
+    return dataclasses.replace(
+        entry, source=source, records=len(batch), inputs=inputs, copies=copies
+    )

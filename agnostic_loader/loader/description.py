@@ -82,6 +82,8 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
             *figures["notes"],
             f"batched within {windows:,} window(s) of {size:,} shard(s)",
         ]
+    if maker.fetching:
+        figures["notes"].append(maker.fetching.note())
     is_mixed = schedule.mixture and schedule.mixture.identity(epoch)
     causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": is_mixed}
     figures["because"] = [name for name, value in causes.items() if value] + [

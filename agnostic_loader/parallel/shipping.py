@@ -54,7 +54,7 @@ def in_file(content: object, folder: Path | None = None) -> Iterator[InFile]:
     with _refusing_what_cannot_be_pickled():
         buffers.append(memoryview(cloudpickle.dumps(content, 5, stays_inside)))
     # Only this user can read such a file.
-    descriptor, path = tempfile.mkstemp(prefix="agnostic-loader-", dir=folder)
+    descriptor, path = tempfile.mkstemp(prefix=f"agnostic-loader-{uuid.uuid4().hex}-", dir=folder)
     stored = InFile(path, [])
     try:
         with open(descriptor, "wb") as file:

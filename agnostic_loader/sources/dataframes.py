@@ -33,7 +33,7 @@ from agnostic_loader.sources.rows.table import (
 )
 from agnostic_loader.sources.several import warn_of_findings
 from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.folder import cache_directory
+from agnostic_loader.storage.cache.folder import spool_path
 from agnostic_loader.transforms.resample import Resample
 
 _ORIGIN = "the table"
@@ -95,15 +95,24 @@ def from_table(
     key = ("table", _digest(rows), rule, options)
     index = cached_index(key, lambda: index_table(_ORIGIN, rows, options, Inputs(), rule))
     warn_of_findings(index)
-    return _as_cast(Corpus(index), getattr(table, "features", None))
+    return _as_cast(Corpus(index), getattr(table, "features", None), options.columns)
 
 
-def _as_cast(corpus: Corpus, features: object) -> Corpus:
-    """A Dataset resamples, as it decodes, to the rate that `cast_column` has set."""
-    for feature in features.values() if isinstance(features, Mapping) else ():
-        rate, fields = getattr(feature, "sampling_rate", None), corpus.schema.fields
-        if rate and "audio" in fields and np.any(fields["audio"].rate != rate):
-            return corpus.map(Resample(rate))
+def _as_cast(corpus: Corpus, features: object, columns: Columns) -> Corpus:
+    """A Dataset resamples each column, as it decodes, to the rate that `cast_column` has set."""
+    of_audio = {
+        normalised(name): feature.sampling_rate
+        for name, feature in (features.items() if isinstance(features, Mapping) else ())
+        if hasattr(feature, "sampling_rate")
+    }
+    chosen = {normalised(str(column)): field for field, column in columns.items()}
+    fields = {column: chosen.get(column, column) for column in of_audio}
+    if "audio" not in fields.values() and fields:  # The first became the audio, whatever its name.
+        fields[next((c for c in fields if fields[c] not in corpus.schema.fields), "")] = "audio"
+    for column, rate in of_audio.items():
+        field = corpus.schema.fields.get(fields[column])
+        if rate and field and np.any(field.rate != rate):
+            corpus = corpus.map(Resample(rate, field=fields[column]))
     return corpus
 
 
@@ -136,7 +145,7 @@ def _tabulated(arrow: pa.Table, options: Options, root: str) -> Table:
     maps = _MappedFiles()
     for name in audio:
         chunks = arrow[name].chunks
-        copy = cache_directory() / "spool" / _digest_of_unmapped(chunks, maps)
+        copy = spool_path(_digest_of_unmapped(chunks, maps))
         leases.hold([copy], table)
         with Spool(copy) as spool:
 

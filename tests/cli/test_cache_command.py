@@ -82,15 +82,15 @@ def test_nothing_of_a_running_job_is_pruned_and_all_once_it_has_ended(tmp_path, 
         for name in ("packed.parquet", "feats.ark.gz", "piped.scp"):
             (tmp_path / name).unlink()
         assert files() == {"index": 5, "copy": 5, "array": 1}
-        figures = cache_command("--prune", "--days", "0", "--json")
-        assert figures["bytes_in_use"] == figures["bytes"] > figures["bytes_needless"] == 0
+        figures = cache_command("--prune", "--unused-days", "0", "--json")
+        assert figures["bytes_in_use"] == figures["bytes"] > figures["bytes_prunable"] == 0
         if ending == "kill":
             job.kill()
         else:
             assert job.communicate("\n")[0] == "[{}, {}, {}, {}, {}] (5, 4)\n"
     cache_command("--prune")
     assert files() == {"index": 3, "copy": 2, "array": 1}
-    cache_command("--prune", "--days", "0")
+    cache_command("--prune", "--unused-days", "0")
     assert set(contents(cache)) == {"leases.lock"}
 
 
@@ -106,7 +106,7 @@ def test_a_changed_source_goes_with_its_copy_and_an_unchanged_one_stays(tmp_path
 
     figures = cache_command("--prune", "--json")
     gone = before.keys() - contents(cache).keys()
-    assert figures["bytes_needless"] == sum(len(before[name]) for name in gone)
+    assert figures["bytes_prunable"] == sum(len(before[name]) for name in gone)
     assert files() == {"index": 1, "copy": 1}
     (index,) = cache.glob("index/*.arrow")
     written = index.stat().st_ino
@@ -121,7 +121,8 @@ def test_opening_a_corpus_counts_as_a_use(tmp_path, cache):
         al.open(tmp_path / name)
     age(cache, 31)
     al.open(tmp_path / "b")
-    assert "pruned" not in cache_command("--prune", "--days", "40").partition("Sources")[2]
+    assert "pruned" not in cache_command("--prune", "--unused-days", "40").partition("Indexes")[2]
+    assert "--prune --unused-days 0 would free" in cache_command("--unused-days", "0")
     cache_command("--prune")
     assert [each["source"] for each in cache_command("--json")["sources"]] == [str(tmp_path / "b")]
 
@@ -131,7 +132,7 @@ def test_a_job_keeps_the_copy_of_an_index_that_another_has_replaced(tmp_path):
     corpus = al.open(path)
     write_parquet(tmp_path, 1)
     al.open(path)
-    cache_command("--prune", "--days", "0")
+    cache_command("--prune", "--unused-days", "0")
     np.testing.assert_array_equal(corpus[0]["audio"], noise(900))
 
 
@@ -147,7 +148,9 @@ def test_a_corpus_that_is_opened_during_pruning_is_whole(tmp_path, monkeypatch):
         return entries
 
     monkeypatch.setattr(pruning, "_judged", judge_and_let_it_open)
-    assert cache_command("--prune", "--days", "0", "--json")["kinds"]["copy"]["bytes_needless"]
+    assert cache_command("--prune", "--unused-days", "0", "--json")["kinds"]["copy"][
+        "bytes_prunable"
+    ]
     opening.join()
     np.testing.assert_array_equal(opened[0][0]["audio"], noise(900))
 
@@ -162,10 +165,10 @@ def test_downloads_stay_while_a_job_downloads_and_no_store_is_asked(tmp_path, ca
         site.requests.clear()
         cache_command("--prune")
         assert files() == {"index": 1, "download": 1}
-        cache_command("--prune", "--days", "0")
+        cache_command("--prune", "--unused-days", "0")
         assert files() == {"download": 1}
         leases._current = None  # As if this program had ended.
-        cache_command("--prune", "--days", "0")
+        cache_command("--prune", "--unused-days", "0")
         assert (files(), site.requests) == ({}, [])
         os.close(downloads.open_copy(f"{site.url}/a.npy")[0])
         assert int((cache / "downloads.total").read_text()) == len(web.npy(1))
@@ -173,9 +176,11 @@ def test_downloads_stay_while_a_job_downloads_and_no_store_is_asked(tmp_path, ca
 
 def test_leftovers_and_damaged_indexes_go_but_a_users_own_files_stay(cache):
     digest = "0123456789abcdef" * 2
-    ours = [f"spool/.{digest}", f"index/{digest}.arrow", "agnostic-loader-a1b2c3d4"]
+    ours = [f"spool/.{digest}", f"index/{digest}.arrow", f"agnostic-loader-{digest}-a1b2c3d4"]
     ours += [f"spool/.{digest[:16]}-12-{digest}.partial", f"downloads/{digest}.99.partial"]
     own = [
+        "agnostic-loader-20261231",
+        f"spool/{digest}/inside",
         "notes.txt",
         "index/mine.arrow",
         "downloads/corpus.tar",
@@ -183,7 +188,7 @@ def test_leftovers_and_damaged_indexes_go_but_a_users_own_files_stay(cache):
         "leases/flat",
     ]
     for name in ours + own:
-        (cache / name).parent.mkdir(exist_ok=True)
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
         (cache / name).write_text("x")
     cache_command("--prune")
     assert files() == {"temporary": 4}  # They may still be growing.
@@ -204,7 +209,7 @@ def test_nothing_is_pruned_where_locks_do_not_work(cache, monkeypatch):
 
     monkeypatch.setattr("fcntl.flock", refuse)
     cached_array("counts", lambda: np.arange(3))
-    result = CliRunner().invoke(main, ["cache", "--prune", "--days", "0"])
+    result = CliRunner().invoke(main, ["cache", "--prune", "--unused-days", "0"])
     assert (result.exit_code, files()) == (1, {"array": 1})
     assert "cannot be read, locked or changed" in result.stderr
 
@@ -226,5 +231,5 @@ def test_a_shared_copy_stays_and_is_not_counted_as_freed(tmp_path, cache):
     before = contents(cache)
     kept, pruned = cache_command("--prune", "--json")["sources"]
     (gone,) = [name for name in before.keys() - contents(cache).keys() if name.endswith(".arrow")]
-    assert (bool(kept["needless"]), pruned["bytes"]) == (False, len(before[gone]))
+    assert (bool(kept["prune_reason"]), pruned["bytes"]) == (False, len(before[gone]))
     assert files() == {"index": 1, "copy": 1}

@@ -59,8 +59,8 @@ def test_a_record_too_long_for_whisper_is_answered_with_a_flag(tmp_path):
 def test_a_mixture_by_hours(tmp_path):
     short, long = (write_ark(tmp_path / f"{n}", matrices([n] * 40)) for n in (100, 300))
     for flags, hours in [
-        ("--weight 1 --weight 3", 0.1),
-        ("--weight 1 --weight 3 --weigh seconds", 0.25),
+        ("--weights 1,3", 0.1),
+        ("--weights 1,3 --weigh seconds", 0.25),
     ]:
         (plan,) = figures(f"plan --buckets 2 --seconds 9 {flags}", short, long)["plans"]
         assert plan["sources"][0]["share_of_hours"] == pytest.approx(hours, abs=0.01)
@@ -109,9 +109,10 @@ def test_show_draws_any_policy(tmp_path, flags):
         ("--batch-size 8 --seconds 600", "--seconds is for buckets"),
         ("--batch-size 8 --buckets 4", "--buckets is for buckets"),
         ("--batch-size 8 --group speaker", "--per-group"),
-        ("--weight 1", "two or more PATHS"),
+        ("--weights 1", "two or more PATHS"),
+        ("--weights 1,x", "not a list of numbers"),
         ("--lanes 2", "--lanes needs --shard-window"),
-        ("--weigh seconds", "needs --weight or --temperature"),
+        ("--weigh seconds", "needs --weights or --temperature"),
     ],
 )
 def test_flags_that_do_not_fit_are_named(flags, cause):
@@ -127,3 +128,26 @@ def test_stored_features_do_not_pass_for_a_front_ends(tmp_path):
     with warnings.catch_warnings(action="always"):
         for flags in ("--fbank 40", "--resample 8000"):
             assert "no effect on stored features" in run(f"plan {flags}", script).stderr
+
+
+def test_a_users_loader_takes_no_options_that_it_would_ignore():
+    assert "--log-mel does not go with --loader" in run("bench --loader a:b --log-mel nemo").stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (",0,1\n0,a.wav,hello\n", "hello"),
+        ("0,x,1\na.wav,no,hello\n", "hello"),
+        ("a.wav,0,1\n", "0"),
+    ],
+)
+def test_a_number_is_a_columns_name_if_the_header_has_it_and_else_its_position(
+    tmp_path, content, text
+):
+    write_wav(tmp_path / "a.wav", 800)
+    (tmp_path / "m.csv").write_text(content)
+    assert (
+        f"a.wav: {text}\n"
+        in run("inspect --column audio=0 --column text=1", tmp_path / "m.csv").stdout
+    )

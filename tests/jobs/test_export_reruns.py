@@ -65,6 +65,67 @@ def test_one_changed_sample_is_refused(audio, export, tmp_path, format, is_finis
     np.testing.assert_array_equal(mended[CHANGED]["audio"], al.open(audio)[CHANGED]["audio"])
 
 
+def test_a_record_of_the_sample_is_named_and_mended_like_any_other(audio, export, tmp_path):
+    export(al.open(audio))
+    change_one_sample(audio / "00.wav", by=0.5)
+    with pytest.raises(al.UsageError, match="record '00'.*delete shard-00000"):
+        export(al.open(audio))
+    next(tmp_path.glob("out/shard-00000*")).unlink()
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            export(al.open(audio))[0]["audio"], al.open(audio)[0]["audio"]
+        )
+
+
+def test_shards_that_cannot_be_compared_are_not_overwritten_with_other_values(
+    audio, export, tmp_path
+):
+    export(corpus := al.open(audio), "kaldi")
+    shutil.rmtree(tmp_path / "out/parts")
+    with pytest.raises(al.UsageError, match="their values have changed"):
+        export(corpus.map(lambda record: record | {"audio": record["audio"] / 2}), "kaldi")
+
+
+def test_a_refusal_says_what_differs(audio, export):
+    corpus = al.open(audio).with_column("text", ["a"] * 31)
+    export(corpus)
+    write_wav(audio / "05.wav", 3000)
+    for other, options, cause in [
+        (corpus, {"shuffle": True}, r"another shuffle= \(False\)"),
+        (corpus, {"audio": "pcm"}, r"another audio= \(flac\)"),
+        (corpus[1:], {}, "the records or their order"),
+        (corpus.map(al.Gain()), {}, "the transforms"),
+        (corpus.with_column("text", ["a"] * 30 + ["b"]), {}, "the column 'text'"),
+        (al.open(audio).with_column("text", ["a"] * 31), {}, "the lengths of 'audio'"),
+    ]:
+        with pytest.raises(al.UsageError, match=f"{cause}. Repeat that export"):
+            export(other, **options)
+
+
+def test_a_file_that_no_longer_fits_the_index_is_a_change(audio, export):
+    export(corpus := al.open(audio))
+    write_wav(audio / f"{CHANGED}.wav", 1000)
+    with pytest.raises(al.UsageError, match=f"record '{CHANGED}'.*could be read before"):
+        export(corpus)
+
+
+def test_cutting_allows_no_rounding(audio, export):
+    export(al.open(audio).chunk(2000))
+    change_one_sample(audio / f"{CHANGED}.wav")
+    with pytest.raises(al.UsageError, match=f"record '{CHANGED}-0'"):
+        export(al.open(audio).chunk(2000))
+
+
+def test_damage_that_a_rerun_sees_is_an_error(audio, export, tmp_path):
+    export(al.open(audio), "tar")
+    with next(tmp_path.glob("out/shard-00000*")).open("r+b") as shard:
+        shard.seek(2000)
+        shard.write(bytes(100))
+    (audio / "00.wav").touch()
+    with pytest.raises(al.DataError, match="shard-00000.*damaged.*Delete it"):
+        export(al.open(audio), "tar")
+
+
 def test_a_change_is_found_without_the_parts(audio, export, tmp_path):
     export(al.open(audio))
     shutil.rmtree(tmp_path / "out/parts")

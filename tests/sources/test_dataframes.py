@@ -99,3 +99,21 @@ def test_a_datasets_cast_is_followed_and_its_transform_is_not_lost_in_silence():
         al.from_table(dataset.with_transform(dict))
     with pytest.raises(al.UsageError, match="For a Dataset, use al.from_table"):
         al.open(dataset)
+
+
+@pytest.mark.parametrize(
+    ("names", "columns", "expected"),
+    [
+        (("prompt", "audio"), None, {"prompt": 8000, "audio": 4000}),
+        (("speech",), None, {"audio": 8000}),
+        (("noisy", "clean"), {"audio": "clean", "other": "noisy"}, {"other": 8000, "audio": 4000}),
+    ],
+)
+def test_each_column_is_resampled_to_its_own_rate(names, columns, expected):
+    dataset = datasets.Dataset.from_dict(
+        {n: [{"bytes": encoded(clip(0)), "path": None}] for n in names}
+    )
+    for name, rate in zip(names, (8000, 4000), strict=False):
+        dataset = dataset.cast_column(name, datasets.Audio(sampling_rate=rate))
+    fields = al.from_table(dataset, columns=columns).schema.fields
+    assert {name: field.rate for name, field in fields.items()} == expected

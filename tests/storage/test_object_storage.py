@@ -75,7 +75,8 @@ def test_an_epoch_fetches_each_shard_about_once(
     corpus = al.from_shards(bucket)
     with pytest.warns(UserWarning, match=r"fetched many times.*shard_window=(3|4),"):
         al.Loader(corpus, policy)
-    found = list(al.Loader(corpus, policy, shard_window=3))
+    found = list(loader := al.Loader(corpus, policy, shard_window=3))
+    assert "remote data is fetched whole; whole shards need 0.006" in loader.describe()
     finish_downloads()
     counts = server.reset()
     assert_same_batches(found, al.Loader(local, policy, shard_window=3))

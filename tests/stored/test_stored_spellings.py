@@ -148,6 +148,7 @@ def test_a_new_export_has_the_keys_and_index_of_the_stored_one(tmp_path):
         for folder in (tmp_path, STORED / "export-1")
     )
     np.testing.assert_allclose(new[0].pop("sample"), old[0].pop("sample"))
+    del new[0]["settings"], new[0]["corpus"]  # They only explain a refusal, and may be absent.
     assert new == old
 
 

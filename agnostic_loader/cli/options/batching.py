@@ -45,6 +45,13 @@ class Batching(NamedTuple):
         return al.Loader(corpus, policy, **self.order)
 
 
+def _weights(context: click.Context, option: click.Parameter, value: str | None) -> list[float]:
+    try:
+        return list(map(float, value.split(","))) if value else []
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is not a list of numbers, such as 1,3.") from None
+
+
 def batching_options(command: Command) -> Command:
     """Passes a `Batching`."""
 
@@ -70,24 +77,32 @@ def batching_options(command: Command) -> Command:
             show_default=True,
             help="A batch's padded size.",
         ),
-        click.option("--row-multiple", type=POSITIVE, default=1, help="As for the devices."),
+        click.option(
+            "--row-multiple",
+            type=POSITIVE,
+            default=1,
+            help="Make the rows a multiple of this, such as the device count.",
+        ),
         click.option(
             "--by",
             multiple=True,
             metavar="FIELD",
             help="Repeat to bucket by several. With 'tokens', each character of the text is one.",
         ),
-        click.option("--cells", type=ABOVE_ZERO, help="Bounds rows x the lengths of --by."),
-        click.option("--max-rows", type=POSITIVE, help="Bounds the rows."),
+        click.option(
+            "--cells",
+            type=ABOVE_ZERO,
+            help="The limit on rows x the padded lengths of --by, as for RNN-T.",
+        ),
+        click.option("--max-rows", type=POSITIVE, help="The limit on rows."),
         click.option("--batch-size", "size", type=POSITIVE, help="Fixed rows, and no buckets."),
         click.option("--group", metavar="COLUMN", help="With --batch-size: such as speaker."),
         click.option("--per-group", type=POSITIVE, help="The rows of each group in a batch."),
         click.option(
-            "--weight",
-            "weights",
-            type=click.FloatRange(min=0),
-            multiple=True,
-            help="Mix PATHS: give one for each, in their order.",
+            "--weights",
+            callback=_weights,
+            metavar="A,B,...",
+            help="Mix PATHS, with a weight for each in their order.",
         ),
         click.option("--temperature", type=ABOVE_ZERO, help="Mix PATHS by their sizes."),
         click.option(

@@ -54,7 +54,12 @@ _OPTIONS: dict[str, Callable[[Command], Command]] = {
     "use": click.option(
         "--use", type=click.Choice(["features", "audio", "codes"]), help="What to read."
     ),
-    "channel": click.option("--channel", callback=_channel, metavar="N|mean", help="Of several."),
+    "channel": click.option(
+        "--channel",
+        callback=_channel,
+        metavar="N|mean",
+        help="Which channel of multi-channel audio to read, or their mean.",
+    ),
     "sample_rate": click.option(
         "--sample-rate", type=POSITIVE, help="Trust durations, at this rate."
     ),

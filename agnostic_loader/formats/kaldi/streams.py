@@ -23,7 +23,7 @@ from agnostic_loader.errors import (
 )
 from agnostic_loader.messages import Option
 from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.folder import cache_directory, cache_path
+from agnostic_loader.storage.cache.folder import SPOOL, cache_directory, cache_path, spool_path
 from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.text import check_unpacked_size
 from agnostic_loader.storage.urls import name_of
@@ -87,7 +87,7 @@ def unpacked(path: str) -> str:
     if not name_of(path).endswith((".gz", ".tgz")):
         return path
     packed = File(path)
-    leases.hold([target := cache_path("spool", (path, signature(path)))])
+    leases.hold([target := cache_path(SPOOL, (path, signature(path)))])
     if not target.exists():
         with opened_whole(target) as out, gzip.open(packed.local) as stream:
             try:
@@ -100,7 +100,7 @@ def unpacked(path: str) -> str:
 
 
 def _spool(stream: IO[bytes]) -> tuple[Path, str]:
-    draft = cache_directory() / "spool" / f".{uuid.uuid4().hex}"
+    draft = cache_directory() / SPOOL / f".{uuid.uuid4().hex}"
     with opened_whole(draft) as out:
         shutil.copyfileobj(stream, out, _BLOCK_BYTES)
         out.seek(0)
@@ -110,7 +110,7 @@ def _spool(stream: IO[bytes]) -> tuple[Path, str]:
 
 def _keep(draft: Path, digest: str) -> str:
     """Names a spool by its content: a rerun takes no more room, and disturbs no reader."""
-    leases.hold([target := draft.with_name(digest[:32])])
+    leases.hold([target := spool_path(digest[:32])])
     if target.exists():
         draft.unlink()
     else:

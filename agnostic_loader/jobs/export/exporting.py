@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Literal
 
-import numpy as np
-
 from agnostic_loader.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import (
     DataError,
     LoaderError,
-    UsageError,
     printable,
     require_choice,
     require_positive,
 )
 from agnostic_loader.index.listing import OnError
+from agnostic_loader.jobs.export.claiming import claim_folder
 from agnostic_loader.jobs.export.job import Job, Options
-from agnostic_loader.jobs.export.parts import Part, Target, part_name, write_shard
+from agnostic_loader.jobs.export.parts import Part, part_name, write_shard
 from agnostic_loader.jobs.export.rerun import listing, missing_shards
 from agnostic_loader.jobs.export.to_kaldi import ToKaldi
 from agnostic_loader.jobs.export.to_shards import ToShards
@@ -31,7 +29,6 @@ from agnostic_loader.sources.containers import exports
 from agnostic_loader.sources.kaldi.directory import from_kaldi
 from agnostic_loader.storage import stores, urls
 from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS, distrust
-from agnostic_loader.storage.documents import save_document
 from agnostic_loader.storage.writing import PARTIAL, remove
 
 _TARGETS = {"shards": ToShards, "tar": ToTars, "kaldi": ToKaldi}
@@ -105,7 +102,9 @@ def export(
     job = Job.of(view_of(corpus), urls.absolute(directory).rstrip("/"), options)
     target = _TARGETS[format](job)
     distrust(job.folder)
-    _claim_folder(target)
+    settings = options._asdict() | {"shuffle": bool(shuffle)}
+    del settings["on_error"]  # A rerun may change it.
+    claim_folder(target, settings)
     missing = missing_shards(target, workers=workers, executor=executor)
     try:
         if missing and stores.exists(job.path(target.last)):
@@ -124,27 +123,6 @@ def export(
         if name.endswith(PARTIAL):  # Of a worker that was killed.
             remove(job.path(name))
     return from_kaldi(job.folder) if format == "kaldi" else exports.from_shards(job.folder)
-
-
-def _claim_folder(target: Target) -> None:
-    job, folder = target.job, printable(target.job.folder)
-    names = [
-        n for n in stores.sizes_in(job.folder) if not n.endswith(PARTIAL) and n != "lost+found"
-    ]
-    if not names:
-        content = {"export": job.fingerprint, "last": target.last, "sample": job.sample()}
-        save_document(job.path(exports.MARK), "export", target.version, content)
-        return
-    if not exports.is_export(job.folder):
-        raise UsageError(f"{folder} holds other files, such as {names[0]!r}. Name a new folder.")
-    mark = exports.read_mark(job.folder)
-    if mark["export"] == job.fingerprint:
-        samples = zip(mark["sample"], job.sample(), strict=True)
-        if all(not then or not now or np.allclose(then, now, rtol=1e-4) for then, now in samples):
-            return
-    raise UsageError(
-        f"{folder} holds an export of other records, transforms or options. Name a new folder."
-    )
 
 
 def _parts(job: Job) -> Iterator[Part]:

@@ -21,6 +21,8 @@ from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import Strings
 
 MAX_SHARDS = 100_000
+VALUES_VERSION = 1
+"""Raise it whenever a reader or a transform gives other values. Reruns then compare by reading."""
 _RECORDS_SAMPLED = 16
 
 
@@ -88,10 +90,12 @@ class Job:
     def provenance(self, shard: int) -> str | None:
         """A digest that changes whenever a shard's values may, or None if only reading can tell."""
         found = provenance(self.view, Execution(self.view.schema, self.rows(shard)).request())
-        return None if found is None else hashlib.sha256(ascii(found).encode()).hexdigest()[:32]
+        if found is None:
+            return None
+        return hashlib.sha256(ascii((VALUES_VERSION, found)).encode()).hexdigest()[:32]
 
     def sample(self) -> list[list[float]]:
-        """Figures of a few records, which show most other content at once, even without shards.
+        """Figures of a few records, which show most other content where no shard can be compared.
 
         They are compared loosely, since another machine rounds differently.
         """
@@ -107,7 +111,8 @@ class Job:
             values = np.nan_to_num(
                 np.ravel(record.get(name, 0)).real.astype(float), posinf=0, neginf=0
             )
-            # The second sees signs and order. It is kept away from 0, where all rounding is large.
+            # The second sum is weighted by position, to show flipped signs and reordering. It is
+            # offset from 0, so that a relative tolerance works.
             size, weights = np.abs(values).sum(), np.linspace(0.1, 0.9, len(values))
             figures += [float(size), float(size + values @ weights + np.abs(values) @ weights)]
         return figures

@@ -14,11 +14,12 @@ from agnostic_loader.aliases import Array, Record
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import PARTS, Target, part_name, stored_records, write_part
-from agnostic_loader.messages import warn
+from agnostic_loader.messages import Message, warn
 from agnostic_loader.parallel.tasks import in_blocks, map_tasks
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
+from agnostic_loader.storage.files import signature
 
 # As shares of a field's mean and largest magnitude. Another processor rounds transforms
 # differently, and even lossy decoders a little.
@@ -36,7 +37,7 @@ def listing(target: Target) -> dict[str, int]:
 
 
 def missing_shards(target: Target, **how: Any) -> list[int]:
-    """Those to write. It raises if one of the others differs from the corpus."""
+    """The shards that must be written. It raises if one of the others differs from the corpus."""
     job, found = target.job, listing(target)
     index = _index_without_parts(job, found)
     kept = list(range(len(job)))
@@ -50,7 +51,7 @@ def missing_shards(target: Target, **how: Any) -> list[int]:
 
 
 def _index_without_parts(job: Job, found: dict[str, int]) -> pa.Table | None:
-    """That of a whole export whose parts have been deleted."""
+    """The final index, if the export is complete but some of its parts have been deleted."""
     with contextlib.suppress(DataError):
         if exports.INDEX in found and not all(part_name(n) in found for n in range(len(job))):
             table, about = exports.read_parquet(job.path(exports.INDEX))
@@ -74,7 +75,7 @@ def _is_whole(target: Target, found: dict[str, int], shard: int) -> bool:
 
 class _Comparison(NamedTuple):
     faults: list[str]
-    """Of the records that could not be compared."""
+    """Of the records whose files are gone, and which could therefore not be compared."""
     new_provenance: str | None = None
     """Set if all records are equal, although the shard's part has another provenance."""
 
@@ -114,21 +115,29 @@ def _compare(target: Target, task: tuple[int, pa.Table | None]) -> _Comparison:
             return _Comparison([])
     faults, read = [], target.reader(shard)
     for row, record, listed in _pairs(target, shard, table):
-        try:
-            if isinstance(record, DataError):
-                raise record
-            stored = {name: read(name, listed) for name in job.arrays}
-        except DataError as error:
-            faults.append(str(error))
+        if isinstance(record, DataError):
+            if not _is_gone(job, row):
+                raise _refusal(target, shard, Message(record, " It could be read before."))
+            faults.append(str(record))
             continue
+        stored = {name: read(name, listed) for name in job.arrays}
         stored |= {name: listed[f"column/{name}"] for name in job.columns}
         if changed := [name for name in stored if _differ(job, name, stored[name], record[name])]:
-            raise UsageError(
-                f"{printable(job.folder)} holds an export of other records: the {changed[0]!r} of "
-                f"{job.view.schema.where(row)} has changed. Name a new folder, or delete "
-                f"{target.files(shard)[0]} to have it written anew."
-            )
+            where = job.view.schema.where(row)
+            raise _refusal(target, shard, f"the {changed[0]!r} of {where} has changed.")
     return _Comparison(faults, None if faults else provenance)
+
+
+def _is_gone(job: Job, row: int) -> bool:
+    """Deleting the source of an export is no change to it."""
+    files = job.view.schema.record_files
+    return files is not None and signature(files.paths[int(files.codes[row])])[0] < 0
+
+
+def _refusal(target: Target, shard: int, cause: str) -> UsageError:
+    start = f"{printable(target.job.folder)} holds an export of other records: "
+    way_out = f" Name a new folder, or delete {target.files(shard)[0]} to have it written anew."
+    return UsageError(Message(start, cause, way_out))
 
 
 def _pairs(
@@ -157,14 +166,15 @@ def _differ(job: Job, name: str, stored: Any, current: Any) -> bool:
     now = now.astype(np.result_type(now, np.float64))
     errors, sizes = np.maximum(np.abs(then - now) - step, 0), np.abs(now)
     applied = job.view.applied
-    is_computed = applied.identities or applied.runs_user_code
+    # Cuts have identities but do not count, and the transforms of an earlier export only count.
+    is_computed = applied.count and (applied.identities or applied.runs_user_code)
     of_mean, of_largest = _TOLERANCES_OF_TRANSFORMS if is_computed else _TOLERANCES_OF_DECODERS
     is_close = errors.sum() <= of_mean * sizes.sum()
     return not (is_close and errors.max(initial=0) <= of_largest * sizes.max(initial=0))
 
 
 def _rounding_step(job: Job, name: str, values: Array) -> Array | float:
-    """Where the export rounds, the least difference before that can become one step."""
+    """One quantisation step where the export rounds, since a tiny difference can cross one."""
     if values.dtype == np.float16:
         return np.asarray(np.abs(values), np.float64) * 2**-10 + 2**-24
     is_rounded = name in job.arrays and is_audio(name, job.arrays[name]) and job.options.round_audio

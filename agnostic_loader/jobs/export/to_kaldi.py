@@ -76,7 +76,7 @@ class ToKaldi(Target):
         def read(name: str, listed: dict[str, Any]) -> Array:
             field, file = self.job.arrays[name], files[name]
             offset, rows, rate = (listed[f"{name}/{key}"] for key in ("offset", "rows", "rate"))
-            place = Place(file.path, offset, -1, rows, field.row_shape, rate=rate, file=file)
+            place = Place(file.path, offset, -1, rows, field.row_shape, rate=rate)
             if is_audio(name, field):
                 place = place._replace(size=audio_extent(file, offset)[1])
                 return Audio("all" if field.shape else 0).read_whole(place, field.dtype)

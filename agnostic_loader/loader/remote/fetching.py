@@ -35,7 +35,14 @@ class Fetching:
             lanes_here = min(len(own_lanes) * ranks_on_this_host(), schedule.lanes.count)
             self._windows_held = (WINDOWS_IN_USE + 1) * max(1, lanes_here)
         self.by_ranges = must_range or (bool(files.have_ranges[used].any()) and not self._fit(used))
+        self._room_needed = self._bytes_in_use(used)
         self._whole = used[~files.have_ranges[used]] if self.by_ranges else used
+
+    def note(self) -> str:
+        limit = f"the cache holds {downloads.cache_limit() / 1e9:.3g} GB"
+        if self._room_needed:  # The sizes of files of one record each are not known.
+            limit = f"whole shards need {self._room_needed / 1e9:.3g} GB, and {limit}"
+        return f"remote data is {'read by ranges' if self.by_ranges else 'fetched whole'}; {limit}"
 
     def warn_of_a_small_cache(self) -> None:
         if self._fit(self._whole):
@@ -77,10 +84,13 @@ class Fetching:
         return list(filter(is_url, self._files.paths.take(codes)))
 
     def _fit(self, codes: Array) -> bool:
-        """Whether the cache holds all of those files that are in use at one time."""
+        return self._bytes_in_use(codes) <= downloads.cache_limit()
+
+    def _bytes_in_use(self, codes: Array) -> int:
+        """Of those files, the most that are in use at one time."""
         sizes = np.sort(self._files.sizes[codes])[::-1]
         at_once = self._window and self._window * self._windows_held
-        return bool(sizes[:at_once].sum() <= downloads.cache_limit())
+        return int(sizes[:at_once].sum())
 
 
 def _is_early(step: int, steps: range) -> bool:

@@ -20,7 +20,7 @@ from agnostic_loader.sources.rows.indexing import index_table
 from agnostic_loader.sources.rows.table import Member, Table
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.folder import cache_directory
+from agnostic_loader.storage.cache.folder import spool_path
 from agnostic_loader.storage.writing import opened_whole
 
 
@@ -53,7 +53,7 @@ def spooled_index(
     inputs = Inputs()
     inputs.watch(path)
     names = (hashlib.sha256(ascii(part).encode()).hexdigest()[:24] for part in (key, inputs))
-    target = cache_directory() / "spool" / "-".join(names)
+    target = spool_path("-".join(names))
 
     def build() -> Index:
         with Spool(target) as spool:

@@ -10,7 +10,12 @@ from typing import Any
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources.layouts.tree import Tree
 from agnostic_loader.sources.manifests import json_rows
-from agnostic_loader.sources.manifests.delimited import Dialect, find_header, read_delimited
+from agnostic_loader.sources.manifests.delimited import (
+    FILE_NAME,
+    Dialect,
+    find_header,
+    read_delimited,
+)
 from agnostic_loader.sources.manifests.headerless import read_headerless
 from agnostic_loader.sources.options import Options
 from agnostic_loader.sources.rows.roles import file_column_names, normalised
@@ -67,7 +72,15 @@ class Candidate:
 
     @functools.cached_property
     def header(self) -> Dialect | None:
-        return None if self.is_json else find_header(self.head, self._file_columns)
+        if self.is_json:
+            return None
+        if header := find_header(self.head, self._file_columns):
+            return header
+        # pandas names columns 0, 1 and so on, and those names come before positions.
+        numbers = frozenset(str(n) for n in self.options.columns.values() if isinstance(n, int))
+        header = find_header(self.head[:1], numbers) if numbers else None
+        is_header = header and numbers <= set(header.names) and not FILE_NAME.search(self.head[0])
+        return header if is_header else None
 
     @functools.cached_property
     def first_object(self) -> dict[str, Any]:

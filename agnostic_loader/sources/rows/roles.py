@@ -89,9 +89,9 @@ def assign_roles(table: Table, chosen: Columns, origin: str) -> dict[str, str]:
 
 def _column(table: Table, name: str | int, origin: str) -> str:
     names = [each for each in table.columns if each[0] != "!"]
+    if normalised(str(name)) in table.columns and (isinstance(name, str) or name >= 0):
+        return normalised(str(name))
     if isinstance(name, str):
-        if normalised(name) in table.columns:
-            return normalised(name)
         raise DataError(f"{origin} has no column {name!r}; its columns are {names}.")
     positions = table.positions or names
     if not 0 <= name < len(positions) or positions[name] not in table.columns:

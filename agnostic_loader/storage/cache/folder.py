@@ -4,8 +4,11 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+SPOOL, SPOOL_NAME = "spool", "[0-9a-f]{32}|[0-9a-f]{24}-[0-9a-f]{24}"
 
 _open_locks: set[int] = set()
 
@@ -21,12 +24,18 @@ def cache_path(folder: str, key: object, suffix: str = "") -> Path:
     return cache_directory() / folder / (name + suffix)
 
 
+def spool_path(name: str) -> Path:
+    """For a copy. Pruning knows copies by `SPOOL_NAME`, both in the folder and in an index."""
+    assert re.fullmatch(SPOOL_NAME, name), name
+    return cache_directory() / SPOOL / name
+
+
 def lock_of(path: Path) -> Path:
     return path.with_suffix(".lock")
 
 
 def mark_as_used(path: Path) -> None:
-    """By the date of its lock, since a new date of its own would pass for a change."""
+    """Touches its lock file. Touching the entry itself would make it look rebuilt."""
     with contextlib.suppress(OSError):
         lock_of(path).touch()
 

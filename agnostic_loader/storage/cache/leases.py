@@ -46,35 +46,35 @@ class _Lease:
         os.write(self._descriptor, "".join(f"{sign}{name}\n" for name in names).encode())
 
 
-def hold(files: Iterable[PathLike], user: object = None) -> None:
-    """Keeps `files` for as long as `user` lives, or without one the process, here or in a fork."""
+def hold(files: Iterable[PathLike], owner: object = None) -> None:
+    """Protects `files` from pruning until `owner` is collected, or else until the program ends."""
     global _current
     folder, names = cache_directory() / "leases", set(map(os.path.basename, files))
     if _current and _current.path.parent == folder and names <= _current.held_for_good:
         return
-    # From a cache that is read-only, nothing is removed.
+    # A program that cannot write to the cache still runs, without protection.
     with contextlib.suppress(OSError), locked(folder):
         if not (_current and _current.path.parent == folder and _current.path.exists()):
             _current = _Lease(folder)
         _current.note("+", names := names - _current.held_for_good)
-        if user is None:
+        if owner is None:
             _current.held_for_good |= names
         else:
-            weakref.finalize(user, _release, _current, names, _forks).atexit = False
+            weakref.finalize(owner, _release, _current, names, _forks).atexit = False
 
 
 @contextlib.contextmanager
 def holding(files: Iterable[PathLike]) -> Iterator[None]:
-    hold(files, user := set[None]())
+    hold(files, owner := set[None]())
     yield
-    del user
+    del owner
 
 
 @contextlib.contextmanager
 def names_in_use() -> Iterator[set[str]]:
-    """Those of all files that are held. No others can be until the block ends."""
+    """Yields the names of all held files. New holds wait until the block ends."""
     with locked(folder := cache_directory() / "leases"):
-        _Lease(folder).path.unlink()  # This raises where no lease can be locked, and none shows.
+        _Lease(folder).path.unlink()  # Fails if locks do not work, and so no lease would show.
         yield {name for lease in folder.glob("*") for name in _held(lease)}
 
 
@@ -87,14 +87,14 @@ def remove_unused(files: set[Path]) -> None:
 
 
 def _release(lease: _Lease, names: set[str], forks_then: int) -> None:
-    # A child shares the lease and has its own copy of the user, so neither may give the file up.
+    # A child shares the lease and has its own copy of the owner, so neither may give the file up.
     if _forks == forks_then:
         with contextlib.suppress(OSError):
             lease.note("-", names)
 
 
 def _held(lease: Path) -> list[str]:
-    """It removes a lease that has ended."""
+    """The names that a lease holds. One that has ended holds none, and is deleted."""
     if len(lease.name) != len(uuid.uuid4().hex):
         return []
     with lease.open("r", encoding="utf-8") as file:

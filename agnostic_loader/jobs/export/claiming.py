@@ -1,0 +1,81 @@
+"""Marking a folder as one export's own, and refusing one that belongs to anything else."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from agnostic_loader.errors import UsageError, printable
+from agnostic_loader.jobs.export.job import Job
+from agnostic_loader.jobs.export.parts import Target, part_name
+from agnostic_loader.jobs.export.rerun import listing
+from agnostic_loader.messages import Message, Option
+from agnostic_loader.schema.strings import Strings
+from agnostic_loader.sources.containers import exports
+from agnostic_loader.storage import stores
+from agnostic_loader.storage.documents import save_document
+from agnostic_loader.storage.writing import PARTIAL
+
+
+def claim_folder(target: Target, settings: dict[str, Any]) -> None:
+    job, folder = target.job, printable(target.job.folder)
+    names = [
+        n for n in stores.sizes_in(job.folder) if not n.endswith(PARTIAL) and n != "lost+found"
+    ]
+    if not names:
+        content = {"export": job.fingerprint, "last": target.last, "sample": job.sample()}
+        made_from = {"settings": settings, "corpus": _summary(job)}
+        save_document(job.path(exports.MARK), "export", target.version, {**content, **made_from})
+        return
+    if not exports.is_export(job.folder):
+        raise UsageError(f"{folder} holds other files, such as {names[0]!r}. Name a new folder.")
+    mark = exports.read_mark(job.folder)
+    if mark["export"] != job.fingerprint:
+        raise _refusal(job, _difference(mark, settings, job))
+    if _cannot_be_compared(target):
+        samples = zip(mark["sample"], job.sample(), strict=True)
+        if any(then and now and not np.allclose(then, now, rtol=1e-4) for then, now in samples):
+            raise _refusal(job, ": their values have changed")
+
+
+def _cannot_be_compared(target: Target) -> bool:
+    """Whether a shard's part is gone, or the other export may be writing its first one."""
+    found, shards = listing(target), range(len(target.job))
+    lacking = [shard for shard in shards if part_name(shard) not in found]
+    return len(lacking) == len(shards) or any(target.files(n)[0] in found for n in lacking)
+
+
+def _refusal(job: Job, cause: str) -> UsageError:
+    start = f"{printable(job.folder)} holds an export of other records, transforms or options"
+    return UsageError(
+        Message(start, cause, ". Repeat that export as it was, or name a new folder.")
+    )
+
+
+def _summary(job: Job) -> dict[str, str]:
+    """A short digest of each thing that the fingerprint covers, by its name in a message."""
+    schema = job.view.schema
+    found: dict[str, Any] = {
+        "the records or their order": schema.ids,
+        "the transforms": ascii(job.view.applied.identities).encode(),
+    }
+    found |= {
+        f"the lengths of {n!r}": f.upper for n, f in job.arrays.items() if f.lengths is not None
+    }
+    found |= {f"the column {name!r}": column for name, column in schema.columns.items()}
+
+    def digest(values: Any) -> str:
+        content = values.digest() if isinstance(values, Strings) else values
+        return hashlib.sha256(np.ascontiguousarray(content).data).hexdigest()[:8]
+
+    return {name: digest(values) for name, values in found.items()}
+
+
+def _difference(mark: dict[str, Any], settings: dict[str, Any], job: Job) -> str:
+    """The first one, which may cause the others. Earlier releases stored nothing to tell it by."""
+    for name, then in mark.get("settings", {}).items():
+        if then != settings.get(name):
+            return Message(": it was written with another ", Option(name), f" ({then})")
+    before, now = mark.get("corpus", {}), _summary(job)
+    changed = [name for name in {**now, **before} if before and before.get(name) != now.get(name)]
+    return f": there is a change in {changed[0]}" if changed else ""
