@@ -26,7 +26,8 @@ assert al.validate(al.open(f"http://127.0.0.1:{server.server_port}/shards")) == 
 """,
     "dask": """
 import distributed
-with distributed.Client(processes=False, host="127.0.0.1", dashboard_address=None) as client:
+local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+with distributed.Client(processes=False, **local) as client:
     assert al.validate(loader.corpus, executor=client.get_executor()) == {}
 """,
     "ffmpeg": """
