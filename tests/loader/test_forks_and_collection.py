@@ -71,7 +71,7 @@ def test_a_child_neither_waits_for_nor_keeps_a_lock_of_another_thread(tmp_path):
 
     planner = al.Loader(corpus_of(range(1, 9)), al.Batches(4))
     schedule = planner._run.maker.schedule
-    with schedule._lock:  # As while another thread plans an epoch.
+    with schedule._epochs._lock:  # As while another thread plans an epoch.
         child = in_child(lambda: planner.steps(5) and os._exit(0))
     assert succeeded(child)
     """
