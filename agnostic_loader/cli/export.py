@@ -36,8 +36,7 @@ def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], 
 @options.json_option
 def export(source: Source, pipeline: Pipeline, directory: str, as_json: bool, **how: Any) -> None:
     """Write PATHS to DIRECTORY as shards. Run it again to finish one that was interrupted."""
-    corpus = source.open()
-    corpus = pipeline.applied(corpus) if pipeline.transforms(corpus) else pipeline.filtered(corpus)
+    corpus = pipeline.applied(source.open(), keep_stored=True)
     written = al.export(
         corpus, directory, on_error=source.on_error, executor=source.executor, **how
     )

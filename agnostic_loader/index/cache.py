@@ -47,9 +47,9 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
 
 
 def _loaded(key: tuple[object, ...]) -> Index:
-    with leases.holding([path := _path(key)]):
-        index = secrets.revealed(Index.load(str(path)), secrets.placeholders(key))
-        leases.hold([path], index)
+    hold = leases.Hold([path := _path(key)])
+    index = secrets.revealed(Index.load(str(path)), secrets.placeholders(key))
+    index.hold = hold
     mark_as_used(path)
     return index
 

@@ -39,6 +39,9 @@ _WORTH_MAPPING = 2**19
 class Index(View):
     """One Arrow record batch. Numbers that all records share are in its metadata instead."""
 
+    hold: leases.Hold | None = None
+    """Keeps its file in the cache from being pruned."""
+
     def __init__(self, batch: pa.RecordBatch, path: str | None = None) -> None:
         self.batch, self._path = batch, path
         self._signature = signature(path) if path else None

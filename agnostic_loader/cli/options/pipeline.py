@@ -26,15 +26,16 @@ class Pipeline(NamedTuple):
     stack: int
     max_seconds: float | None
 
-    def applied(self, corpus: al.Corpus) -> al.Corpus:
-        """Records that are too short for one frame are left out, and counted."""
-        corpus = self.filtered(corpus).map(*self.transforms(corpus))
+    def applied(self, corpus: al.Corpus, *, keep_stored: bool = False) -> al.Corpus:
+        """Records without a frame are dropped, unless `keep_stored` and no transform applies."""
+        transforms = self._transforms(corpus)
+        corpus = corpus.filter(max_seconds=self.max_seconds) if self.max_seconds else corpus
+        if keep_stored and not transforms:
+            return corpus
+        corpus = corpus.map(*transforms)
         return corpus if corpus.lengths().all() else corpus.filter(min_frames=1)
 
-    def filtered(self, corpus: al.Corpus) -> al.Corpus:
-        return corpus.filter(max_seconds=self.max_seconds) if self.max_seconds else corpus
-
-    def transforms(self, corpus: al.Corpus) -> list[al.Transform]:
+    def _transforms(self, corpus: al.Corpus) -> list[al.Transform]:
         transforms: list[al.Transform] = []
         if "audio" in corpus.schema.fields:
             rates = set(corpus.column("sample_rate"))

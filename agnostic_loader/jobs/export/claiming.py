@@ -17,7 +17,8 @@ from agnostic_loader.storage.documents import save_document
 from agnostic_loader.storage.writing import PARTIAL
 
 
-def claim_folder(target: Target, settings: dict[str, Any]) -> None:
+def claim_folder(target: Target, settings: dict[str, Any]) -> dict[str, int]:
+    """Gives the `listing` of what an earlier run has left there."""
     job, folder = target.job, printable(target.job.folder)
     names = [
         n for n in stores.sizes_in(job.folder) if not n.endswith(PARTIAL) and n != "lost+found"
@@ -26,21 +27,22 @@ def claim_folder(target: Target, settings: dict[str, Any]) -> None:
         content = {"export": job.fingerprint, "last": target.last, "sample": job.sample()}
         made_from = {"settings": settings, "corpus": _summary(job)}
         save_document(job.path(exports.MARK), "export", target.version, {**content, **made_from})
-        return
+        return {}
     if not exports.is_export(job.folder):
         raise UsageError(f"{folder} holds other files, such as {names[0]!r}. Name a new folder.")
     mark = exports.read_mark(job.folder)
     if mark["export"] != job.fingerprint:
         raise _refusal(job, _difference(mark, settings, job))
-    if _cannot_be_compared(target):
+    if _cannot_be_compared(target, found := listing(target)):
         samples = zip(mark["sample"], job.sample(), strict=True)
         if any(then and now and not np.allclose(then, now, rtol=1e-4) for then, now in samples):
             raise _refusal(job, ": their values have changed")
+    return found
 
 
-def _cannot_be_compared(target: Target) -> bool:
+def _cannot_be_compared(target: Target, found: dict[str, int]) -> bool:
     """Whether a shard's part is gone, or the other export may be writing its first one."""
-    found, shards = listing(target), range(len(target.job))
+    shards = range(len(target.job))
     lacking = [shard for shard in shards if part_name(shard) not in found]
     return len(lacking) == len(shards) or any(target.files(n)[0] in found for n in lacking)
 

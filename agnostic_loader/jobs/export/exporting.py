@@ -104,8 +104,8 @@ def export(
     distrust(job.folder)
     settings = options._asdict() | {"shuffle": bool(shuffle)}
     del settings["on_error"]  # A rerun may change it.
-    claim_folder(target, settings)
-    missing = missing_shards(target, workers=workers, executor=executor)
+    found = claim_folder(target, settings)
+    missing = missing_shards(target, found, workers=workers, executor=executor)
     try:
         if missing and stores.exists(job.path(target.last)):
             remove(job.path(target.last))

@@ -36,9 +36,9 @@ def listing(target: Target) -> dict[str, int]:
     }
 
 
-def missing_shards(target: Target, **how: Any) -> list[int]:
+def missing_shards(target: Target, found: dict[str, int], **how: Any) -> list[int]:
     """The shards that must be written. It raises if one of the others differs from the corpus."""
-    job, found = target.job, listing(target)
+    job = target.job
     index = _index_without_parts(job, found)
     kept = list(range(len(job)))
     if index is None:

@@ -34,8 +34,10 @@ class Fetching:
         if schedule.lanes and own_lanes is not None:
             lanes_here = min(len(own_lanes) * ranks_on_this_host(), schedule.lanes.count)
             self._windows_held = (WINDOWS_IN_USE + 1) * max(1, lanes_here)
-        self.by_ranges = must_range or (bool(files.have_ranges[used].any()) and not self._fit(used))
         self._room_needed = self._bytes_in_use(used)
+        self.by_ranges = must_range or (
+            bool(files.have_ranges[used].any()) and self._room_needed > downloads.cache_limit()
+        )
         self._whole = used[~files.have_ranges[used]] if self.by_ranges else used
 
     def note(self) -> str:
@@ -45,7 +47,7 @@ class Fetching:
         return f"remote data is {'read by ranges' if self.by_ranges else 'fetched whole'}; {limit}"
 
     def warn_of_a_small_cache(self) -> None:
-        if self._fit(self._whole):
+        if self._bytes_in_use(self._whole) <= downloads.cache_limit():
             return
         sizes, limit = self._files.sizes[self._whole], downloads.cache_limit()
         fitting = int(limit // sizes.max() // self._windows_held)
@@ -82,9 +84,6 @@ class Fetching:
     def _urls(self, codes: Array) -> list[str]:
         codes = codes[~self._files.have_ranges[codes]] if self.by_ranges else codes
         return list(filter(is_url, self._files.paths.take(codes)))
-
-    def _fit(self, codes: Array) -> bool:
-        return self._bytes_in_use(codes) <= downloads.cache_limit()
 
     def _bytes_in_use(self, codes: Array) -> int:
         """Of those files, the most that are in use at one time."""

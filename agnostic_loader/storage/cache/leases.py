@@ -63,11 +63,18 @@ def hold(files: Iterable[PathLike], owner: object = None) -> None:
             weakref.finalize(owner, _release, _current, names, _forks).atexit = False
 
 
+class Hold:
+    """Holds `files` for as long as it lives, where their reader does not exist yet."""
+
+    def __init__(self, files: Iterable[PathLike]) -> None:
+        hold(files, self)
+
+
 @contextlib.contextmanager
 def holding(files: Iterable[PathLike]) -> Iterator[None]:
-    hold(files, owner := set[None]())
+    own = Hold(files)
     yield
-    del owner
+    del own
 
 
 @contextlib.contextmanager
