@@ -56,7 +56,8 @@ class JaxIterator(BatchIterator):
             device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
             whole = _Placer(lambda values: [values], lambda parts: jax.device_put(parts[0], device))
             prefetch = _lookahead(prefetch, device or jax.local_devices()[0])
-            super().__init__(run, epochs, state, whole.place, prefetch)
+            self._to_devices = whole.place
+            super().__init__(run, epochs, state, self._to_devices, prefetch)
             return
         blocks = _Blocks(sharding)
         if run.maker.shares and not sharding.is_fully_addressable:
@@ -73,7 +74,8 @@ class JaxIterator(BatchIterator):
         self._whole = dataclasses.replace(run.maker, shares=(*run.maker.shares, everything))
         run = shared_run(run, everything._replace(owned=blocks.owned))
         prefetch = _lookahead(prefetch, next(iter(sharding.device_set)))
-        super().__init__(run, epochs, state, _Placer(blocks.split, blocks.put).place, prefetch)
+        self._to_devices = _Placer(blocks.split, blocks.put).place
+        super().__init__(run, epochs, state, self._to_devices, prefetch)
 
     @property
     def shapes(self) -> tuple[Shapes, ...]:
@@ -96,7 +98,7 @@ class JaxIterator(BatchIterator):
             ...     print([batch["audio"].shape for batch in batches.warmup()])
             [(18, 17288), (10, 29506)]
         """
-        return map(self._place or dict, warmup_batches(self._run.maker))
+        return map(self._to_devices, warmup_batches(self._run.maker))
 
 
 def to_jax(

@@ -192,3 +192,16 @@ JOBS: dict[str, Callable[[Path], Job]] = {
     "masked-crops": _masked_crops,
     "masked-clips": _masked_clips,
 }
+
+
+def _pure_python(record: dict[str, Any]) -> dict[str, Any]:
+    """A user's transform that holds the GIL."""
+    return record | {"loud": sum(sum(frame) > 900 for frame in record["features"][::8].tolist())}
+
+
+def loader_of(name: str, folder: Path, **workers: Any) -> al.Loader:
+    """A job's loader with other workers. `name` may end in "+numba", or be "python"."""
+    job = JOBS["float" if name == "python" else name.removesuffix("+numba")](folder)
+    loader = job.compiled if name.endswith("+numba") else job.loader
+    corpus = loader.corpus.map(_pure_python) if name == "python" else loader.corpus
+    return al.Loader(corpus, loader._batching, **workers)

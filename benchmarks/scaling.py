@@ -5,34 +5,17 @@ Rates are multiples of one thread's: medians of rounds, in each of which every s
 
 import argparse
 import os
-import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jobs import JOBS
-
-import agnostic_loader as al
+from jobs import JOBS, loader_of
+from profiles import gil_share
 
 SECONDS_A_TURN = 0.5
-SAMPLED_SECONDS, SAMPLES_A_SECOND = 5, 1000
-
-
-def pure_python(record: dict[str, Any]) -> dict[str, Any]:
-    """A user's transform that holds the GIL."""
-    return record | {"loud": sum(sum(frame) > 900 for frame in record["features"][::8].tolist())}
-
-
-def loader_of(name: str, folder: Path, **workers: Any) -> al.Loader:
-    job = JOBS["float" if name == "python" else name.removesuffix("+numba")](folder)
-    loader = job.compiled if name.endswith("+numba") else job.loader
-    corpus = loader.corpus.map(pure_python) if name == "python" else loader.corpus
-    return al.Loader(corpus, loader._batching, **workers)
 
 
 def frames_a_second(batches: Iterator[Any], seconds: float, workers: int) -> float:
@@ -63,23 +46,6 @@ def rates(name: str, folder: Path, counts: list[int], repeats: int) -> dict[str,
     return {t: statistics.median(r[n] / r[0] for r in rounds) for n, t in enumerate(settings)}
 
 
-def gil_share(name: str, folder: Path) -> float:
-    """py-spy looks at a process with `workers=0`, and counts the looks that find the GIL held."""
-    command = [sys.executable, __file__, name, "--data", str(folder), "--run-until-ended"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            process.stdout.readline()
-            spy = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(process.pid)]
-            spy += ["--gil", "--nonblocking", "--format", "raw", "--output", os.devnull]
-            spy += ["--duration", str(SAMPLED_SECONDS), "--rate", str(SAMPLES_A_SECOND)]
-            printed = subprocess.run(spy, capture_output=True, text=True, check=True).stdout
-        finally:
-            process.kill()
-    # A look fails where the stack changes under it, which only the GIL's holder can do.
-    held, failed = re.search(r"Samples: (\d+) Errors: (\d+)", printed).groups()
-    return (int(held) + int(failed)) / (SAMPLED_SECONDS * SAMPLES_A_SECOND)
-
-
 def main() -> None:
     compiled = [f"{name}+numba" for name in ("wav", "flac", "augmented", "clips", "masked-clips")]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -87,13 +53,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8])
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
-    parser.add_argument("--run-until-ended", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.run_until_ended:
-        loader = loader_of(arguments.jobs[0], arguments.data, workers=0)
-        for number, _ in enumerate(loader.iterate(None)):
-            if number == 10:
-                print(flush=True)
     with tempfile.TemporaryDirectory() as temporary:
         folder = (arguments.data or Path(temporary)).absolute()
         folder.mkdir(parents=True, exist_ok=True)

@@ -168,6 +168,18 @@ def test_each_of_many_small_files_keeps_its_own_name_lines_and_form(tmp_path):
         al.read_intervals(tmp_path)
 
 
+def test_a_linked_folder_has_the_ids_of_its_audio_or_is_refused(tmp_path):
+    (tmp_path / "v2").mkdir()
+    (tmp_path / "latest").symlink_to(tmp_path / "v2")
+    (tmp_path / "v2/1.lab").write_text("0 100000 a")
+    assert list(al.read_intervals(tmp_path)) == ["latest/1", "v2/1"]
+    # An RTTM file names its recordings itself, so their intervals would count twice.
+    (tmp_path / "v2/1.lab").unlink()
+    (tmp_path / "v2/turns.rttm").write_text(TURN)
+    with pytest.raises(al.DataError, match=r"both in .*latest/turns.rttm and in .*v2/turns.rttm"):
+        al.read_intervals(tmp_path)
+
+
 def test_folders_globs_and_lists(tmp_path):
     for name in ("ann/1.lab", "bob/1.lab", "bob/._1.lab", "notes.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
