@@ -5,9 +5,7 @@ costs regardless of its size is taken out, by counting for two sizes.
 """
 
 import argparse
-import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -46,10 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = (arguments.data or Path(temporary)).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+    with corpora.working_folder(arguments.data) as folder:
         for title, corpus in pipelines(folder):
             each = (calls(corpus, MANY) - calls(corpus, FEW)) / (MANY - FEW)
             print(f"{title:<48}{each:>6.1f} calls for each record", flush=True)

@@ -1,7 +1,10 @@
 """The benchmarks' corpora: synthetic speech, cut to lengths like LibriSpeech's."""
 
+import contextlib
 import csv
 import functools
+import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +18,16 @@ RATE = 16000
 FEATURE_UTTERANCES = 1200
 AUDIO_UTTERANCES = 300
 ARCHIVES = 8
+
+
+@contextlib.contextmanager
+def working_folder(kept: Path | None) -> Iterator[Path]:
+    """Yields `kept` or a temporary folder for the corpora, and gives the library an empty cache."""
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+        folder = (kept or Path(temporary)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
 
 
 @functools.cache

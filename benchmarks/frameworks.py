@@ -1,11 +1,10 @@
 """Times the adapters on the CPU beside the core, on the fastest job and on a usual one."""
 
 import argparse
-import os
 import statistics
-import tempfile
 from pathlib import Path
 
+import corpora
 import jax
 from jobs import JOBS, Job
 from throughput import seconds_for
@@ -34,10 +33,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=21)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+    with corpora.working_folder(arguments.data) as folder:
         for name in ("float", "compressed", "wav"):
-            job = JOBS[name]((arguments.data or Path(temporary)).absolute())
+            job = JOBS[name](folder)
             added = overheads(job, arguments.repeats)
             print(f"{job.title}: {', '.join(f'{n} {v:+.1%}' for n, v in added.items())}")
 

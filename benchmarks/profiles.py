@@ -13,6 +13,7 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import corpora
 from jobs import JOBS, loader_of
 
 SAMPLED_SECONDS, SAMPLES_A_SECOND = 5, 1000
@@ -70,10 +71,7 @@ def main() -> None:
         for number, _ in enumerate(loader.iterate(None)):
             if number == 10:
                 print(flush=True)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = (arguments.data or Path(temporary)).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+    with corpora.working_folder(arguments.data) as folder:
         for name in arguments.jobs:
             show_profile(name, folder)
 

@@ -6,12 +6,12 @@ Rates are multiples of one thread's: medians of rounds, in each of which every s
 import argparse
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import corpora
 from jobs import JOBS, loader_of
 from profiles import gil_share
 
@@ -54,10 +54,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = (arguments.data or Path(temporary)).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+    with corpora.working_folder(arguments.data) as folder:
         for name in arguments.jobs:
             found = rates(name, folder, arguments.threads, arguments.repeats)
             shown = ", ".join(f"{title} {rate:.2f}" for title, rate in list(found.items())[1:])

@@ -7,13 +7,13 @@ import argparse
 import json
 import os
 import statistics
-import tempfile
 import time
 import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import corpora
 import numpy as np
 from jobs import JOBS, Contender, Job
 from peers import Batches, Epoch
@@ -121,10 +121,7 @@ def main() -> None:
         parser.error(f"no such job: {', '.join(unknown)}")
     warnings.simplefilter("ignore")  # The peers warn of read-only arrays and of many workers.
     results = []
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = (arguments.data or Path(temporary)).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        os.environ["AGNOSTIC_LOADER_CACHE"] = temporary
+    with corpora.working_folder(arguments.data) as folder:
         for name in arguments.jobs or JOBS:
             results.append(run(JOBS[name](folder), arguments.repeats))
             show(results[-1])

@@ -190,8 +190,8 @@ class Fbank(_MelFeatures):
             default the corpus's own rate is used. Nothing is resampled.
         field: The field that holds the audio. It is removed from the record.
         into: The name of the field that gets the features.
-        engine: "numpy", or "numba" for a compiled kernel that is several times faster and gives the
-            same values up to rounding. "numba" needs the `numba` extra.
+        engine: "numpy", or "numba" for a compiled kernel that is faster and gives the same values
+            up to rounding. "numba" needs the `numba` extra.
 
     Examples:
         >>> corpus = al.synthetic_corpus()
@@ -244,8 +244,8 @@ class Mfcc(_MelFeatures):
             default the corpus's own rate is used. Nothing is resampled.
         field: The field that holds the audio. It is removed from the record.
         into: The name of the field that gets the features.
-        engine: "numpy", or "numba" for a compiled kernel that is several times faster and gives the
-            same values up to rounding. "numba" needs the `numba` extra.
+        engine: "numpy", or "numba" for a compiled kernel that is faster and gives the same values
+            up to rounding. "numba" needs the `numba` extra.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.Mfcc(40, bins=40, use_energy=False))

@@ -45,8 +45,8 @@ class LogMel(FrontEnd):
             default the corpus's own rate is used. Nothing is resampled.
         field: The field that holds the audio. It is removed from the record.
         into: The name of the field that gets the features.
-        engine: "numpy", or "numba" for a compiled kernel that is several times faster and gives the
-            same values up to rounding. "numba" needs the `numba` extra.
+        engine: "numpy", or "numba" for a compiled kernel that is faster and gives the same values
+            up to rounding. "numba" needs the `numba` extra.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.LogMel(80, n_fft=512, win_length=400))

@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import optional
+from support import optional, write_wav
 
 import agnostic_loader as al
 
@@ -172,7 +172,10 @@ def test_a_linked_folder_has_the_ids_of_its_audio_or_is_refused(tmp_path):
     (tmp_path / "v2").mkdir()
     (tmp_path / "latest").symlink_to(tmp_path / "v2")
     (tmp_path / "v2/1.lab").write_text("0 100000 a")
-    assert list(al.read_intervals(tmp_path)) == ["latest/1", "v2/1"]
+    write_wav(tmp_path / "v2/1.wav", 800)
+    with pytest.warns(UserWarning, match="link"):
+        ids = list(al.open(tmp_path, columns={"text": None}).ids)
+    assert list(al.read_intervals(tmp_path)) == ids == ["latest/1", "v2/1"]
     # An RTTM file names its recordings itself, so their intervals would count twice.
     (tmp_path / "v2/1.lab").unlink()
     (tmp_path / "v2/turns.rttm").write_text(TURN)
