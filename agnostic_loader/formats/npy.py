@@ -3,7 +3,7 @@
 import functools
 import io
 import math
-import tokenize
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +19,16 @@ from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
 
 _USUAL_HEADER, _LONGEST_HEADER = 128, 1024
+_START_OF_TEXT = {b"\1\0": 10, b"\2\0": 12, b"\3\0": 12}  # By the format's version.
+# The header's text is a Python dict of three keys, in any order. Python 2 wrote u'text' and 12L.
+_TYPE, _SIZE = r"[<>|=]?[A-Za-z?]\w*(\[\w+\])?", r"(0|-?[1-9]\d*)L?\s*"
+_VALUES = {
+    "descr": rf"""u?'{_TYPE}'|u?"{_TYPE}"|\[.*\]""",
+    "fortran_order": "True|False",
+    "shape": rf"\(\s*(({_SIZE},\s*)+({_SIZE})?)?\)",
+}
+_ENTRY = "|".join(rf"""('{k}'|"{k}")\s*:\s*(?P<{k}>{v})""" for k, v in _VALUES.items())
+_DICT = re.compile(rf"\s*\{{(\s*u?({_ENTRY})\s*(,|(?=\}}))){{3}}\s*\}}\s*", re.ASCII)
 
 
 class Npy(Format):
@@ -86,21 +96,28 @@ def _described(head: bytes, where: object) -> tuple[Dense, bool]:
     size = head.find(b"\n", 10) + 1
     try:
         shape, column_major, dtype = _parse_header(head[:size])
-    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+    except (ValueError, TypeError) as error:
         raise DataError(f"{where} has a damaged .npy header: {printable(error)}") from None
     if dtype.hasobject:
         raise DataError(f"{where} holds pickled Python objects, which are never loaded.")
+    if dtype.kind == "V":
+        raise DataError(f"{where} holds named fields or raw bytes, not an array of numbers.")
     if dtype.kind not in "fiubc" or not shape or min(shape) < 0:
         raise DataError(f"{where} holds {dtype} of shape {shape}, not an array of numbers.")
     return Dense(size, shape, dtype), column_major and len(shape) > 1
 
 
-@functools.lru_cache(8192)  # Parsing takes longer than reading a short file.
+@functools.lru_cache(8192)
 def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    stream = io.BytesIO(header)
-    major, _ = npy_format.read_magic(stream)
-    read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-    parsed = read(stream)
-    if stream.tell() != len(header):
+    """NumPy's own parser uses `ast`, which fails at random on threads in early Python 3.11."""
+    if (start := _START_OF_TEXT.get(header[6:8])) is None:
+        raise ValueError("it is cut short, or of an unknown version")
+    if start + int.from_bytes(header[8:start], "little") != len(header):
         raise ValueError("its stated length is wrong")
-    return parsed
+    text = header[start:].decode("latin-1")
+    if not (found := _DICT.fullmatch(text)) or None in found.group(*_VALUES):
+        raise ValueError(f"it reads {text.strip()!r:.200}")
+    shape = tuple(map(int, re.findall(r"-?\d+", found["shape"])))
+    # A list of fields is of no use here, so NumPy's type for raw bytes stands for it.
+    dtype = np.dtype("V" if found["descr"][0] == "[" else found["descr"].lstrip("u")[1:-1])
+    return shape, found["fortran_order"] == "True", dtype

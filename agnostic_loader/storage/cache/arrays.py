@@ -21,7 +21,8 @@ def cached_array(
     leases.hold([path := cache_path("arrays", key, ".npy")])
     with locked(path):
         mark_as_used(path)
-        with contextlib.suppress(OSError, ValueError, EOFError):
+        # np.load raises SystemError at random on threads, in early releases of Python 3.11.
+        with contextlib.suppress(OSError, ValueError, EOFError, SystemError):
             if is_current(values := np.asarray(np.load(path, mmap_mode="r"))):
                 return values
         values = compute()
