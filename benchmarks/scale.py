@@ -53,8 +53,8 @@ def batches_from(loader: al.Loader, step: int):
 def open_only(manifest: Path) -> dict:
     (al.from_shards if manifest.is_dir() else al.from_manifest)(manifest)
     maps = Path("/proc/self/maps").read_text().splitlines()
-    inodes = [line.split()[4] for line in maps if line.endswith(".arrow")]
-    return {"cpu seconds": time.process_time(), "index": inodes[0]}
+    *_, inode, path = next(line for line in maps if line.endswith(".arrow")).split(maxsplit=5)
+    return {"cpu seconds": time.process_time(), "index": inode, "bytes": os.path.getsize(path)}
 
 
 def start(manifest: Path, share: float = 0) -> dict:
@@ -144,7 +144,8 @@ def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
     ranks = measure("first open", manifest, ranks=8)
     cpu = sorted(round(rank["cpu seconds"], 1) for rank in ranks)
     files = len({rank["index"] for rank in ranks})
-    report("first open by 8 ranks", ranks, f"{files} index file(s) mapped; CPU seconds {cpu}")
+    mapped = f"{files} index file(s) of {ranks[0]['bytes'] / 1e6:,.0f} MB mapped"
+    report("first open by 8 ranks", ranks, f"{mapped}; CPU seconds {cpu}")
     shutil.rmtree(manifest.with_name("cache"))
     for stage in ("first open", "first start"):
         report(stage, measure(stage, manifest))
