@@ -13,7 +13,7 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     arguments = parser.parse_args()
     results = json.loads(arguments.results.read_text())[::-1]
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
     axes = figure.subplots()
     jobs = [each["job"] for each in results]
     compiled = [each["compiled_ratio"] or each["ratio"] for each in results]
@@ -26,7 +26,7 @@ def main() -> None:
     axes.bar_label(longer, labels, padding=4, fontsize=9)
     axes.legend(loc="upper right", frameon=False)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlim(0, 1.7 * max(compiled))
+    axes.set_xlim(0, 1.8 * max(compiled))
     axes.set_xlabel("throughput on two cores, where the fastest peer is 1")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(arguments.picture, dpi=110)
