@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from agnostic_loader.aliases import Array, Batch, Shapes
+from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.errors import UsageError, import_extra, require_int
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of
 from agnostic_loader.loader.sharding import shared_run
 from agnostic_loader.loader.state import State
 from agnostic_loader.loader.warmup import warmup_batches
-from agnostic_loader.messages import warn
 from agnostic_loader.planning.share import Share
 
 if TYPE_CHECKING:

@@ -6,15 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = [
-    "aliases",
-    "scratch",
-    "forks",
-    "cancellation",
-    "redaction",
-    "messages",
     "errors",
-    "randomness",
-    "settings",
+    "basics",
     "storage",
     "parallel",
     "schema",

@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from agnostic_loader.randomness import Draws
+from agnostic_loader.basics.randomness import Draws
 
 FOLDER = Path(__file__).parents[1] / "agnostic_loader" / "sources" / "synthetic_speech"
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

@@ -34,7 +34,7 @@ _CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|\]\((?!\w+:)(?P<target>[^)#\s
 log = get_plugin_logger("site_hooks")
 
 # Otherwise the reference would show such a property as a method.
-griffe.stdlib_decorators["agnostic_loader.forks.cached_property"] = {"property"}
+griffe.stdlib_decorators["agnostic_loader.basics.forks.cached_property"] = {"property"}
 
 
 class HidePrivateParameters(griffe.Extension):

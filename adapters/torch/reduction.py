@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from agnostic_loader.messages import warn
+from agnostic_loader.errors.messages import warn
 
 IGNORED_LABEL = -100
 

@@ -12,7 +12,7 @@ from agnostic_loader.adapters.torch.dataloader import TorchLoader
 from agnostic_loader.adapters.torch.trainer_loss import WeighedLoss
 from agnostic_loader.adapters.torch.trainer_passes import TrainerPasses
 from agnostic_loader.adapters.torch.transfer import Tensors
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.loader.loader import Loader, run_of
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from agnostic_loader.adapters.torch.reduction import IGNORED_LABEL
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.loader.loader import Loader, run_of
-from agnostic_loader.messages import warn
 from agnostic_loader.storage.documents import load_document, save_document
 
 _FILE, _KIND, _VERSION = "agnostic_loader.json", "Trainer checkpoint", 1

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from agnostic_loader.aliases import Batch
+from agnostic_loader.basics.aliases import Batch
 
 Tensors = dict[str, torch.Tensor]
 

@@ -8,14 +8,14 @@ import click
 import numpy as np
 
 import agnostic_loader as al
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.cli import options
 from agnostic_loader.cli.options.batching import Batching, batching_options, buckets_option
 from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options, with_characters
 from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import lengths_of
 from agnostic_loader.errors import import_extra, printable
-from agnostic_loader.messages import warn
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.storage.writing import refuse_existing, written_whole
 
 # Transcripts and ids are the user's text, in which a dollar sign is no formula.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.nesting import Node, Part, Summary, flattened
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.common import Combined

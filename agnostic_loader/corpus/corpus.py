@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.description import Description, describe
 from agnostic_loader.corpus.intervals.later_steps import kept_in_step
@@ -26,6 +26,7 @@ from agnostic_loader.corpus.selection import (
 from agnostic_loader.corpus.splitting import split_mask
 from agnostic_loader.corpus.tables import Table
 from agnostic_loader.errors import UsageError, require_fraction, require_int
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.pipeline import prepare, read_or_raise
 from agnostic_loader.execution.records import Records
@@ -33,7 +34,6 @@ from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.reading import IntervalSource
 from agnostic_loader.formats.kaldi.objects import Kind
-from agnostic_loader.messages import warn
 from agnostic_loader.schema.schema import Column, Schema
 from agnostic_loader.schema.strings import Strings, row_numbers
 from agnostic_loader.transforms.text.vocabulary import Vocabulary

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from agnostic_loader.errors import printable
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
-from agnostic_loader.messages import Message
 from agnostic_loader.schema.schema import Schema
 
 _PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.records import Records

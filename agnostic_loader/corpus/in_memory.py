@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.basics.aliases import Record
 from agnostic_loader.errors import DataError, raise_if_machine_fault, require_choice
+from agnostic_loader.errors.redaction import unsigned_url
 from agnostic_loader.execution.history import UNINDEXED, Dropped, Report
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, View
 from agnostic_loader.index.listing import OnError
-from agnostic_loader.redaction import unsigned_url
 from agnostic_loader.schema import inference
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.fitted import Repeated, aligned
 from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.durations import Durations

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.basics.aliases import Record
 from agnostic_loader.corpus.fitted import with_targets_fitted
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import DataError, UsageError

@@ -10,7 +10,7 @@ from typing import NamedTuple, Union
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.view import View
 from agnostic_loader.schema.chaining import field_kinds
 from agnostic_loader.schema.schema import Schema

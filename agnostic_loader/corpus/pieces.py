@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
 from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.history import Dropped
@@ -20,7 +21,6 @@ from agnostic_loader.schema.schema import (
     rescale,
 )
 from agnostic_loader.schema.timelines import advanced, refuse_unequal
-from agnostic_loader.settings import Settings
 from agnostic_loader.transforms.cuts import require_frames, warn_if_seconds_were_meant
 
 MAX_PIECES = 2**31 - 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.history import Dropped

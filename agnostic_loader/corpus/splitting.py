@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import hashes
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.view import View
-from agnostic_loader.randomness import hashes
 from agnostic_loader.schema.groups import encoded, group_codes
 from agnostic_loader.schema.strings import Strings
 

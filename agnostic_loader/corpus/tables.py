@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.in_memory import InMemory
 from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.errors.messages import Message, warn
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.formats.kaldi.objects import Kind
@@ -18,7 +19,6 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.stored_field import Layout
-from agnostic_loader.messages import Message, warn
 
 Table = PathLike | Mapping[str, Any]
 VALUE = "value"

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import scratch
+from agnostic_loader.basics.randomness import normals
 from agnostic_loader.dsp.kaldi_mel import cepstral_matrix
 from agnostic_loader.dsp.spectrum import SINGLE_THREAD_PRODUCT, MelSpectrum
-from agnostic_loader.randomness import normals
-from agnostic_loader.scratch import scratch
 
 MAX_FRAME_SAMPLES = 2**14
 KALDI_FLOOR = float(np.finfo(np.float32).eps)

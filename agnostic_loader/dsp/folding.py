@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema.ragged import item_of
 
 _VALUES_A_FOLD = 1024

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.folding import by_column, frames_as_items
 from agnostic_loader.schema.ragged import true_from
 

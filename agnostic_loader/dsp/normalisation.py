@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.folding import Folded, by_column, frames_as_items
 from agnostic_loader.schema.ragged import as_one_item, true_from
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import soxr
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 
 _MARGIN = 512
 """How far soxr's filter reaches, with room to spare, in samples of the lower rate."""

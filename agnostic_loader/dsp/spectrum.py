@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.scratch import scratch
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import scratch
 
 # OpenBLAS starts threads of its own for a product of more multiplications than this. They would
 # fight the loader's threads, and the user's BLAS settings are not ours to change.

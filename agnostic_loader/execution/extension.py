@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.schema.ragged import Ragged, Spans
 

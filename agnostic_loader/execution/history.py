@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import printable
 from agnostic_loader.schema.schema import Schema
 

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.cancellation import stop_if_cancelled
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.cancellation import stop_if_cancelled
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.operation import announce, read_arrays
 from agnostic_loader.execution.records import Records

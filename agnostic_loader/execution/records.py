@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
+from agnostic_loader.basics.randomness import Draws, derive_each
 from agnostic_loader.execution.common import Loaded, Repeat, with_true_length
 from agnostic_loader.execution.operation import Operation, announce, read_arrays
 from agnostic_loader.execution.request import Request
-from agnostic_loader.randomness import Draws, derive_each
 from agnostic_loader.schema.ragged import Spans
 from agnostic_loader.schema.schema import Schema, rescale
 from agnostic_loader.schema.strings import JsonValues, Strings

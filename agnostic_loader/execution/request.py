@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.cancellation import stop_if_cancelled
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import BufferPool
+from agnostic_loader.basics.cancellation import stop_if_cancelled
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import DataError
-from agnostic_loader.execution.buffers import BufferPool
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema.ragged import ALL, Choice
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.storage.remote.pieces import Pieces, Range

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.operation import Operation, Reader, announce, run
 from agnostic_loader.schema.ragged import Ragged, Spans
 

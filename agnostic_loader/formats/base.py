@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.ragged import Ragged, Spans

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import soundfile
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.audio.encoding import encode_flac, encode_wav
 from agnostic_loader.formats.audio.sndfile import SoundFile, raise_if_unreadable

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import Dense

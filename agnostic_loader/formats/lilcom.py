@@ -1,6 +1,6 @@
 """Arrays that lilcom has compressed. It has no checksum, so all that it does state is checked."""
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, import_extra
 from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import shape_mismatch

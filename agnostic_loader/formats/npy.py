@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import Dense, read_files_with_headers, shape_mismatch

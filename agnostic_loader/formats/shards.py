@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import WAY_OUT, decode

@@ -5,7 +5,7 @@ import tarfile
 import zlib
 from typing import BinaryIO
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import decode
 from agnostic_loader.formats.shards import damaged

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from agnostic_loader.errors import LoaderError
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import are_unchanged
-from agnostic_loader.messages import warn
 from agnostic_loader.storage.cache import leases
 from agnostic_loader.storage.cache.checksums import is_intact, note_as_intact
 from agnostic_loader.storage.cache.folder import cache_path, locked, mark_as_used

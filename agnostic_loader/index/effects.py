@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.resampling import resample, stretch_for
 from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.operation import Mapper, Operation

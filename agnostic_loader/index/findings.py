@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.history import Dropped, Report
-from agnostic_loader.messages import Message
 
 
 @dataclasses.dataclass

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.cancellation import stop_if_cancelled
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.cancellation import stop_if_cancelled
 from agnostic_loader.errors import DataError, MissingFileError
 from agnostic_loader.formats.audio.extent import off_main_thread
 from agnostic_loader.formats.base import Format, Header, Place

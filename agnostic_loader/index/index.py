@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.execution.history import Applied, Structure
 from agnostic_loader.execution.records import Records

@@ -13,13 +13,13 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.execution.history import UNINDEXED
 from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index, format_origin
 from agnostic_loader.index.stored_field import StoredField
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.long_columns import each_block, rows_where, slices, take, zeros
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.storage.files import signature, signatures

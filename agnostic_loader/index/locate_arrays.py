@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.kaldi import ranges

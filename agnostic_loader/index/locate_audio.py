@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable, require_choice, require_int
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.formats.audio import kinds
 from agnostic_loader.formats.audio.channels import UNNAMED, Solo
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS, Channel
@@ -17,7 +18,6 @@ from agnostic_loader.formats.base import Place
 from agnostic_loader.index.headers import Headers, scan_headers, unscanned, usual_kind
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.index.stored_field import Layout, StoredField
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.long_columns import (
     blockwise,
     count_where,

@@ -9,8 +9,8 @@ import functools
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agnostic_loader.errors.redaction import ANY_SECRET, HIDDEN, IS_SIGNED, UNSIGNING, secrets_in
 from agnostic_loader.index.index import Index
-from agnostic_loader.redaction import ANY_SECRET, HIDDEN, IS_SIGNED, UNSIGNING, secrets_in
 from agnostic_loader.schema.long_columns import blockwise, each_block
 from agnostic_loader.storage.paths import has_urls
 from agnostic_loader.storage.urls import URL_START

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, MissingFileError
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.operation import Operation, Reader
 from agnostic_loader.execution.request import Request, Wanted
 from agnostic_loader.formats.audio.channels import combined
@@ -26,7 +27,6 @@ from agnostic_loader.formats.raw import Raw
 from agnostic_loader.formats.shards import Shard
 from agnostic_loader.formats.tar_shards import TarShard
 from agnostic_loader.index.remote_reads import RemoteReads
-from agnostic_loader.messages import Message
 from agnostic_loader.schema.dtypes import are_finite
 from agnostic_loader.schema.long_columns import blockwise
 from agnostic_loader.schema.ragged import Ragged, Spans

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, UsageError, import_extra, printable
 from agnostic_loader.formats.audio.encoding import encode_flac, encode_wav
 from agnostic_loader.formats.audio.kinds import SNDFILE_SUFFIXES

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.pipeline import read_or_raise

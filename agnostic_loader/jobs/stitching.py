@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.pieces import Pieces
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.view import View

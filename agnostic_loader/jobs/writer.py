@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.jobs.sinks import Archive, Files
 from agnostic_loader.jobs.stitching import Stitcher
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
-from agnostic_loader.messages import warn
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources.layouts.streams import Stream

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.execution.view import View
-from agnostic_loader.messages import Option
 from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.schema.strings import Strings

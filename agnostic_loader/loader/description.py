@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.corpus.description import Description, format_duration, hours, lengths_of
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.tally import Tally
-from agnostic_loader.messages import Message
 from agnostic_loader.planning.plan import round_up
 from agnostic_loader.schema.groups import group_codes
 from agnostic_loader.schema.schema import Schema

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError, require_int
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Batch, Shapes
+from agnostic_loader.basics.aliases import Batch, Shapes
+from agnostic_loader.basics.settings import KnowsOtherNames
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.corpus.description import Description
 from agnostic_loader.corpus.mapped import name_of
@@ -18,6 +19,7 @@ from agnostic_loader.errors import (
     require_int,
     require_mapping,
 )
+from agnostic_loader.errors.messages import Option, warn
 from agnostic_loader.execution.pipeline import explain
 from agnostic_loader.loader.checks import check_corpus, check_pad, refuse_held_out_data
 from agnostic_loader.loader.collation.batch_functions import BatchFunction
@@ -30,7 +32,6 @@ from agnostic_loader.loader.sharding import shared_run
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.loader.tally import Tally
 from agnostic_loader.loader.warmup import warmup_batches
-from agnostic_loader.messages import Option, warn
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.planning.lanes.lanes import Lanes
 from agnostic_loader.planning.locality import Locality
@@ -40,7 +41,6 @@ from agnostic_loader.planning.policies.packed import Packed
 from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.planning.share import Share
-from agnostic_loader.settings import KnowsOtherNames
 from agnostic_loader.transforms.base import Transform
 
 _MOST_DEFAULT_WORKERS = 8

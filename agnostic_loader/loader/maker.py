@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array, Shapes
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array, Shapes
+from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.errors import DataError
-from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.request import Wanted
 from agnostic_loader.loader.collation.batch_functions import (
     mapped_shapes,

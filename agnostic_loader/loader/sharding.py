@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.loader.iterator import Run
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.messages import warn
 from agnostic_loader.planning.plan import round_up
 from agnostic_loader.planning.share import Share
 

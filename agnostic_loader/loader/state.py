@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader import forks
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import StateError
 from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import PLAN_VERSION
 from agnostic_loader.planning.schedule import Schedule
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema.long_columns import slices
 
 STATE_VERSION = 1

@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Batch
+from agnostic_loader.basics.aliases import Array, Batch
+from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.corpus.mapped import name_of
-from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.pipeline import dry_run
 from agnostic_loader.execution.request import Execution, Request, Wanted
 from agnostic_loader.loader.collation.batch_functions import applied, require_rows_first

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Batch
+from agnostic_loader.basics.aliases import Array, Batch
 from agnostic_loader.loader.maker import BatchMaker, Planned
 from agnostic_loader.planning.plan import BatchShape, Plan, Planner, Step
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from agnostic_loader.cancellation import CancellingThreads
+from agnostic_loader.basics.cancellation import CancellingThreads
 from agnostic_loader.errors import LoaderError, UsageError, require_int
 from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.parallel.shipping import run_shipped, shipped

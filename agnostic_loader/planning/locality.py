@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.planning.plan import EpochSeed, Plan, Planner, Window
 from agnostic_loader.schema.counting import histogram
 from agnostic_loader.schema.long_columns import slices

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
 from agnostic_loader.execution.view import View
 from agnostic_loader.planning.locality import Locality

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import derive, permutation
 from agnostic_loader.errors import UsageError
-from agnostic_loader.messages import Option
-from agnostic_loader.randomness import derive, permutation
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema
 

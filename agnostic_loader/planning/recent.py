@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from agnostic_loader import forks
+from agnostic_loader.basics import forks
 
 K = TypeVar("K")
 V = TypeVar("V")

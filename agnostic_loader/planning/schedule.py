@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
-from agnostic_loader.messages import warn
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.lanes.lanes import LanePass, Lanes
 from agnostic_loader.planning.locality import Locality

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.planning.plan import round_up
 
 FILLER = 2**62

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema import long_columns
 from agnostic_loader.schema.long_columns import blockwise, each_block, rows_where, take
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
 from agnostic_loader.schema.schema import Column
 from agnostic_loader.schema.strings import Strings

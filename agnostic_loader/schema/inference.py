@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.errors import DataError
 from agnostic_loader.schema.dtypes import are_finite, batch_dtype, cast
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, FRAME_TOLERANCE, Column, Field, Schema

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema.strings import Strings
 
 

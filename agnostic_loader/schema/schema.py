@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, UsageError
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema.equal_values import first_rows, rises
 from agnostic_loader.schema.long_columns import rows_where, take
 from agnostic_loader.storage.cache.arrays import cached_array

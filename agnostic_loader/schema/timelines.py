@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema.schema import PLACE, Field, Schema, Starts, rescale
 
 LOWEST_SAMPLE_RATE = 4000

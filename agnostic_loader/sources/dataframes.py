@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.fitted import with_recordings_apart
 from agnostic_loader.errors import UsageError, printable

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any, Literal
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import UsageError, require_choice, require_mapping, require_positive
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.listing import OnError

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.fitted import with_recordings_apart
 from agnostic_loader.corpus.selection import WithColumn
 from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.errors.messages import Message, warn
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
 from agnostic_loader.index.listing import EmptyListingError
-from agnostic_loader.messages import Message, warn
 from agnostic_loader.schema.chaining import IdCollisionError
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources import splits

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from agnostic_loader.errors import printable
-from agnostic_loader.messages import Message
-from agnostic_loader.redaction import redacted
+from agnostic_loader.errors.messages import Message
+from agnostic_loader.errors.redaction import redacted
 from agnostic_loader.storage.urls import split_query
 
 _KINDS = {

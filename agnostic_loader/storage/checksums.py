@@ -2,7 +2,7 @@
 
 import zlib
 
-from agnostic_loader.cancellation import stop_if_cancelled
+from agnostic_loader.basics.cancellation import stop_if_cancelled
 from agnostic_loader.storage.files import File
 
 _BLOCK_BYTES = 2**18

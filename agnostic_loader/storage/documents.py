@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.storage.text import lines
 from agnostic_loader.storage.writing import written_whole

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array, PathLike
-from agnostic_loader.cancellation import CancellingThreads
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array, PathLike
+from agnostic_loader.basics.cancellation import CancellingThreads
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import (
     DataError,
     LoaderError,
@@ -22,7 +23,6 @@ from agnostic_loader.errors import (
     printable,
     raise_if_machine_fault,
 )
-from agnostic_loader.randomness import derive
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote.pieces import Piece, offers_ranges
 from agnostic_loader.storage.remote.ranged import Ranged

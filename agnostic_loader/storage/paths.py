@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import require_mapping
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.storage.urls import QUERY, URL_START, absolute, is_url, split_query
 
 _BLOCK_BYTES = 2**18

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from agnostic_loader import forks
+from agnostic_loader.basics import forks
 from agnostic_loader.errors import printable
 
 SECONDS_UNTIL_LOGGED = 10.0

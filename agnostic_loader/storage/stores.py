@@ -11,8 +11,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from agnostic_loader import forks
-from agnostic_loader.cancellation import abandonable
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.cancellation import abandonable
 from agnostic_loader.errors import (
     DataError,
     LoaderError,

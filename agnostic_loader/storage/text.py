@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import DataError, UsageError, printable, raise_if_machine_fault
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.urls import name_of
 

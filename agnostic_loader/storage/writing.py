@@ -14,10 +14,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import LoaderError, UsageError, printable
-from agnostic_loader.messages import Option
-from agnostic_loader.randomness import derive
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.storage.stores import ask
 from agnostic_loader.storage.urls import is_url
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.operation import Operation, Reader, announce, run
 from agnostic_loader.execution.records import Records

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import Draws, below
 from agnostic_loader.dsp.masking import mask
 from agnostic_loader.errors import DataError, UsageError, require_fraction, require_int
 from agnostic_loader.execution.common import EachRecord, WholeRecords, either
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_whole
-from agnostic_loader.randomness import Draws, below
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn

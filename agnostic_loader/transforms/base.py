@@ -5,15 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
+from agnostic_loader.basics.randomness import derive
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import Needs
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema import inference
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.settings import Settings
 
 
 class Transform(abc.ABC):

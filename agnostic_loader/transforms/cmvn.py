@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.dsp.folding import by_column
 from agnostic_loader.dsp.normalisation import SlidingWindow, normalise, safe_std
 from agnostic_loader.errors import DataError, UsageError, require_int, require_positive

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import (
     UsageError,
     require_choice,
@@ -13,12 +13,12 @@ from agnostic_loader.errors import (
     require_one,
     require_positive,
 )
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.common import Cut, either, true_lengths
 from agnostic_loader.execution.extension import Extended
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_in_part
-from agnostic_loader.messages import warn
 from agnostic_loader.schema.schema import Field, Schema, Starts, rescale
 from agnostic_loader.schema.timelines import (
     advanced,

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import require_int
 from agnostic_loader.execution.common import clamped_rows
 from agnostic_loader.execution.operation import Mapper, Operation

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.resampling import resample, resampled_length
 from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.execution.common import EachRecord, either

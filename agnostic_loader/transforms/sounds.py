@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import Draws, below
 from agnostic_loader.dsp.resampling import resample
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.operation import read_arrays
-from agnostic_loader.randomness import Draws, below
 from agnostic_loader.schema import inference
 
 

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.dsp.normalisation import safe_std
 from agnostic_loader.errors import DataError, UsageError, printable, require_choice
 from agnostic_loader.formats.kaldi.objects import MATRIX_SIZES
 from agnostic_loader.formats.kaldi.table import read_kaldi
-from agnostic_loader.randomness import derive
 from agnostic_loader.storage.documents import load_document, save_document
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.writing import written_whole

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records

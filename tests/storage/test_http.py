@@ -29,7 +29,7 @@ from support import (
 )
 
 import agnostic_loader as al
-from agnostic_loader import redaction
+from agnostic_loader.errors import redaction
 from agnostic_loader.storage import retries
 
 pytest.importorskip("fsspec")

@@ -22,7 +22,7 @@ from support import (
 )
 
 import agnostic_loader as al
-from agnostic_loader.cancellation import Cancelled
+from agnostic_loader.basics.cancellation import Cancelled
 from agnostic_loader.cli.main import main
 from agnostic_loader.index import remote_reads
 from agnostic_loader.loader.remote import reading_ahead

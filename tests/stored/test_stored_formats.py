@@ -12,7 +12,7 @@ import web
 from support import ROOT, contents, corpus_of, in_shards, order
 
 import agnostic_loader as al
-from agnostic_loader import randomness
+from agnostic_loader.basics import randomness
 from agnostic_loader.sources.containers import tar_index
 from agnostic_loader.sources.containers.exports import read_parquet
 from agnostic_loader.sources.options import Options

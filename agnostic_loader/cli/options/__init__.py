@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from agnostic_loader.errors import printable
-from agnostic_loader.messages import Message, Option
+from agnostic_loader.errors.messages import Message, Option
 
 Command = Callable[..., None]
 

@@ -9,7 +9,7 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli.options import ABOVE_ZERO, POSITIVE, Command, is_given, with_options
-from agnostic_loader.messages import warn
+from agnostic_loader.errors.messages import warn
 
 _LOG_MELS: dict[str, Callable[..., al.LogMel]] = {
     "whisper": al.LogMel.whisper,

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.matching import Matched
 from agnostic_loader.corpus.intervals.voices import on_sides
 from agnostic_loader.errors import UsageError

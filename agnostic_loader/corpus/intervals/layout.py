@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.matching import (
     OVERLAP_TOLERANCE_SECONDS,
     Matched,

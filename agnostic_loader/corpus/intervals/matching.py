@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.names import recordings_of, resembling
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import UsageError

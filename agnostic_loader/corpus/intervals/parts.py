@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.layout import Layout
 from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
 from agnostic_loader.schema.groups import occurrences

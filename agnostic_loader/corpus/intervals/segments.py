@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.layout import Layout
 from agnostic_loader.corpus.intervals.matching import matched
@@ -13,7 +14,6 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.reading import IntervalSource, as_intervals
 from agnostic_loader.schema.strings import JsonValues, Strings
-from agnostic_loader.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.matching import MARGIN, Matched, clock_of, whole_frames
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.operation import Reader

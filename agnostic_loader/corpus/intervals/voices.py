@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.matching import Matched
 from agnostic_loader.corpus.pieces import Pieces
 from agnostic_loader.execution.request import Request

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.formats.base import Place

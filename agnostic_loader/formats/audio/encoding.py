@@ -5,7 +5,7 @@ import math
 
 import soundfile
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError
 from agnostic_loader.formats.audio.sndfile import SoundFile
 from agnostic_loader.formats.audio.wav import FLOATS, INTEGERS, WAV_HEADER, wav_header

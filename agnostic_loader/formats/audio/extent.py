@@ -16,7 +16,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from agnostic_loader import cancellation
+from agnostic_loader.basics import cancellation
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.memory_files import memory_file
 

@@ -6,9 +6,9 @@ import struct
 import numpy as np
 
 from agnostic_loader.errors import DataError
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats.audio.extent import Extent
 from agnostic_loader.formats.audio.kinds import HEADERLESS_SUFFIXES
-from agnostic_loader.messages import Option
 from agnostic_loader.storage.urls import name_of
 
 # Sun's AU header serves both byte orders, and files of any size.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 
 _FULL_SCALE_16 = 2**15
 _LOUDEST_SILENCE = 2**-12

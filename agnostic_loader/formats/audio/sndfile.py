@@ -7,7 +7,7 @@ from typing import Literal
 
 import soundfile
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, printable
 from agnostic_loader.formats.audio import ends, flac, kinds, mp3, ogg
 from agnostic_loader.formats.audio.extent import Extent, Source, as_source, bytes_consumed

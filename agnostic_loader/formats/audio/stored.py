@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats import snappy
 from agnostic_loader.formats.audio import channels, ffmpeg, headerless, levels, sndfile
 from agnostic_loader.formats.audio.extent import (
@@ -28,7 +29,6 @@ from agnostic_loader.formats.audio.kinds import (
 from agnostic_loader.formats.audio.wav import INTEGERS, WAV_HEADER, wav_header
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import read_files_with_headers
-from agnostic_loader.messages import Option
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.intervals.table import Parsed, rows_of
 from agnostic_loader.storage.text import line_blocks

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio.channels import numbers_of
 from agnostic_loader.formats.intervals.elan import read_elan

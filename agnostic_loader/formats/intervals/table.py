@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio.channels import UNNAMED
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.formats.intervals.table import (
     ALL_TIERS,
     Interval,
@@ -20,7 +21,6 @@ from agnostic_loader.formats.intervals.table import (
     parsed_of,
     require_tiers,
 )
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.storage.files import File
 
 _VALUE = re.compile(

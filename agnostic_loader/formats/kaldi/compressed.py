@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import scratch
 from agnostic_loader.formats.dense import Dense
 from agnostic_loader.schema.ragged import gather
-from agnostic_loader.scratch import scratch
 from agnostic_loader.storage.files import File
 
 # A CM code interpolates linearly between its column's 0th, 25th, 75th and 100th percentiles, which

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.storage.text import lines
 

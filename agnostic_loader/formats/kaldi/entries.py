@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.kaldi import archives, streams
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.storage.files import File
 
 Posterior = list[list[tuple[int, float]]]

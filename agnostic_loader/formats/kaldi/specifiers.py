@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import DataError
 from agnostic_loader.storage.urls import name_of
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import read_with_headers, runs, shape_mismatch

@@ -21,7 +21,7 @@ from agnostic_loader.errors import (
     printable,
     raise_if_machine_fault,
 )
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.storage.cache import leases
 from agnostic_loader.storage.cache.folder import SPOOL, cache_directory, cache_path, spool_path
 from agnostic_loader.storage.files import File, signature

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.errors import (
     DataError,
     MissingFileError,
@@ -16,6 +16,7 @@ from agnostic_loader.errors import (
     printable,
     require_choice,
 )
+from agnostic_loader.errors.messages import Message, warn
 from agnostic_loader.formats.kaldi import archives, ranges
 from agnostic_loader.formats.kaldi.entries import (
     Entries,
@@ -27,7 +28,6 @@ from agnostic_loader.formats.kaldi.entries import (
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
 from agnostic_loader.formats.kaldi.specifiers import parse_specifier
 from agnostic_loader.formats.kaldi.stored import Kaldi
-from agnostic_loader.messages import Message, warn
 from agnostic_loader.storage.files import File, kept_open
 from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.storage.urls import is_url

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.formats.kaldi.posteriors import Posterior
 from agnostic_loader.storage.files import File
 

@@ -4,7 +4,7 @@ from typing import IO
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError, import_extra
 from agnostic_loader.formats.audio.encoding import encode_wav
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.errors import UsageError, printable
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.jobs.export.job import Job
 from agnostic_loader.jobs.export.parts import Target, part_name
 from agnostic_loader.jobs.export.rerun import listing
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.storage import stores

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Literal
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.randomness import derive, permutation
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import (
     DataError,
@@ -14,6 +15,7 @@ from agnostic_loader.errors import (
     require_choice,
     require_positive,
 )
+from agnostic_loader.errors.messages import Message, warn
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.jobs.export.claiming import claim_folder
 from agnostic_loader.jobs.export.job import Job, Options
@@ -23,9 +25,7 @@ from agnostic_loader.jobs.export.to_kaldi import ToKaldi
 from agnostic_loader.jobs.export.to_shards import ToShards
 from agnostic_loader.jobs.export.to_tars import ToTars
 from agnostic_loader.jobs.export.writing import write_shard
-from agnostic_loader.messages import Message, warn
 from agnostic_loader.parallel.tasks import check_executor, map_tasks
-from agnostic_loader.randomness import derive, permutation
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.sources.kaldi.directory import from_kaldi
 from agnostic_loader.storage import stores, urls

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array, Record
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.execution.pipeline import provenance, read_records
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.collation.added import added_fields, first_record
-from agnostic_loader.messages import Option
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import JsonValues, Strings
 

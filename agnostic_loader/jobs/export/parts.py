@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors.messages import Option
+from agnostic_loader.errors.redaction import unsigned_url
 from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.jobs.export.job import Job, is_audio
-from agnostic_loader.messages import Option
-from agnostic_loader.redaction import unsigned_url
 from agnostic_loader.schema.dtypes import are_finite, cast
 from agnostic_loader.schema.inference import must_be_finite
 from agnostic_loader.sources.containers.indexes import index_writer

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
+from agnostic_loader.errors.messages import Message, warn
+from agnostic_loader.errors.redaction import unsigned_url
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import (
     PARTS,
@@ -20,9 +22,7 @@ from agnostic_loader.jobs.export.parts import (
     stored_records,
     write_part,
 )
-from agnostic_loader.messages import Message, warn
 from agnostic_loader.parallel.tasks import in_blocks, map_tasks
-from agnostic_loader.redaction import unsigned_url
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS

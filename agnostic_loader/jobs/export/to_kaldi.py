@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.corpus.splitting import ORIGINAL_ID, without_marks
 from agnostic_loader.errors import UsageError, import_extra, printable
+from agnostic_loader.errors.messages import Option, warn
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.kaldi.archives import audio_extent
@@ -22,7 +23,6 @@ from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.kaldi.writing import append_array, append_audio, is_storable
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import Add, Part, Read, Target
-from agnostic_loader.messages import Option, warn
 from agnostic_loader.schema.strings import Strings, repeats
 from agnostic_loader.sources.kaldi.sidecars import OWN_IDS
 from agnostic_loader.storage.files import File

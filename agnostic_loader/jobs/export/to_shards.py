@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import encode_array, encode_audio
 from agnostic_loader.formats.shards import Shard, shard_writer

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import isfinite
 from pathlib import Path
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.basics.aliases import Record
 from agnostic_loader.formats.entries import suffix_of
 from agnostic_loader.formats.tar_shards import TarShard, add_member, end_tar
 from agnostic_loader.jobs.export.parts import Add, Numbers

@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from agnostic_loader.aliases import Record
+from agnostic_loader.basics.aliases import Record
 from agnostic_loader.errors import DataError
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.jobs.export.claiming import check_claim
 from agnostic_loader.jobs.export.job import Job
 from agnostic_loader.jobs.export.parts import (
@@ -19,7 +20,6 @@ from agnostic_loader.jobs.export.parts import (
     write_part,
 )
 from agnostic_loader.jobs.export.rerun import compare_shard, whole_shard
-from agnostic_loader.messages import Option
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.checksums import crc32
 from agnostic_loader.storage.files import File, signature

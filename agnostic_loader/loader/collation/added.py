@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Record, Shapes
+from agnostic_loader.basics.aliases import Array, Record, Shapes
 from agnostic_loader.corpus.mapped import HOW_TO_DECLARE
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.pipeline import prepare

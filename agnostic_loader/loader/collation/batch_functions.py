@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Batch, Shapes
+from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.errors import LoaderError, UsageError
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Batch, Shapes
+from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.operation import Operation, run
 from agnostic_loader.execution.pipeline import prepare

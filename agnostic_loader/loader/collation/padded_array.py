@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.operation import Operation, run
 from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.ragged import (

@@ -4,8 +4,8 @@ import bisect
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
-from agnostic_loader.messages import warn
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.parallel.cores import ranks_on_this_host
 from agnostic_loader.planning.lanes.epoch import LaneEpoch
 from agnostic_loader.planning.lanes.lanes import WINDOWS_IN_USE

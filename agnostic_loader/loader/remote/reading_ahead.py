@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import Generic, TypeVar
 
-from agnostic_loader.cancellation import Cancelled, result_of
+from agnostic_loader.basics.cancellation import Cancelled, result_of
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.execution.request import Wanted
 from agnostic_loader.storage.remote.pieces import Piece, Pieces, Range, joined, requested

@@ -12,13 +12,13 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
+from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
-from agnostic_loader.execution.buffers import BufferPool
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.ring import arrays_in, described
 from agnostic_loader.loader.workers.steps import MOST_IDLE_BUFFERS
-from agnostic_loader.messages import Message
 from agnostic_loader.parallel.shipping import InFile
 
 _SECONDS_BETWEEN_LOOKS = 0.2

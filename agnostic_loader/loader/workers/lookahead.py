@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from agnostic_loader.aliases import Batch
+from agnostic_loader.basics.aliases import Batch
 from agnostic_loader.loader.workers.steps import Element
 
 ToDevice = Callable[[Batch], Any]

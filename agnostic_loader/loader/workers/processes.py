@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from agnostic_loader.cancellation import SECONDS_BETWEEN_LOOKS, stop_if_cancelled
+from agnostic_loader.basics.cancellation import SECONDS_BETWEEN_LOOKS, stop_if_cancelled
 from agnostic_loader.errors import LoaderError, UsageError
 from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.task import StepResult, Task

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, Batch, Shapes
-from agnostic_loader.execution.buffers import ALIGNMENT, BufferPool, aligned_empty
+from agnostic_loader.basics.aliases import Array, Batch, Shapes
+from agnostic_loader.basics.buffers import ALIGNMENT, BufferPool, aligned_empty
 
 # A block holds descriptors, of which a caller who keeps every batch must not run out.
 _MOST_BLOCKS_HELD = 16

@@ -7,10 +7,10 @@ import functools
 import threading
 from collections.abc import Callable
 
-from agnostic_loader.aliases import Array, Batch
-from agnostic_loader.cancellation import Cancelled, watch
+from agnostic_loader.basics.aliases import Array, Batch
+from agnostic_loader.basics.buffers import BufferPool
+from agnostic_loader.basics.cancellation import Cancelled, watch
 from agnostic_loader.errors import LoaderError
-from agnostic_loader.execution.buffers import BufferPool
 from agnostic_loader.execution.request import Wanted
 from agnostic_loader.loader.maker import BatchMaker, Planned
 from agnostic_loader.loader.remote.reading_ahead import ReadingAhead

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.planning.lanes.lanes import LanePass
 from agnostic_loader.planning.plan import Plan, Step
 from agnostic_loader.planning.recent import Recent

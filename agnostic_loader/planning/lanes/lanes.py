@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.planning.lanes import packed_rows
 from agnostic_loader.planning.lanes.rounds import ROUNDS_CARRIED, Rounds
 from agnostic_loader.planning.lanes.visits import Visits

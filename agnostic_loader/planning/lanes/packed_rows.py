@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.planning.lanes.visits import Visits
 from agnostic_loader.planning.plan import EpochSeed
 

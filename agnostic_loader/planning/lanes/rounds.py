@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 
 ROUNDS_CARRIED = 2
 """How long a row may wait. With one round, rare lengths cost LibriSpeech 0.6% more padding."""

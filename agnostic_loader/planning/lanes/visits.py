@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.long_columns import slices

@@ -4,9 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import Draws, words
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -17,10 +19,8 @@ from agnostic_loader.planning.plan import (
     require_equal_parts,
 )
 from agnostic_loader.planning.policies.groups import GroupPlanner
-from agnostic_loader.randomness import Draws, words
 from agnostic_loader.schema.groups import group_rows
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

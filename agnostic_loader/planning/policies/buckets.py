@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int, require_positive
-from agnostic_loader.messages import Message
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -27,7 +28,6 @@ from agnostic_loader.schema.counting import histogram, looked_up
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema, rescale
-from agnostic_loader.settings import Settings
 
 MAX_BUCKETS = 1000
 MAX_FIELDS = 4

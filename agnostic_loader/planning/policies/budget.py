@@ -1,7 +1,7 @@
 """A size in seconds or frames, as rows of the primary field."""
 
 from agnostic_loader.errors import require_int, require_one, require_positive
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.schema.schema import Schema
 
 SHORTER_RECORDS = Option("max_seconds", python="filter(max_seconds=) or chunk()")

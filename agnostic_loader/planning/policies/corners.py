@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.planning.policies.edges import candidate_edges
 
 _MOST_GRID_POINTS = 2**14

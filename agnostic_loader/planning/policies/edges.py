@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.planning.plan import round_up
 from agnostic_loader.schema.counting import histogram
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner
 from agnostic_loader.schema.groups import group_codes, occurrences

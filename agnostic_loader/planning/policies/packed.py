@@ -4,9 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import require_int
-from agnostic_loader.messages import Message
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -25,7 +26,6 @@ from agnostic_loader.planning.policies.budget import (
 from agnostic_loader.planning.policies.packing import pack
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

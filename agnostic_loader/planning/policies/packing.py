@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 
 _POOL = 4096
 _CANDIDATES_TRIED = 8

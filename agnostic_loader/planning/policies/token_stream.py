@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.planning.plan import (
     BatchShape,
@@ -17,7 +18,6 @@ from agnostic_loader.planning.plan import (
 )
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

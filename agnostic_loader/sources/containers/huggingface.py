@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.several import in_natural_order
 from agnostic_loader.storage.files import File

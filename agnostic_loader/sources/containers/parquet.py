@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import printable
 from agnostic_loader.formats import snappy

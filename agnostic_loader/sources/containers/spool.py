@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.formats.audio.encoding import encode_wav
 from agnostic_loader.formats.entries import encode_array
 from agnostic_loader.index.cache import cached_index

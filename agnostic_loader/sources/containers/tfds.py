@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.selection import Selected
@@ -20,11 +20,11 @@ from agnostic_loader.errors import (
     printable,
     raise_if_machine_fault,
 )
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.formats.examples import read_array_record, read_tfrecord
 from agnostic_loader.index.listing import OnError
-from agnostic_loader.messages import Option
 from agnostic_loader.sources.containers.spool import Spool, spooled_index
 from agnostic_loader.sources.containers.tfds_features import (
     FAULTS,

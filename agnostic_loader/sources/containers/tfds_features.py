@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.containers.spool import Spool
 from agnostic_loader.storage.text import lines
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.corpus.corpus import Corpus, view_of
 from agnostic_loader.errors import DataError, printable, require_choice
 from agnostic_loader.execution.view import View

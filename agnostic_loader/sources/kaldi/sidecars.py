@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.splitting import ORIGINAL_ID
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio.channels import numbers_of, unless_mono

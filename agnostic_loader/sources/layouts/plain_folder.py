@@ -3,7 +3,7 @@
 import re
 
 from agnostic_loader.errors import printable
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.tree import Tree
 from agnostic_loader.sources.rows.evidence import sample

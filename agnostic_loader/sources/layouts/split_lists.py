@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.sources import splits
 from agnostic_loader.sources.layouts.unread import WORD, may_be_text
 from agnostic_loader.sources.rows.table import Table

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.fitted import Repeated
 from agnostic_loader.errors import (

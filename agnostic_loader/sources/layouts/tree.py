@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats.audio import kinds
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.messages import Option
 from agnostic_loader.schema.long_columns import spread
 from agnostic_loader.schema.strings import repeats
 from agnostic_loader.sources import splits

@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.manifests.delimited import (
     FILE_NAME,
     SEPARATORS,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.listing import OnError

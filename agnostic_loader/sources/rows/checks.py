@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.options import Columns
 from agnostic_loader.sources.rows.evidence import Content, content_of, sample
 from agnostic_loader.sources.rows.named_files import names_text_files

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import printable
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.index.listing import Listing
-from agnostic_loader.messages import Option
 from agnostic_loader.schema.long_columns import blockwise, without_nulls
 from agnostic_loader.sources.rows import numbers
 from agnostic_loader.sources.rows.table import Kind, Table, strings

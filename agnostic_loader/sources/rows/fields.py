@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.formats.kaldi.entries import split_locations
 from agnostic_loader.index.listing import Listing
@@ -18,7 +19,6 @@ from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, locate_audio
 from agnostic_loader.index.locate_keyed import locate_keyed, stated_rates
 from agnostic_loader.index.stored_field import Layout, StoredField
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.equal_values import dictionary_encode
 from agnostic_loader.schema.long_columns import blockwise, slices, without_nulls, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE

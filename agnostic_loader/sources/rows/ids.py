@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.index.secrets import unsigned
 from agnostic_loader.schema.equal_values import has_repeats
 from agnostic_loader.schema.long_columns import blockwise, without_nulls, zeros

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, Listing
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.equal_values import dictionary_encode
 from agnostic_loader.schema.long_columns import (
     blockwise,

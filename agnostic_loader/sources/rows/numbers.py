@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.schema.long_columns import blockwise, count_where, each_block
 from agnostic_loader.sources.rows.table import strings

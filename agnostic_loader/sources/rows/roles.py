@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, require_choice
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources import splits
 from agnostic_loader.sources.options import Columns
 from agnostic_loader.sources.rows.evidence import Content, content_of, sample

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.index.findings import Findings
 from agnostic_loader.schema.long_columns import (

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.index.listing import Listing
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.equal_values import first_rows
 from agnostic_loader.schema.long_columns import blockwise, count_where, writable
 from agnostic_loader.sources.options import Columns

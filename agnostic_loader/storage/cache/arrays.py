@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.storage.cache import leases
 from agnostic_loader.storage.cache.checksums import is_intact, seal

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from agnostic_loader import forks
-from agnostic_loader.cancellation import abandonable
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.cancellation import abandonable
 from agnostic_loader.errors import LoaderError, UsageError, printable
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache import leases

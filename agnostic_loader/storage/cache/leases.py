@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from agnostic_loader.aliases import PathLike
+from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.storage.cache.folder import cache_directory, locked
 
 _SWEPT_AT_EACH_START = 4

@@ -11,8 +11,8 @@ from concurrent.futures import Future
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from agnostic_loader import forks
-from agnostic_loader.cancellation import result_of
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.cancellation import result_of
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache import downloads

@@ -2,7 +2,7 @@
 
 import bisect
 
-from agnostic_loader.cancellation import result_of
+from agnostic_loader.basics.cancellation import result_of
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote.pieces import Piece, requested

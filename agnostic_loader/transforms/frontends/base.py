@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.extractor import Extractor
 from agnostic_loader.errors import DataError, UsageError, import_extra, require_choice
 from agnostic_loader.execution.operation import Operation

@@ -6,7 +6,7 @@ the others in its batch.
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.extractor import Extractor
 from agnostic_loader.dsp.folding import frames_as_items
 from agnostic_loader.dsp.kernel_tables import tables_of

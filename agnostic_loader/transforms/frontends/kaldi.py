@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.dsp import kaldi_mel
 from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import (

@@ -4,13 +4,13 @@ import dataclasses
 from numbers import Real
 from typing import Any, ClassVar, Literal
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp import librosa_mel
 from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import UsageError, require_choice, require_int, require_positive
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.extension import Extended
 from agnostic_loader.execution.operation import Operation
-from agnostic_loader.messages import warn
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.frontends.base import FrontEnd
 

@@ -5,18 +5,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import scratch
 from agnostic_loader.dsp.extractor import Extractor, Options
 from agnostic_loader.errors import require_choice
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.execution.common import EachRecord, WholeRecords
 from agnostic_loader.execution.extension import Extended
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs, needed_whole
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema, Unpadded
-from agnostic_loader.scratch import scratch
 from agnostic_loader.transforms.cuts import with_bounds
 from agnostic_loader.transforms.frontends.log_mel import LogMel
 

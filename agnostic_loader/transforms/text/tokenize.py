@@ -10,12 +10,12 @@ from typing import Any, Literal, Protocol
 import cloudpickle
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, require_choice
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Needs
-from agnostic_loader.messages import warn
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings

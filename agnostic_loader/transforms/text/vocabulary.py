@@ -8,10 +8,10 @@ from typing import Any, overload
 
 import numpy as np
 
-from agnostic_loader import forks
-from agnostic_loader.aliases import Array, PathLike
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array, PathLike
+from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.randomness import derive
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.storage.cache.arrays import cached_array
 from agnostic_loader.storage.documents import load_document, save_document

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.messages import Option
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.manifests.delimited import FILE_NAME, Dialect
 from agnostic_loader.sources.rows.evidence import Content, content_of, sample

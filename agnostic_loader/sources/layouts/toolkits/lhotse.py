@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.formats.audio.kinds import Channel
-from agnostic_loader.messages import Message, Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.toolkits import lhotse_arrays
 from agnostic_loader.sources.layouts.toolkits.lhotse_custom import CustomFields

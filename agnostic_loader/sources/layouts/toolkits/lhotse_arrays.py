@@ -3,9 +3,9 @@
 import os
 import re
 
+from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats.lhotse_storage import CHUNK_ROWS, CHUNKY, FILES, STORAGE_TYPES
 from agnostic_loader.index.locate_keyed import entry
-from agnostic_loader.messages import Option
 from agnostic_loader.sources.layouts.toolkits.lhotse_effects import speed_of
 from agnostic_loader.sources.layouts.toolkits.lhotse_records import Object, Refusal, Row, nearest
 from agnostic_loader.sources.rows.table import Table, entries_of, strings

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from agnostic_loader.randomness import Draws, derive, hashes
+from agnostic_loader.basics.randomness import Draws, derive, hashes
 
 
 @pytest.mark.parametrize("stop", [1, 3, 2**31 + 1, 2**32 - 1, 2**32, 2**62 + 9])

@@ -1,4 +1,4 @@
-"""Aligned memory for batches and large intermediate values, reused once nothing refers to it."""
+"""Aligned memory that is reused: a pool for batches, and each thread's scratch buffers."""
 
 import collections
 import contextlib
@@ -6,18 +6,21 @@ import ctypes
 import functools
 import math
 import mmap
+import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
-from agnostic_loader.aliases import Array
+from agnostic_loader.basics.aliases import Array
 
-# JAX adopts a buffer on this boundary without a copy.
+# A cache line. JAX adopts a buffer on this boundary without a copy.
 ALIGNMENT = 64
 _HUGE_PAGE = 2**21
 _MOST_WATCHED = 4096
 """An array that outlives so many later ones frees its block, and does not return it."""
+
+_scratch = threading.local()
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -73,3 +76,16 @@ class BufferPool:
         with contextlib.suppress(AttributeError, OSError):
             block.madvise(mmap.MADV_HUGEPAGE)
         return block
+
+
+def scratch(name: str, *shape: int) -> Array:
+    """This thread's float32 buffer of that name. Fresh ones would cost a page fault every 4 KiB.
+
+    It starts on a cache line, since a vector that straddles two is slower to load and store.
+    """
+    size = math.prod(shape)
+    buffer: Array | None = getattr(_scratch, name, None)
+    if buffer is None or len(buffer) < size:
+        buffer = aligned_empty((size,), np.dtype(np.float32))
+        setattr(_scratch, name, buffer)
+    return buffer[:size].reshape(shape)

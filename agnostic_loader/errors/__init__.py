@@ -9,8 +9,8 @@ from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
-from agnostic_loader.messages import Message, Option
-from agnostic_loader.redaction import redacted
+from agnostic_loader.errors.messages import Message, Option
+from agnostic_loader.errors.redaction import redacted
 
 _OUT_OF_ROOM = "EMFILE ENFILE ENOMEM ENOBUFS EAGAIN ENOSPC EDQUOT EFBIG"
 _STORAGE_IS_DOWN = """

@@ -5,7 +5,7 @@ import json
 import warnings
 from typing import Any, NamedTuple, Self
 
-from agnostic_loader.redaction import redacted
+from agnostic_loader.errors.redaction import redacted
 
 _DUMPED = "\0"
 

@@ -3,7 +3,7 @@ import weakref
 
 import numpy as np
 
-from agnostic_loader.execution.buffers import BufferPool
+from agnostic_loader.basics.buffers import BufferPool
 
 SHAPE, BYTE = (BufferPool.smallest_pooled,), np.dtype(np.uint8)
 
