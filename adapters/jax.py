@@ -11,10 +11,8 @@ from agnostic_loader.errors import UsageError, import_extra, require_int
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of
-from agnostic_loader.loader.sharding import shared_run
 from agnostic_loader.loader.state import State
-from agnostic_loader.loader.warmup import warmup_batches
-from agnostic_loader.planning.share import Share
+from agnostic_loader.planning.rank import Share
 
 if TYPE_CHECKING:
     import jax
@@ -72,7 +70,7 @@ class JaxIterator(BatchIterator):
             )
         everything = Share(blocks.count, tuple(range(blocks.count)), interleaved=False)
         self._whole = dataclasses.replace(run.maker, shares=(*run.maker.shares, everything))
-        run = shared_run(run, everything._replace(owned=blocks.owned))
+        run = run.shared(everything._replace(owned=blocks.owned))
         prefetch = _lookahead(prefetch, next(iter(sharding.device_set)))
         self._to_devices = _Placer(blocks.split, blocks.put).place
         super().__init__(run, epochs, state, self._to_devices, prefetch)
@@ -98,7 +96,7 @@ class JaxIterator(BatchIterator):
             ...     print([batch["audio"].shape for batch in batches.warmup()])
             [(18, 17288), (10, 29506)]
         """
-        return map(self._to_devices, warmup_batches(self._run.maker))
+        return map(self._to_devices, self._run.maker.warmup())
 
 
 def to_jax(

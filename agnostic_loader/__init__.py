@@ -33,7 +33,7 @@ from agnostic_loader.sources.manifests.manifest import from_manifest
 from agnostic_loader.sources.records import from_records
 from agnostic_loader.sources.synthetic import synthetic_corpus
 from agnostic_loader.transforms.append import Append
-from agnostic_loader.transforms.augment import AddNoise, Gain, Reverb, SpecAugment
+from agnostic_loader.transforms.augment import Gain, SpecAugment
 from agnostic_loader.transforms.base import Transform
 from agnostic_loader.transforms.cmvn import Cmvn
 from agnostic_loader.transforms.copy import Copy
@@ -42,6 +42,7 @@ from agnostic_loader.transforms.framing import Deltas, Frame, Splice, Stack
 from agnostic_loader.transforms.frontends.kaldi import Fbank, Mfcc
 from agnostic_loader.transforms.frontends.log_mel import LogMel
 from agnostic_loader.transforms.resample import Resample, Speed
+from agnostic_loader.transforms.sounds import AddNoise, Reverb
 from agnostic_loader.transforms.stats import Stats
 from agnostic_loader.transforms.text.tokenize import Tokenize
 from agnostic_loader.transforms.text.vocabulary import Vocabulary

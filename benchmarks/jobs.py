@@ -64,6 +64,14 @@ def _float(folder: Path) -> Job:
     return Job("float arks", _bucketed(corpus), items, _KALDI_PEERS, ceiling=ceiling, epochs=5)
 
 
+def _forty_sources(folder: Path) -> Job:
+    plain = _float(folder)
+    whole, size = plain.loader.corpus, -(-len(plain.items) // 40)
+    corpus = al.concat([whole[first : first + size] for first in range(0, len(whole), size)])
+    title = "float arks, as 40 sources"
+    return Job(title, _bucketed(corpus), plain.items, _KALDI_PEERS, epochs=3)
+
+
 def _compressed(folder: Path) -> Job:
     script = corpora.archives(folder, compressed=True)
     loader, items = _bucketed(al.from_kaldi(script)), corpora.locations(script)
@@ -180,6 +188,7 @@ def _masked_clips(folder: Path) -> Job:
 
 JOBS: dict[str, Callable[[Path], Job]] = {
     "float": _float,
+    "sources": _forty_sources,
     "compressed": _compressed,
     "chunks": _chunks,
     "npy": _npy,

@@ -32,7 +32,7 @@ def check_agreement(job: Job, name: str, epoch: Epoch) -> None:
     ours = job.loader.batch(0)
     theirs = np.asarray(next(iter(epoch())))
     expected = ours["features"][ours["valid"]]
-    if not job.loader.corpus.schema.fields["features"].unpadded:
+    if not job.loader.corpus.schema.fields["features"].length_column:
         expected = expected[:, : ours["features_lengths"].max()]
     if job.is_masked:
         in_both = (theirs != 0) & (expected != 0)

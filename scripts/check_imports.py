@@ -1,4 +1,4 @@
-"""Checks that each part of the package imports only the parts before it."""
+"""Checks that each part of the package imports only the parts before it that are open to it."""
 
 import ast
 import sys
@@ -32,6 +32,13 @@ ONLY_IN = {
     "torch": "adapters/torch/",
 }
 PACKAGE = "agnostic_loader"
+# The core knows no particular transform, and only the planning knows of lanes.
+HIDDEN = {
+    "transforms": ("transforms/", "__init__.py", "sources/dataframes.py"),
+    "planning.lanes": ("planning/",),
+}
+"""Packages that only those files may import. A dataset's own cast to a rate needs `Resample`."""
+OPEN = ("transforms.base.", "transforms.stats.", "transforms.text.vocabulary.")
 
 
 def imported_modules(file: Path) -> Iterator[tuple[int, str]]:
@@ -60,6 +67,10 @@ def faults(root: Path) -> Iterator[str]:
                 yield f"{name}:{line}: {layer} must not import {module}"
             elif not name.as_posix().startswith(ONLY_IN.get(top, "")):
                 yield f"{name}:{line}: only {ONLY_IN[top]} may import {top}"
+            own = module.removeprefix(f"{PACKAGE}.")
+            for package, users in HIDDEN.items() if not own.startswith(OPEN) else ():
+                if own.startswith(f"{package}.") and not name.as_posix().startswith(users):
+                    yield f"{name}:{line}: only {users[0]} may know of {module}"
 
 
 if __name__ == "__main__":

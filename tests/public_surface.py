@@ -11,9 +11,10 @@ import agnostic_loader as al
 FRAMEWORKS = ("jax", "torch")
 # What the library's own parts call on each other.
 INTERNAL = set(
-    """aligned_with blame duration identity explain_needs is_random moves_in_time origins planner
+    """aligned_with blame duration identity choose contract from_dict length_column origins planner
     prepare rate_of rates_of record_files refuse refuse_to_cut rejections row_shape rows_covering
-    single_rate starts stored_name take timeline unpadded where without_padding""".split()
+    single_rate starts stored_name take timeline where without_padding
+    load_settings padded_from stored_order""".split()
 )
 MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
 

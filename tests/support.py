@@ -15,8 +15,7 @@ import pytest
 import soundfile
 
 import agnostic_loader as al
-from agnostic_loader.corpus.corpus import view_of
-from agnostic_loader.execution.view import View
+from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
 

@@ -26,7 +26,7 @@ class Progress:
     is_uneven: bool
     """Whether processes may have different numbers of rows."""
     rows_in_turn: int | None
-    """How many rows each rank gets in its turn; None if it gets one block, as with lanes."""
+    """How many rows each rank gets in its turn; None if it gets one block of the batch."""
     valid: torch.Tensor | None = None
     """Which rows of the current batch are not filler."""
     end_of_dataloader: bool = False
@@ -46,7 +46,7 @@ class AcceleratedPasses(Passes):
 
     def __iter__(self) -> Generator[Tensors, None, None]:
         maker = self._run.maker
-        rows_in_turn = None if maker.schedule.lanes else maker.schedule.planner.rows_together
+        rows_in_turn = maker.rank.rows_in_turn
         progress = Progress(self, self._replicas(), maker.drops_filler, rows_in_turn)
         shared = self._accelerator.gradient_state
         shared._add_dataloader(progress)

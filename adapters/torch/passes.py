@@ -8,12 +8,11 @@ import torch
 
 from agnostic_loader.adapters.torch.transfer import Tensors, Transfer
 from agnostic_loader.errors import UsageError, require_int
-from agnostic_loader.loader.iterator import BatchIterator, Run
+from agnostic_loader.loader.iterator import BatchIterator
 from agnostic_loader.loader.loader import Loader, run_of
-from agnostic_loader.loader.sharding import shared_run, with_scaled_weights
+from agnostic_loader.loader.run import Run
 from agnostic_loader.loader.state import State
-from agnostic_loader.loader.warmup import warmup_batches
-from agnostic_loader.planning.share import Share
+from agnostic_loader.planning.rank import Share
 
 Ranks = tuple[int, int]
 """This data-parallel rank, and their number."""
@@ -103,7 +102,7 @@ class Passes:
         return self.step > 0 and self.step == self.loader.steps(self._epoch)
 
     def warmup(self) -> Iterator[Tensors]:
-        transfer, batches = Transfer(self._device), warmup_batches(self._own_run().maker)
+        transfer, batches = Transfer(self._device), self._own_run().maker.warmup()
         return (transfer.arrive(transfer.send(batch)) for batch in batches)
 
     def set_epoch(self, epoch: int) -> None:
@@ -173,8 +172,8 @@ class Passes:
         run, (rank, count) = self._run, self._ranks()
         if count == 1:
             return run
-        run = with_scaled_weights(run, self._weight_scale())
-        return run if run.maker.shares else shared_run(run, Share(count, (rank,), interleaved=True))
+        run = run.collating(weight_scale=self._weight_scale())
+        return run if run.maker.shares else run.shared(Share(count, (rank,), interleaved=True))
 
     def _hear_of(self, batches: BatchIterator) -> None:
         """Is called when `batches` has given a batch, before that is handed on."""

@@ -1,8 +1,10 @@
-"""How a frozen dataclass of settings names itself, in its `repr` and in saved states."""
+"""Transforms and policies as plain data: built from a dict, and named in saved states."""
 
 import dataclasses
 import inspect
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -26,7 +28,7 @@ _NAMES_ELSEWHERE = {
 class KnowsOtherNames:
     """Answers a keyword from torch, Lhotse or Kaldi with the name that it has here."""
 
-    if not TYPE_CHECKING:  # Or any call would pass for correct.
+    if not TYPE_CHECKING:  # Hidden from mypy, which would otherwise accept any arguments.
 
         def __new__(cls, *arguments, **options):
             for name in options.keys() & _NAMES_ELSEWHERE.keys():
@@ -38,18 +40,34 @@ class KnowsOtherNames:
 
 
 class Settings(KnowsOtherNames):
+    """A frozen dataclass that holds its arguments as they were given."""
+
     stored_name = ""
     """The name in states and exports of an internal class. Public names never change."""
+    stored_order = ""
+    """Options that states list first, in this order. The others follow in that of the alphabet."""
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> Self:
+        """Each key is a parameter's name. One such as `*factors` takes a list."""
+        parameters = inspect.signature(cls.__init__).parameters.values()
+        listed = [each.name for each in parameters if each.kind is each.VAR_POSITIONAL]
+        values = [value for name in listed for value in settings.get(name, ())]
+        return cls(*values, **{n: value for n, value in settings.items() if n not in listed})
 
     def identity(self) -> str:
         """Only what differs from its default, so that a new option leaves old states valid."""
-        settings = [
-            f"{option.name}={_format_value(getattr(self, option.name))}"
+        changed = {
+            option.name: text
             for option in dataclasses.fields(self)  # type: ignore[arg-type]
             if option.compare
-            and _format_value(getattr(self, option.name)) != _format_value(option.default)
-        ]
-        return f"{self.stored_name or type(self).__name__}({', '.join(settings)})"
+            and (text := _format_value(getattr(self, option.name))) != _format_value(option.default)
+        }
+        ours = next(c for c in type(self).__mro__ if c.__module__.startswith("agnostic_loader."))
+        # Last come the options that a user's subclass adds, in the order that it gives them.
+        order = [*self.stored_order.split(), *sorted(getattr(ours, "__dataclass_fields__", ()))]
+        listed = [f"{n}={changed[n]}" for n in dict.fromkeys([*order, *changed]) if n in changed]
+        return f"{self.stored_name or type(self).__name__}({', '.join(listed)})"
 
     def __repr__(self) -> str:
         return self.identity()
@@ -58,11 +76,13 @@ class Settings(KnowsOtherNames):
 def _format_value(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_format_value, value))})"
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if value is None or isinstance(value, str | int | float):
         return repr(value)
-    # Large parameters stand for themselves by a digest of their content, and never by a path.
+    # Statistics, vocabularies and the like are named by a digest of their content.
     return str(value.identity()) if hasattr(value, "identity") else "..."

@@ -1,6 +1,5 @@
 """The view of several corpora end to end."""
 
-import collections
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -14,10 +13,9 @@ from agnostic_loader.corpus.nesting import Node, Part, Summary, flattened
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.history import Applied, Report, Structure
-from agnostic_loader.execution.pipeline import explain, prepare, provenance
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution, Request
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import Input, InputRequest, Need, View
 from agnostic_loader.schema.chaining import chained
 from agnostic_loader.schema.groups import group_codes, occurrences
 from agnostic_loader.schema.schema import Schema
@@ -52,6 +50,7 @@ class Concatenation(View):
             labels=_labels(parts),
             channel_options=frozenset().union(*options if all(options) else ()),
             prefixes=tuple(filter(None, dict.fromkeys(marks))),
+            rules=tuple(dict.fromkeys(rule for part in parts for rule in part.structure.rules)),
         )
         self.sample_rates = _sample_rates(parts)
         """The lowest and highest rate of the audio that stored features were made from."""
@@ -89,68 +88,60 @@ class Concatenation(View):
     def applied(self) -> Applied:  # type: ignore[override]
         return self._flat.applied
 
-    def prepare(self, records: Records) -> None:
-        """Splits the request by part, since parts may have different views below them."""
-        request, of_all_parts = self._with_parts(records.request)
-        present, owners = np.unique(of_all_parts, return_inverse=True)
-        parts = [self._prepare_part(n, request[of_all_parts == n]) for n in present.tolist()]
-        numbers = occurrences(owners)  # Each record's number within its part's request.
-        for name in parts[0].arrays:
-            operations = [part.arrays[name] for part in parts]
-            records.arrays[name] = Combined(request, operations, owners, numbers)
-        order = np.cumsum([0, *(len(part.request) for part in parts)])[owners] + numbers
-        for name in parts[0].numbers:
-            records.numbers[name] = np.concatenate([part.numbers[name] for part in parts])[order]
-        if columns := [record for part in parts for record in part.columns]:
-            records.columns = [columns[position] for position in order.tolist()]
-            speeds = [np.broadcast_to(part.speeds, len(part.request)) for part in parts]
-            records.speeds = np.concatenate(speeds)[order]
+    @forks.cached_property
+    def inputs(self) -> list[Input]:  # type: ignore[override]
+        needs = [Need(name, name) for name in self.schema.fields]
+        parts = enumerate(self._flat.parts)
+        return [Input(part, f"source {self._name_of(n)!r}", needs) for n, part in parts]
 
-    def explain(self, needs: Needs) -> list[str]:
-        alike = collections.defaultdict[tuple[str, ...], dict[str, None]](dict)
-        for number, part in enumerate(self._flat.parts):
-            alike[tuple(explain(part, dict(needs)))][repr(self._name_of(number))] = None
-        lines = []
-        for own, names in alike.items():
-            shown = ", ".join(list(names)[:3])
-            more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-            lines += [f"from source {shown}{more}:", *(f"  {line}" for line in own)]
-        return lines
-
-    def provenance(self, request: Request) -> object:
-        (request, of_all_parts), found = self._with_parts(request), []
-        for number in np.unique(of_all_parts).tolist():
-            own = self._request_of_part(number, request[of_all_parts == number])
-            found.append(provenance(self._flat.parts[number], own))
-        return None if None in found else (of_all_parts.tolist(), found)
-
-    def _with_parts(self, request: Request) -> tuple[Request, Array]:
-        """`request` with a key for each copy of a record, and the number of each record's part."""
-        flat = self._flat
+    def input_requests(self, records: Records) -> list[InputRequest]:
+        """One for each part that has some of the records, since each may have its own views."""
+        flat, request, asked = self._flat, records.request, []
         if flat.copies is not None:  # Numbers below -1 are used by no other kind of copy.
             copies = flat.copies[request.rows]
             request = request.of_copies(np.where(copies, -1 - copies, 0))
-        return request, flat.starts.searchsorted(request.rows, side="right") - 1
+        numbers = self._parts_of(request)
+        for number in sorted(set(numbers.tolist())):
+            own = request[owners := (numbers == number).nonzero()[0]]
+            # Copies of one corpus differ only by prefix, and must not share random draws.
+            for prefix in flat.prefixes[number]:
+                own = own.named(prefix)
+            own = own.at(own.rows - flat.starts[number])
+            asked.append(InputRequest(flat.parts[number], own, owners))
+        return asked
 
-    def _request_of_part(self, number: int, request: Request) -> Request:
-        # Copies of one corpus differ only by prefix, and must not share random draws.
-        for prefix in self._flat.prefixes[number]:
-            request = request.named(prefix)
-        return request.at(request.rows - self._flat.starts[number])
+    def prepare(self, records: Records) -> None:
+        parts = records.inputs
+        for part in parts:
+            part.remove(*self._flat.partial)
+        # Where each record lies among those of all parts, end to end.
+        places = np.argsort(np.concatenate([part.owners for part in parts]))
+        for name in parts[0].arrays:
+            records[name] = Combined(records.request, [p.arrays[name] for p in parts], places)
+        for name in parts[0].numbers:
+            records.numbers[name] = np.concatenate([part.numbers[name] for part in parts])[places]
+        if columns := [record for part in parts for record in part.columns]:
+            records.columns = [columns[place] for place in places.tolist()]
+            speeds = [np.broadcast_to(part.speeds, len(part.request)) for part in parts]
+            records.speeds = np.concatenate(speeds)[places]
+            self._rename(records)
+
+    def provenance(self, request: Request) -> object:
+        return "concat"
+
+    def _parts_of(self, request: Request) -> Array:
+        return self._flat.starts.searchsorted(request.rows, side="right") - 1
 
     def _name_of(self, number: int) -> str | int:
         return self._names[self._flat.owners[number]] if self._names else number
 
-    def _prepare_part(self, number: int, request: Request) -> Records:
-        flat = self._flat
-        records = prepare(flat.parts[number], self._request_of_part(number, request))
-        for record in records.columns:
+    def _rename(self, records: Records) -> None:
+        numbers = self._parts_of(records.request).tolist()
+        for record, number in zip(records.columns, numbers, strict=True):
             for name in ("id", "source_id") if self.structure.are_pieces else ("id",):
-                record[name] = "".join(flat.prefixes[number]) + record[name]
+                record[name] = "".join(self._flat.prefixes[number]) + record[name]
             if self._names is not None:
                 record["source"] = self._name_of(number)
-        records.remove(*flat.partial)
-        return records
 
 
 class _Flat:
@@ -182,7 +173,7 @@ class _Flat:
         self.partial -= {*self.schema.columns, *schema.fields}
 
         self.report = Report.chained([part.report for part in parts])
-        self.applied = _applied([part.applied for part in parts], identity)
+        self.applied = Applied.combined([p.applied for p in parts], (identity,) if identity else ())
         self.copies = _renamed_copies(filled) if self.applied.is_renamed_since_random else None
 
 
@@ -274,21 +265,7 @@ def _ids_at_last_draw(part: View) -> Strings:
     rows: Array = np.arange(part.size)
     request = Execution(part.schema, rows).request()
     for view in part.chain() if part.applied.is_random else ():
-        if view.is_random or view.parent is None:
+        if view.draws or view.parent is None:
             return view.schema.ids.take(request.rows)
         request = view.parent_request(request)
     return part.schema.ids.joined("\0")  # It draws nothing, so it is no copy of one that does.
-
-
-def _applied(parts: Sequence[Applied], identity: str) -> Applied:
-    return Applied(
-        identities=(identity,) if identity else (),
-        count=max(part.count for part in parts),
-        runs_user_code=any(part.runs_user_code for part in parts),
-        is_random=any(part.is_random for part in parts),
-        is_renamed_since_random=any(part.is_renamed_since_random for part in parts),
-        has_estimated_lengths=any(part.has_estimated_lengths for part in parts),
-        moved_in_time=any(part.moved_in_time for part in parts),
-        tokenized=frozenset(name for part in parts for name in part.tokenized),
-        joined_bytes=sum(part.joined_bytes for part in parts),
-    )

@@ -10,7 +10,6 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.description import Description, describe
-from agnostic_loader.corpus.intervals.later_steps import kept_in_step
 from agnostic_loader.corpus.intervals.segments import segmented
 from agnostic_loader.corpus.intervals.targets import TargetKind
 from agnostic_loader.corpus.join import Joining, join
@@ -29,9 +28,8 @@ from agnostic_loader.errors import UsageError, require_fraction, require_int
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.pipeline import prepare, read_or_raise
-from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution
-from agnostic_loader.execution.view import View
+from agnostic_loader.execution.view import HasView, View, view_of
 from agnostic_loader.formats.intervals.reading import IntervalSource
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.schema.schema import Column, Schema
@@ -39,7 +37,7 @@ from agnostic_loader.schema.strings import Strings, row_numbers
 from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 
-class Corpus:
+class Corpus(HasView):
     """An immutable sequence of records, whose lengths are known without reading any of them.
 
     Sources such as `open` and `from_kaldi` make one. `corpus[i]` reads and transforms one record,
@@ -89,7 +87,7 @@ class Corpus:
             return []
         execution = Execution(self.schema, rows, with_columns=True)
         records = prepare(self._view, execution.request()).read()
-        if execution.has_drawn and self._view.applied.is_random and not self._has_warned_of_draws:
+        if execution.has_drawn and not self._has_warned_of_draws:
             self._has_warned_of_draws = True
             warn(
                 "This corpus has a random transform, but a record that is read by its position "
@@ -190,7 +188,7 @@ class Corpus:
         """
         view = self._view
         for transform in transforms:
-            view = kept_in_step(view, mapped(view, transform))
+            view = _by_the_rules(view, mapped(view, transform))
         return Corpus(view)
 
     def filter(
@@ -241,7 +239,7 @@ class Corpus:
             if bound is not None:
                 keep &= _within(self.schema, by, name, bound)
                 is_samples = name.endswith("frames") and (by or self.schema.primary) == "audio"
-                conditions.append(f"{name}={bound:g}" + " samples" * is_samples)
+                conditions.append(f"{name}={bound:g}{' samples' if is_samples else ''}")
         reason = f"filter({', '.join(conditions)})"
         return Corpus(without(self._view, ~keep, reason, always_count=True))
 
@@ -447,13 +445,7 @@ class Corpus:
             (2000, 2)
         """
         how = Joining(kind, via, missing, aligned, rate, repeat, vocabulary, encoding)
-        return Corpus(kept_in_step(self._view, join(self._view, field, table, how)))
-
-    def _prepare(self, row: int, key: int) -> Records:
-        """One record, unread, for `AddNoise` and `Reverb`, which cannot import this module."""
-        request = Execution(self.schema, np.array([row])).request()
-        request.keys = np.array([key], np.uint64)
-        return prepare(self._view, request)
+        return Corpus(_by_the_rules(self._view, join(self._view, field, table, how)))
 
 
 def concat(
@@ -496,13 +488,10 @@ def concat(
     return Corpus(chain)
 
 
-def view_of(corpus: Corpus) -> View:
-    if not isinstance(corpus, Corpus):
-        raise UsageError(
-            f"A Corpus is needed, not a {type(corpus).__name__}. "
-            "al.open(path), al.from_table(dataset) and al.from_records(records) make one."
-        )
-    return corpus._view
+def _by_the_rules(before: View, after: View) -> View:
+    for rule in before.structure.rules:
+        after = rule(before, after)
+    return after
 
 
 def _by_name(corpora: Sequence[Corpus] | Mapping[Any, Corpus]) -> Mapping[Any, Corpus]:

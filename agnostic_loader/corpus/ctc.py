@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.pipeline import read_or_raise
+from agnostic_loader.execution.view import view_of
 
 
 def ctc_feasible(

@@ -7,13 +7,10 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.selection import without
-from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.request import Request
-from agnostic_loader.execution.view import Needs, View
-from agnostic_loader.schema.schema import FRAME_TOLERANCE, Schema, rescale
+from agnostic_loader.execution.view import Annotated, View
+from agnostic_loader.schema.schema import FRAME_TOLERANCE, rescale, with_bounds
 from agnostic_loader.schema.timelines import with_own_timelines
-from agnostic_loader.transforms.cuts import with_bounds
 
 
 def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
@@ -39,7 +36,7 @@ def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
         limits = {
             each: np.where(differ, rescale(common, field.rate / coarse), field.upper)
             for each, field in view.schema.aligned_with(primary).items()
-            if not field.unpadded
+            if not field.length_column
         }
         view = _Shortened(view, limits)
         note = f"{differ.sum():,} record(s) were cut to the shorter of {primary!r} and {name!r}"
@@ -48,18 +45,18 @@ def aligned(view: View, name: str, primary: str, *, drop: bool) -> View:
 
 
 def with_targets_fitted(view: View, name: str, earlier: Iterable[str]) -> View:
-    """Features that are new are now comparable with the `earlier` fields of the same rate."""
+    """Fits the new field `name` and `earlier` ones of its rate, such as labels, to each other."""
     aligned_fields, new = view.schema.aligned_with(name), view.schema.fields[name]
     others = [
         other
         for other in earlier
         if (old := aligned_fields.get(other))
-        and not (old.unpadded or new.unpadded)
+        and not (old.length_column or new.length_column)
         and np.array_equal(old.rate, new.rate)
     ]
     for other in others:
         view = aligned(view, other, name, drop=False)
-    # That went by upper bounds, which an estimated or random length may not reach.
+    # `aligned` went by upper bounds, which an estimated or random length may not reach.
     fields = view.schema.fields
     inexact = [each for each in (name, *others) if np.any(fields[each].lower != fields[each].upper)]
     return _CutToShortest(view, inexact) if name in inexact and inexact[1:] else view
@@ -75,25 +72,22 @@ class _CutToShortest(View):
             self.schema = with_bounds(self.schema, name, lower, upper)
 
     def prepare(self, records: Records) -> None:
-        lengths = np.min([records.with_true_length(name).lengths for name in self._names], axis=0)
+        lengths = np.min([records[name].lengths for name in self._names], axis=0)
         for name in self._names:
-            records.arrays[name] = Cut(records.arrays[name], 0, lengths)
+            records.cut(name, 0, lengths)
 
 
 class _Shortened(View):
     def __init__(self, parent: View, limits: Mapping[str, Array]) -> None:
         super().__init__(parent)
-        self._limits = limits
+        self._limits, self.summary = limits, f"cut {' and '.join(limits)} to one length"
         for name, limit in limits.items():
             field = self.schema.fields[name].resized(lambda n, limit=limit: np.minimum(n, limit))  # type: ignore[misc]
             self.schema = self.schema.with_field(name, field)
 
     def prepare(self, records: Records) -> None:
         for name, limit in self._limits.items():
-            records.arrays[name] = Cut(records.arrays[name], 0, limit[records.request.rows])
-
-    def explain(self, needs: Needs) -> list[str]:
-        return [f"cut {' and '.join(self._limits)} to one length"]
+            records.cut(name, 0, limit[records.request.rows])
 
 
 class Repeated(View):
@@ -102,6 +96,7 @@ class Repeated(View):
     def __init__(self, parent: View, name: str, like: str) -> None:
         super().__init__(parent)
         self._name, self._like = name, like
+        self.summary = f"repeat the last row of {name} up to the length of {like}"
         old = parent.schema.fields[name]
         if old.lengths is not None:
             parent.schema.refuse(
@@ -111,29 +106,19 @@ class Repeated(View):
         self.schema = parent.schema.with_field(name, new)
 
     def prepare(self, records: Records) -> None:
-        lengths = records.with_true_length(self._like).lengths
-        records.arrays[self._name] = records.repeated(self._name, lengths)
-
-    def explain(self, needs: Needs) -> list[str]:
-        return [f"repeat the last row of {self._name} up to the length of {self._like}"]
+        lengths = records[self._like].lengths
+        records[self._name] = records.repeated(self._name, lengths)
 
 
 def with_recordings_apart(view: View) -> View:
     """A source's records, in which a second recording is not taken for a version of the first."""
     schema = with_own_timelines(view.schema)
     apart = [n for n, f in schema.fields.items() if f.timeline != view.schema.fields[n].timeline]
-    return _Apart(view, schema, apart) if apart else view
-
-
-class _Apart(View):
-    def __init__(self, parent: View, schema: Schema, names: list[str]) -> None:
-        super().__init__(parent)
-        self.schema = schema
-        for name in names:
-            note = (
-                f"{name!r} has other lengths than {schema.primary!r}, so it is not aligned with it"
-            )
-            self.report = self.report.adding(note=note)
-
-    def provenance(self, request: Request) -> object:
-        return "apart"
+    if not apart:
+        return view
+    view = Annotated(view)
+    view.schema = schema
+    for name in apart:
+        note = f"{name!r} has other lengths than {schema.primary!r}, so it is not aligned with it"
+        view.report = view.report.adding(note=note)
+    return view

@@ -11,7 +11,7 @@ from agnostic_loader.errors import DataError, raise_if_machine_fault, require_ch
 from agnostic_loader.errors.redaction import unsigned_url
 from agnostic_loader.execution.history import UNINDEXED, Dropped, Report
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import View
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.schema import inference
 
@@ -22,6 +22,8 @@ class RandomAccess(Protocol):
 
 
 class InMemory(View):
+    summary = "take each record, whole, from a sequence in memory"
+
     def __init__(
         self, records: RandomAccess, rates: Mapping[str, float | None], on_error: OnError
     ) -> None:
@@ -60,9 +62,6 @@ class InMemory(View):
     def prepare(self, records: Records) -> None:
         items = records.request.for_each(self._checked_item, records.request.rows.tolist())
         records.load(items, self.schema, inference.standard_values)
-
-    def explain(self, needs: Needs) -> list[str]:
-        return ["take each record, whole, from a sequence in memory"]
 
     def _checked_item(self, row: int) -> Record:
         record = self._fetch(self._positions.item(row))

@@ -16,9 +16,8 @@ from agnostic_loader.corpus.intervals.targets import Activity, Labels, TargetKin
 from agnostic_loader.corpus.selection import WithColumn, without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
 from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
-from agnostic_loader.execution.pipeline import explain, prepare
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import Input, InputRequest, Need, View
 from agnostic_loader.formats.intervals.reading import as_intervals
 from agnostic_loader.formats.intervals.table import Intervals
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind
@@ -145,19 +144,15 @@ class _Joined(View):
         super().__init__(parent)
         self._name, self._table, self._positions = name, table, positions
         self.schema = parent.schema.without(name).with_field(name, field)
-        if (files := table.schema.record_files) and files.any_remote:
-            size = self.applied.joined_bytes + int(files.sizes[files.have_ranges].sum())
-            self.applied = dataclasses.replace(self.applied, joined_bytes=size)
+        self.inputs = [Input(table, f"the table of {name!r}", [Need(name, VALUE)])]
+        self.summary = f"join {name}"
+
+    def input_requests(self, records: Records) -> list[InputRequest]:
+        request = records.request.at(self._positions[records.request.rows])
+        return [InputRequest(self._table, request, np.arange(len(request)))]
 
     def prepare(self, records: Records) -> None:
-        request = records.request
-        entries = prepare(self._table, request.at(self._positions[request.rows]))
-        records.remove(self._name)
-        records.arrays[self._name] = entries.arrays[VALUE]
-
-    def explain(self, needs: Needs) -> list[str]:
-        own = {VALUE: needs.pop(self._name)} if self._name in needs else {}
-        return [f"join {self._name}: {line}" for line in explain(self._table, own)]
+        records[self._name] = records.inputs[0].arrays[VALUE]
 
 
 def _matched(

@@ -1,4 +1,4 @@
-"""The views that `Corpus.map` adds: one for a built-in transform, and one for a user's code."""
+"""`Corpus.map`, and the view that calls a user's transform or function."""
 
 import dataclasses
 import functools
@@ -11,17 +11,20 @@ from agnostic_loader.corpus.fitted import with_targets_fitted
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.request import Execution, Request
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.view import View
 from agnostic_loader.schema.dtypes import cast
-from agnostic_loader.schema.groups import Copies, group_codes
 from agnostic_loader.schema.schema import Field, Schema
-from agnostic_loader.transforms.augment import AddNoise, Reverb
-from agnostic_loader.transforms.base import BuiltIn, Transform
-from agnostic_loader.transforms.cmvn import Cmvn
-from agnostic_loader.transforms.text.tokenize import Tokenize
-from agnostic_loader.transforms.text.vocabulary import Vocabulary
-from agnostic_loader.transforms.voiced import KeepVoiced
+from agnostic_loader.transforms.base import (
+    BuiltIn,
+    Contract,
+    Mapped,
+    MappedBuiltIn,
+    Transform,
+    contract_of,
+    identity_of,
+    loaded,
+)
 
 Step = Transform | Callable[[Record], Record]
 
@@ -36,15 +39,19 @@ def mapped(parent: View, step: Step) -> View:
         raise UsageError(
             f"map() takes transforms, as in al.Fbank(80), or functions of a record, not {step!r}."
         )
-    declared = step.declare(parent.schema) if isinstance(step, Transform) else parent.schema
-    _check_declaration(step, declared, len(parent.schema))
+    identity, is_transform = "", isinstance(step, Transform)
+    if isinstance(step, BuiltIn):
+        contract = contract_of(step := loaded(step), parent.schema)
+        identity = identity_of(step, contract)
+    else:
+        schema = step.declare(parent.schema) if isinstance(step, Transform) else parent.schema
+        contract = Contract(schema)
+    _check_declaration(step, declared := contract.schema, len(parent.schema))
     # A subclass of a built-in that overrides __call__ is the user's code, and must be called.
-    kind = _BuiltInMap if type(step).__call__ is BuiltIn.__call__ else _UserMap
-    for name, old in parent.schema.timed.items() if kind is _UserMap else ():
-        # A field that is declared anew is still the same view of the record.
-        if old.timeline and (new := declared.timed.get(name)) and not new.timeline:
-            declared = declared.with_field(name, dataclasses.replace(new, _timeline=old.timeline))
-    view: View = kind(parent, step, dataclasses.replace(declared, rejections=()))
+    if isinstance(step, BuiltIn) and type(step).__call__ is BuiltIn.__call__:
+        view: View = MappedBuiltIn(parent, step, contract, identity)
+    else:
+        view = _UserMap(parent, step, contract._replace(draws=is_transform, inputs=()), identity)
     kept = np.ones(len(declared), bool)
     for rejected, reason in declared.rejections:
         view = without(view, rejected[kept], reason)
@@ -55,78 +62,31 @@ def mapped(parent: View, step: Step) -> View:
     return view
 
 
-class _Map(View):
-    def __init__(self, parent: View, step: Step, schema: Schema) -> None:
-        super().__init__(parent)
-        self._step, self._input, self.schema = step, parent.schema, schema
-        before, identity = parent.applied, (step.identity(),) if isinstance(step, BuiltIn) else ()
-        self.title = identity[0] if identity else name_of(step)
-        self.is_random = isinstance(step, Transform)
-        if isinstance(step, BuiltIn) and isinstance(self, _BuiltInMap):
-            self.is_random = step.is_random
-        self._copies = None
-        if self.is_random and parent.structure.ids_may_repeat:
-            self._copies = Copies.among(group_codes(schema.ids)[1])
-        self.applied = dataclasses.replace(
-            before,
-            identities=before.identities + identity,
-            count=before.count + 1,
-            runs_user_code=before.runs_user_code or isinstance(self, _UserMap),
-            is_random=before.is_random or self.is_random,
-            moved_in_time=before.moved_in_time or getattr(step, "moves_in_time", False),
-            tokenized=before.tokenized | set(step._names if isinstance(step, Tokenize) else ()),
-        )
-
-    def _vary_copies(self, records: Records) -> None:
-        """Draws are keyed by id, which the copies that `select` made share."""
-        if self._copies:
-            records.request = records.request.of_copies(*self._copies.of(records.request.rows))
-
-
-class _BuiltInMap(_Map):
-    _step: BuiltIn
-
-    def prepare(self, records: Records) -> None:
-        self._vary_copies(records)
-        self._step.prepare(records)
-
-    def explain(self, needs: Needs) -> list[str]:
-        self._step.explain_needs(needs, self._input)
-        return [self.title]
-
-    def provenance(self, request: Request) -> object:
-        step = self._step
-        # An identity tells only roughly of other recordings, tables, statistics and tokenizers.
-        uses_other_data = (
-            isinstance(step, AddNoise | Reverb | KeepVoiced)
-            or (isinstance(step, Cmvn) and step.stats is not None)
-            or (isinstance(step, Tokenize) and type(step.tokenizer) is not Vocabulary)
-        )
-        is_ours = type(step).__module__.startswith("agnostic_loader.")
-        return step.identity() if is_ours and not uses_other_data else None
-
-
-class _UserMap(_Map):
+class _UserMap(Mapped):
     """Reads the records, calls the user's code on each, and holds it to what it declared."""
 
-    def __init__(self, parent: View, step: Step, schema: Schema) -> None:
-        super().__init__(parent, step, schema)
-        kept = {*schema.fields, *schema.columns}
+    calls_user = True
+
+    def __init__(self, parent: View, step: Step, contract: Contract, identity: str) -> None:
+        super().__init__(parent, contract, identity)
+        self._step, self._input = step, parent.schema
+        self.title = identity or name_of(step)
+        self.summary = f"{self.title}: your own code, called for one record at a time"
+        for name, old in parent.schema.timed.items():
+            # A field that is declared anew stays on the timeline that it had.
+            if old.timeline and (new := self.schema.timed.get(name)) and not new.timeline:
+                new = dataclasses.replace(new, _timeline=old.timeline)
+                self.schema = self.schema.with_field(name, new)
+        kept = {*self.schema.fields, *self.schema.columns}
         self._removed = [name for name in parent.schema.fields if name not in kept]
 
     def prepare(self, records: Records) -> None:
-        self._vary_copies(records)
         request = records.request
         # A plain function takes no random generator, so its records' ids need no hashing.
-        keys = records.random_keys().tolist() if self.is_random else [0] * len(request)
+        keys = self.random_keys(request).tolist() if self.draws else [0] * len(request)
         call = functools.partial(self._call, request.execution)
         results = request.for_each_by_user(call, records.read(), request.rows.tolist(), keys)
         records.load(results, self.schema)
-
-    def explain(self, needs: Needs) -> list[str]:
-        needs.clear()
-        needs |= dict.fromkeys(self._input.fields, f"whole, since {self.title} gets whole records")
-        return [f"{self.title}: your own code, called for one record at a time"]
 
     def _call(self, execution: Execution, record: Record, row: int, key: int) -> Record:
         if isinstance(self._step, Transform):

@@ -8,11 +8,10 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int, require_one, require_positive
-from agnostic_loader.execution.common import Cut
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
-from agnostic_loader.execution.view import Needs, View, needed_in_part
+from agnostic_loader.execution.view import Need, View
 from agnostic_loader.schema.schema import (
     DEFAULT_FRAME_RATE,
     FRAME_TOLERANCE,
@@ -20,8 +19,12 @@ from agnostic_loader.schema.schema import (
     Schema,
     rescale,
 )
-from agnostic_loader.schema.timelines import advanced, refuse_unequal
-from agnostic_loader.transforms.cuts import require_frames, warn_if_seconds_were_meant
+from agnostic_loader.schema.timelines import (
+    advanced,
+    refuse_unequal,
+    require_frames,
+    warn_if_seconds_were_meant,
+)
 
 MAX_PIECES = 2**31 - 1
 
@@ -31,6 +34,7 @@ class Chunking(Settings):
     """`hop` and `min_length` are in the unit of whichever of `frames` and `seconds` is given."""
 
     stored_name = "Chunking"
+    stored_order = "frames seconds hop count keep_tail min_length"
 
     frames: int | None = None
     seconds: float | None = None
@@ -61,7 +65,7 @@ class Pieces(View):
 
     def __init__(self, parent: View, cuts: Cuts, identity: str, call: str) -> None:
         super().__init__(parent)
-        old, self._call = parent.schema, call
+        old, self.summary = parent.schema, call
         old.refuse_to_cut(old.timed, call)
         refuse_unequal(old, cuts.by, call)
         _refuse_unequal_views(old, cuts.by, call)
@@ -73,10 +77,10 @@ class Pieces(View):
         self.schema = self._declare(old.without(*self._whole_only).take(self._rows))
 
         self._also_cut = [name for name in self.schema.timed if name != self._by]
-
+        self.needs = [Need(name, name, cuts=True) for name in self.schema.timed]
         self.structure = dataclasses.replace(self.structure, are_pieces=True)
         identities = (*self.applied.identities, identity)
-        self.applied = dataclasses.replace(self.applied, identities=identities)
+        self.applied = self.applied._replace(identities=identities)
 
     def parent_request(self, request: Request) -> Request:
         return request.at(self._rows[request.rows])
@@ -86,11 +90,10 @@ class Pieces(View):
         starts, stops = self._starts[rows], self._stops[rows]
         records.remove(*self._whole_only)
         fields = self.schema.fields
-        records.arrays[self._by] = Cut(records.arrays[self._by], starts, stops)
+        records.cut(self._by, starts, stops)
         for name in self._also_cut:
             ratio = fields[name].rates_of(rows) / fields[self._by].rates_of(rows)
-            first, last = rescale(starts, ratio), rescale(stops, ratio)
-            records.arrays[name] = Cut(records.arrays[name], first, last)
+            records.cut(name, rescale(starts, ratio), rescale(stops, ratio))
         if self._cuts_pieces:
             records.advance(starts, fields[self._by].rates_of(rows))
         else:
@@ -101,10 +104,6 @@ class Pieces(View):
                 record["start"] = self._starts.item(row)
                 record["start_seconds"] = self._starts.item(row) / fields[self._by].rate_of(row)
             record["id"] = f"{record['id']}-{self._numbers.item(row)}"
-
-    def explain(self, needs: Needs) -> list[str]:
-        needed_in_part(needs, self.schema.timed, self._call)
-        return [self._call]
 
     def provenance(self, request: Request) -> object:
         cuts = self._numbers, self._starts, self._stops

@@ -13,7 +13,7 @@ from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import Need, View
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.groups import Copies
 from agnostic_loader.schema.schema import PLACE, Column, Field
@@ -25,7 +25,7 @@ class Selected(View):
         super().__init__(parent)
         self._rows, self.schema = rows, parent.schema.take(rows)
         self.report = self.report.adding(dropped=dropped)
-        self._copies = Copies.among(rows)
+        self.summary, self._copies = f"select {len(rows):,} records", Copies.among(rows)
         if self._copies:
             copies = np.count_nonzero(self._copies.numbers)
             self.report = self.report.adding(note=f"select() repeats {copies:,} record(s)")
@@ -35,9 +35,6 @@ class Selected(View):
         if self._copies:  # Each copy of a record gets random draws of its own.
             request = request.of_copies(*self._copies.of(request.rows))
         return request.at(self._rows[request.rows])
-
-    def explain(self, needs: Needs) -> list[str]:
-        return [f"select {len(self.schema):,} records"]
 
     def provenance(self, request: Request) -> object:
         return "select"  # The rows and keys show in the source's.
@@ -80,7 +77,7 @@ class WithoutColumns(View):
         old, self._names = parent.schema, names
         needed = {"id", *(PLACE if parent.structure.are_pieces else ())}
         needed |= {"sample_rate"} if "audio" in old.fields else set()
-        needed |= {field.unpadded.column for field in old.fields.values() if field.unpadded}
+        needed |= {field.length_column for field in old.fields.values()}
         for name in names:
             if not isinstance(name, str) or name not in ("id", *old.fields, *old.columns):
                 raise UsageError(
@@ -89,15 +86,10 @@ class WithoutColumns(View):
                 )
             if name in needed:
                 raise UsageError(f"These records need their {name!r}, so it cannot be removed.")
-        self.schema = old.without(*names)
+        self.schema, self.summary = old.without(*names), f"remove {', '.join(names)}"
 
     def prepare(self, records: Records) -> None:
         records.remove(*self._names)
-
-    def explain(self, needs: Needs) -> list[str]:
-        for name in self._names:
-            needs.pop(name, None)
-        return [f"remove {', '.join(self._names)}"]
 
     def provenance(self, request: Request) -> object:
         return self._names
@@ -109,12 +101,13 @@ class WithColumn(View):
         self._name, old = name, parent.schema
         if name == "sample_rate" or (name in old.fields and old.fields[name].lengths is not None):
             raise UsageError(f"with_column cannot replace {name!r}; a transform can change it.")
-        if name in parent.applied.tokenized and name in old.columns:
+        if name in parent.applied.used_columns and name in old.columns:
             raise UsageError(
-                f"Tokenize has already used {name!r}, so the tokens would be those of the old "
+                f"A transform has already used {name!r}, so its tokens would be those of the old "
                 "text. Call with_column() before it."
             )
         self._values = _as_column(name, values, len(old))
+        self.needs, self.summary = [Need(name, None)], f"add the column {name}"
         schema = old.without(name)
         if isinstance(self._values, np.ndarray):
             column: Column = self._values
@@ -128,7 +121,7 @@ class WithColumn(View):
         else:
             self.schema = dataclasses.replace(schema, ids=column)
             is_renamed = self.applied.is_random
-            self.applied = dataclasses.replace(self.applied, is_renamed_since_random=is_renamed)
+            self.applied = self.applied._replace(is_renamed_since_random=is_renamed)
 
     def prepare(self, records: Records) -> None:
         name, rows = self._name, records.request.rows
@@ -137,16 +130,10 @@ class WithColumn(View):
             if records.columns:
                 records.set_column(name, self._values.take(rows).to_pylist())
         elif (values := self._values[rows]).ndim > 1:
-            records.arrays[name] = Loaded(
-                records.request, list(values), values.shape[2:], values.dtype
-            )
+            records[name] = Loaded(records.request, list(values), values.shape[2:], values.dtype)
         else:
             records.numbers[name] = values
             records.set_column(name, values.tolist())
-
-    def explain(self, needs: Needs) -> list[str]:
-        needs.pop(self._name, None)
-        return [f"add the column {self._name}"]
 
     def provenance(self, request: Request) -> object:
         values, rows = self._values, request.rows

@@ -1,26 +1,24 @@
 """The operations that views and transforms share."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import DataError
 from agnostic_loader.execution.operation import (
     Mapper,
+    Missing,
     Operation,
     Reader,
-    announce,
-    read_arrays,
     run,
 )
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import Ragged, Spans
 
-_MOST_ROWS_KEPT = 2**21
+Mode = Literal["constant", "reflect", "symmetric", "wrap"]
 
 
 class Loaded(Reader):
@@ -54,7 +52,7 @@ class Cut(Mapper):
 
     def __init__(self, source: Operation, starts: Array | int, stops: Array | int) -> None:
         super().__init__(source, np.maximum(0, np.minimum(stops, source.lengths) - starts))
-        if source.min_lengths is not source.lengths:
+        if source.min_lengths is not None:
             self.min_lengths = np.maximum(0, np.minimum(self.lengths, source.min_lengths - starts))
         self._starts, self._stops = np.minimum(starts, source.lengths), stops
 
@@ -98,12 +96,12 @@ class WholeRecords(Mapper):
 
 
 class EachRecord(Mapper):
-    """`function(record, values)` on one whole record at a time. It may change `values`."""
+    """`function(record, values, *others)` on one whole record at a time. It may change them."""
 
     def __init__(
         self,
         source: Operation,
-        function: Callable[[int, Array], Array],
+        function: Callable[..., Array],
         lengths: Array | None = None,
     ) -> None:
         super().__init__(source, lengths)
@@ -113,103 +111,60 @@ class EachRecord(Mapper):
         return Spans.whole(self.source.lengths, spans.records)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        def fill(record: int, whole: Array, start: int, target: Array) -> None:
-            target[...] = self._function(record, whole)[start : start + len(target)]
+        def fill(record: int, start: int, target: Array, *arrays: Array) -> None:
+            target[...] = self._function(record, *arrays)[start : start + len(target)]
 
         records, starts = out.spans.records, out.spans.starts.tolist()
+        inputs = values.arrays(), *self.read_others(out.spans)
         self.request.for_each(
-            fill, records.tolist(), values.arrays(), starts, out.arrays(), records=records
+            fill, records.tolist(), starts, out.arrays(), *inputs, records=records
         )
 
 
 class Combined(Reader):
-    """Record i is record `numbers[i]` of the operation `parts[owners[i]]`."""
+    """Record i is number `places[i]` among the records of all `parts`, end to end."""
 
-    def __init__(
-        self, request: Request, parts: Sequence[Operation], owners: Array, numbers: Array
-    ) -> None:
-        super().__init__(request, np.empty_like(numbers), parts[0].row_shape, parts[0].dtype)
-        self._parts, self._owners, self._numbers = parts, owners, numbers
-        self.min_lengths = np.empty_like(numbers)
-        for owner, part in enumerate(parts):
-            own = owners == owner
-            self.lengths[own] = part.lengths[numbers[own]]
-            self.min_lengths[own] = part.min_lengths[numbers[own]]
+    def __init__(self, request: Request, parts: Sequence[Operation], places: Array) -> None:
+        lengths = np.concatenate([part.lengths for part in parts])
+        super().__init__(request, lengths[places], parts[0].row_shape, parts[0].dtype)
+        firsts = np.cumsum([0, *(len(part.lengths) for part in parts)])
+        self._parts, self._places = parts, places
+        self._sources = firsts.searchsorted(places, "right") - 1
+        """Each record's part; and `_numbers` has its number within that."""
+        self._numbers = places - firsts[self._sources]
+        if any(part.min_lengths is not None for part in parts):
+            self.min_lengths = np.concatenate([part.lower for part in parts])[places]
 
     def with_header_lengths(self) -> Operation:
         parts = [part.with_header_lengths() for part in self._parts]
         is_same = all(map(operator.is_, parts, self._parts))
-        return self if is_same else Combined(self.request, parts, self._owners, self._numbers)
+        return self if is_same else Combined(self.request, parts, self._places)
 
-    def read(self, out: Ragged) -> None:
-        owners = self._owners[out.spans.records]
-        for owner in dict.fromkeys(owners.tolist()):
-            own = owners == owner
-            target = out[own]
-            run(self._parts[owner], target.holding(self._renumbered(target.spans)))
+    def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
+        return [(part, own) for part, own, _ in self._by_part(spans)]
 
-    def expect(self, spans: Spans) -> None:
-        owners = self._owners[spans.records]
-        for owner in dict.fromkeys(owners.tolist()):
-            announce(self._parts[owner], self._renumbered(spans[owners == owner]))
+    def read(self, out: Ragged) -> Missing:
+        missing = {}
+        for part, spans, is_own in self._by_part(out.spans):
+            target = out[is_own]
+            for number, rows in run(part, target.holding(spans)).items():
+                missing[target.spans.records[spans.records == number].item()] = rows
+        return missing
 
-    def _renumbered(self, spans: Spans) -> Spans:
-        return Spans(self._numbers[spans.records], spans.starts, spans.stops)
+    def _by_part(self, spans: Spans) -> Iterator[tuple[Operation, Spans, Array]]:
+        """Each part that has some of `spans`; those, in its own numbering; and which they are."""
+        sources = self._sources[spans.records]
+        renumbered = Spans(self._numbers[spans.records], spans.starts, spans.stops)
+        for source in dict.fromkeys(sources.tolist()):
+            is_own = sources == source
+            yield self._parts[source], renumbered[is_own], is_own
 
 
 def either(mask: Array, chosen: Operation, other: Operation) -> Operation:
     """`chosen` for the records that `mask` marks, and `other` for the rest."""
     if (count := np.count_nonzero(mask)) in (0, len(mask)):
         return chosen if count else other
-    return Combined(other.request, [other, chosen], mask.astype(int), np.arange(len(mask)))
-
-
-class _Measured(Cut):
-    """Records at the lengths that `true_lengths` has found, which are not read until needed."""
-
-    computes = True
-
-    def __init__(self, source: Operation, lengths: Array) -> None:
-        super().__init__(source, 0, lengths)
-        self.min_lengths = self.lengths
-
-    def apply(self, values: Ragged, out: Ragged) -> None:
-        missing, positions = self.request.execution.missing_rows, self.request.positions
-        for record in out.spans.records.tolist() if missing else ():
-            if missing.pop(positions.item(record), 0):
-                self.request.fail(record, DataError("it ends earlier than it did. It is damaged."))
-
-
-def with_true_length(operation: Operation, chosen: Array | bool = True) -> Operation:
-    """`operation`, with exact lengths for the records that `chosen` marks.
-
-    Stated lengths are checked against headers. A record whose length is still an estimate, as an
-    MP3's is, is read now, and kept; of a long one, only the end is read. Every operation that
-    computes needs exact lengths; cuts do not.
-    """
-    operation = operation.with_header_lengths()
-    if operation.min_lengths is operation.lengths:
-        return operation
-    is_estimate = (operation.min_lengths != operation.lengths) & chosen
-    result, is_long = operation, is_estimate & (operation.lengths > _MOST_ROWS_KEPT)
-    if is_long.any():
-        result = either(is_long, _Measured(operation, true_lengths(operation, is_long)), result)
-    if (records := (is_short := is_estimate & ~is_long).nonzero()[0]).size:
-        arrays: list[Array | None] = [None] * len(is_short)
-        for record, values in zip(records.tolist(), read_arrays(operation, records), strict=True):
-            arrays[record] = values
-        loaded = Loaded(operation.request, arrays, operation.row_shape, operation.dtype)
-        result = either(is_short, loaded, result)
-    return result
-
-
-def true_lengths(operation: Operation, chosen: Array | bool = True) -> Array:
-    """The exact rows of the records `chosen`. Only rows that are not certain to exist are read."""
-    lengths = operation.lengths.copy()
-    if (records := ((operation.min_lengths != lengths) & chosen).nonzero()[0]).size:
-        tails = read_arrays(Cut(operation, operation.min_lengths, lengths), records)
-        lengths[records] = operation.min_lengths[records] + list(map(len, tails))
-    return lengths
+    return Combined(other.request, [other, chosen], np.arange(len(mask)) + mask * len(mask))
 
 
 def clamped_rows(values: Ragged, starts: Array, count: int) -> Array:
@@ -218,3 +173,58 @@ def clamped_rows(values: Ragged, starts: Array, count: int) -> Array:
     rows = np.maximum(0, np.minimum(rows, values.spans.lengths[:, None] - 1))
     taken: Array = values.values.take(rows + values.offsets[:, None], axis=0)
     return taken
+
+
+class Extended(Mapper):
+    """`lengths` rows, of which row `before` is the source's first. An empty record stays empty."""
+
+    def __init__(self, source: Operation, lengths: Array, mode: Mode, before: int = 0) -> None:
+        super().__init__(source, np.where(source.lengths > 0, lengths, 0))
+        self._mode, self._before = mode, before
+        while isinstance(source, Mapper) and (isinstance(source, Extended) or not source.computes):
+            source = source.source
+        self._is_read_in_place = not source.computes  # Any other would write between the spans.
+
+    def needs(self, spans: Spans) -> Spans:
+        totals = self.source.lengths[spans.records]
+        first, last = spans.starts - self._before, spans.stops - self._before
+        if self._mode == "wrap":
+            first, last = np.where(last > totals, 0, first), np.where(first < 0, totals, last)
+        elif self._mode != "constant":
+            first, last = np.minimum(first, 2 * totals - last - 1), np.maximum(last, 1 - first)
+        # At least one row, since the source may not be asked for an empty span.
+        starts = np.maximum(0, np.minimum(first, totals - 1))
+        return Spans(spans.records, starts, np.maximum(starts + 1, np.minimum(last, totals)))
+
+    def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
+        skips = needed.starts + self._before - out.spans.starts
+        fits = (skips >= 0) & (skips + needed.lengths <= out.spans.lengths)
+        if self._is_read_in_place and fits.all():
+            return Ragged(out.values, out.offsets + skips, needed)
+        return super().input_buffer(needed, out)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        totals = self.source.lengths[out.spans.records].tolist()
+        origins, firsts = values.spans.starts.tolist(), (out.spans.starts - self._before).tolist()
+        for rows, origin, total, first, target in zip(
+            values.arrays(), origins, totals, firsts, out.arrays(), strict=True
+        ):
+            start, stop = (min(max(bound - first, 0), len(target)) for bound in (0, total))
+            if values.values is not out.values:
+                target[start:stop] = rows[start + first - origin :][: stop - start]
+            for left, right in ((0, start), (stop, len(target))):
+                if self._mode == "constant":
+                    target[left:right] = 0
+                elif left < right:
+                    outside = np.arange(first + left, first + right)
+                    target[left:right] = rows[self._folded(outside, total) - origin]
+
+    def _folded(self, positions: Array, total: int) -> Array:
+        """The row among `total` that each position outside them repeats."""
+        if self._mode == "wrap":
+            return positions % total
+        repeats_edge = self._mode == "symmetric"
+        period = max(1, 2 * (total - 1 + repeats_edge))
+        positions = positions % period
+        folded: Array = np.minimum(positions, period - repeats_edge - positions)
+        return folded

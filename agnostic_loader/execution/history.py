@@ -1,7 +1,10 @@
 """What a view remembers of the views below it."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,27 +68,30 @@ class Report:
         )
 
 
-@dataclasses.dataclass(frozen=True)
-class Applied:
+class Applied(NamedTuple):
     """What has been done to the records so far, from reading on."""
 
     identities: tuple[str, ...] = ()
-    """How a state and an export name each built-in transform and each `chunk()`."""
-    count: int = 0
+    """How a state and an export name each built-in transform and each cut."""
+    transform_count: int = 0
     """All transforms, the user's included. It is part of the next one's random key."""
     runs_user_code: bool = False
+    holds_records: bool = False
+    """Whether `prepare` may have to read records, for a user's code or to learn their lengths."""
     is_random: bool = False
     """Whether some transform makes random choices, or may, as a user's `Transform` does."""
     is_renamed_since_random: bool = False
     """Whether ids were replaced after such a transform, which keys its choices by the old ones."""
-    has_estimated_lengths: bool = False
-    """Whether the source knows some lengths only roughly, as those of MP3 files."""
     moved_in_time: bool = False
     """Whether frames were cut or moved, so that a table by record id no longer lines up."""
-    tokenized: frozenset[str] = frozenset()
-    """The columns that tokens have been made from."""
-    joined_bytes: int = 0
-    """Of the remote archives that `join` reads and that can be read by ranges."""
+    used_columns: frozenset[str] = frozenset()
+    """The columns that fields have been made from, as tokens are from the text."""
+
+    @classmethod
+    def combined(cls, parts: Sequence["Applied"], identities: tuple[str, ...]) -> "Applied":
+        """A fact holds of the whole if it holds of any part."""
+        _, counts, *facts = zip(*parts, strict=True)
+        return cls(identities, max(counts), *(functools.reduce(operator.or_, f) for f in facts))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,3 +111,6 @@ class Structure:
     """The `channel=` of each source of audio files, until intervals have named the channels."""
     prefixes: tuple[str, ...] = ()
     """Those that `concat` was given. Ids that differ only by them may be of copies of a record."""
+    rules: tuple[Callable[[Any, Any], Any], ...] = ()
+    """They keep values that refer to a record's frames true. After each transform or join, a rule
+    gets the views before and after it, and returns the view to go on with, or raises."""

@@ -3,11 +3,12 @@
 An operation stands for one field of a request's records, after some step. It knows their lengths
 and has made its random choices, but holds no values. Each field is a chain: a `Reader`, and then
 `Mapper`s that each make values from those of the operation before. For example: read from an
-archive, crop, normalise, mask.
+archive, crop, normalise, mask. An operation may also take rows from `others`, which are chains too.
 """
 
 import abc
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.cancellation import stop_if_cancelled
+from agnostic_loader.errors import DataError
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 
@@ -25,6 +27,9 @@ _GROUP_BYTES = 2**23
 _READ_ONLY_GROUP_BYTES = 2**24
 # NumPy copies rows that are shorter than its buffer into that, which costs more than it saves.
 _UFUNC_BUFFER_VALUES = 1024
+
+Missing = dict[int, int]
+"""For each record that ended before its estimated length, how many of the wanted rows it lacks."""
 
 
 class Operation:
@@ -39,10 +44,22 @@ class Operation:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.lengths = lengths
         """Each record's rows. Where they are only stated or estimated, the upper bound."""
-        self.min_lengths = lengths
-        """The rows that are certain to exist."""
+        self.min_lengths: Array | None = None
+        """The rows that are certain to exist, unless all `lengths` are exact."""
         self.title = request.execution.stopwatch.title
         """The label under which `agnostic-loader bench` reports its time."""
+
+    @property
+    def lower(self) -> Array:
+        return self.lengths if self.min_lengths is None else self.min_lengths
+
+    def others(self, spans: Spans) -> Sequence[tuple["Operation", Spans]]:
+        """The other chains from which it makes `spans`, each with the rows that it needs."""
+        return ()
+
+    def read_others(self, spans: Spans) -> list[list[Array]]:
+        """For each of `others`, an array for each of its spans."""
+        return [read_arrays(*other) for other in self.others(spans)]
 
     def with_header_lengths(self) -> "Operation":
         """This operation with the lengths that files' headers give, where metadata stated them."""
@@ -56,20 +73,20 @@ class Operation:
 
 
 class Reader(Operation, abc.ABC):
-    """The start of a chain. It reads files or memory, or combines other chains by running them."""
+    """The start of a chain. It reads files or memory, or combines its `others` by running them."""
 
     computes = False
 
     @abc.abstractmethod
-    def read(self, out: Ragged) -> None:
+    def read(self, out: Ragged) -> Missing | None:
         """Fills `out`, and reports each bad record to `request.fail`."""
 
     def expect(self, spans: Spans) -> None:
-        """Hears that `spans` will be read. One that runs other chains passes this on to them."""
+        """Hears from `announce` that `spans` will be read."""
 
 
 class Mapper(Operation):
-    """By default it keeps its source's lengths, row shape and type."""
+    """Makes values from its source's. By default it keeps their lengths, row shape and type."""
 
     in_place: ClassVar[bool] = False
     """Whether `apply` gets the same memory as input and output, if their types agree."""
@@ -104,18 +121,18 @@ class Mapper(Operation):
         raise NotImplementedError
 
 
-def run(operation: Operation, out: Ragged) -> None:
+def run(operation: Operation, out: Ragged) -> Missing:
     """Fills `out` with the rows that its spans name. Those of failed records hold anything."""
     if operation.request.execution.wanted is not None:
         announce(operation, out.spans)
-        return
+        return {}
     mappers, reader = _chain(operation)
     computes = reader.computes or any(mapper.computes for mapper in mappers)
     out = out[operation.request.not_failed(out.spans.records)]
     if computes:
         out = out[out.spans.lengths > 0]
     if not (count := out.offsets.size):
-        return
+        return {}
 
     # The backward pass, for all records at once: which rows does each operation have to give?
     spans = [out.spans]
@@ -125,36 +142,45 @@ def run(operation: Operation, out: Ragged) -> None:
     largest = max(map(_largest_bytes, (*mappers, reader), spans))
     size = max(1, (_GROUP_BYTES if computes else _READ_ONLY_GROUP_BYTES) // largest)
     size = -(-count // -(-count // size))  # Groups of one size can share their memory.
+    missing: Missing = {}
     for first in range(0, count, size):
         stop_if_cancelled()
         group = slice(first, first + size) if size < count else ALL
         target = result = out[group]
         if computes and not target.stride:
             result = operation.scratch(target.spans)
-        _forward(mappers, reader, [each[group] for each in spans[1:]], result)
+        missing |= _forward(mappers, reader, [each[group] for each in spans[1:]], result)
         if result is not target:
             target.copy_from(result)
+    for record in missing if operation.min_lengths is None else ():
+        operation.request.fail(record, DataError("it ends earlier than it did. It is damaged."))
+    return missing
 
 
 def announce(operation: Operation, spans: Spans) -> None:
-    """The backward pass alone. It lets a reader that feeds several fields read once for all."""
+    """The backward pass alone, which tells each reader what will be asked of it.
+
+    Remote bytes can then be fetched ahead, and a field and its copy can be read together.
+    """
+    if not (spans := spans[spans.lengths > 0]).records.size:
+        return
     mappers, reader = _chain(operation)
-    if (spans := spans[spans.lengths > 0]).records.size:
-        for mapper in mappers:
-            spans = mapper.needs(spans)
-        reader.expect(spans)
+    for each in (*mappers, reader):
+        for other in each.others(spans):
+            announce(*other)
+        if isinstance(each, Mapper):
+            spans = each.needs(spans)
+    reader.expect(spans)
 
 
-def read_arrays(operation: Operation, records: Array | None = None) -> list[Array]:
-    """All rows of `records`, by default of all, each as an array that the caller may change."""
-    spans = Spans.whole(operation.lengths, records)
+def read_arrays(operation: Operation, spans: Spans | None = None) -> list[Array]:
+    """The rows that exist of `spans`, by default of all records, in arrays that may be changed."""
+    spans = spans or Spans.whole(operation.lengths)
     out = Ragged.end_to_end(spans, operation.row_shape, operation.dtype)
-    run(operation, out)
-    arrays, missing = out.arrays(), operation.request.execution.missing_rows
-    if missing:  # Some records were shorter than their estimated lengths.
-        positions = operation.request.positions[spans.records].tolist()
-        arrays = [a[: len(a) - missing.pop(n, 0)] for a, n in zip(arrays, positions, strict=True)]
-    return arrays
+    if not (missing := run(operation, out)):
+        return out.arrays()
+    pairs = zip(out.arrays(), spans.records.tolist(), strict=True)
+    return [values[: len(values) - missing.get(record, 0)] for values, record in pairs]
 
 
 def _chain(operation: Operation) -> tuple[list[Mapper], Reader]:
@@ -167,19 +193,20 @@ def _chain(operation: Operation) -> tuple[list[Mapper], Reader]:
     return mappers, operation
 
 
-def _forward(mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ragged) -> None:
+def _forward(mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ragged) -> Missing:
     """The forward pass for one group. Where all mappers work in place, only `out` is touched."""
     time, buffers, steps = reader.request.execution.stopwatch.time, [out], []
     for mapper, spans in zip(mappers, needed, strict=True):
         buffers.append(mapper.input_buffer(spans, buffers[-1]))
         if mapper.computes:
             steps.append((mapper, buffers[-1], buffers[-2]))
-    time(reader.title, reader.read, buffers[-1])
+    missing = time(reader.title, reader.read, buffers[-1])
     if steps:
         with np.errstate(all="ignore"):  # Padding may hold NaN or infinity.
             np.setbufsize(_UFUNC_BUFFER_VALUES)  # This too ends with the block.
             for mapper, values, result in reversed(steps):
                 time(mapper.title, mapper.apply, values, result)
+    return missing or {}
 
 
 def _largest_bytes(operation: Operation, spans: Spans) -> int:

@@ -1,7 +1,8 @@
-"""Running a chain of views on a request. Batches, `corpus[i]` and jobs all come through here.
+"""Running views on a request. Batches, `corpus[i]` and jobs all come through here.
 
-1. `prepare` passes the request down the chain, where each view maps its rows to its parent's.
-2. It then goes back up, and each view adds operations, with their lengths and random choices.
+1. `prepare` passes the request down the chain of views. Each maps its rows to its parent's.
+2. It then goes back up. Each view asks its other inputs, if it has any, for the records that it
+   needs of them. Then it adds operations, with their lengths and random choices.
 3. `operation.run` works out which stored rows those need, reads them, and computes the values.
 """
 
@@ -15,25 +16,50 @@ from agnostic_loader.errors import DataError
 from agnostic_loader.execution.operation import announce, read_arrays
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution, Request, Wanted
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import InputRequest, View
 from agnostic_loader.schema.ragged import Spans
 
+_MOST_RECORDS_HELD = 64
 _JOB_REQUEST_RECORDS = 32
 _JOB_REQUEST_VALUES = 2**17
 
 
 def prepare(view: View, request: Request) -> Records:
     """The records of `request`, unread except where a user's function or a length needed them."""
-    request.execution.with_columns |= view.applied.runs_user_code  # It gets whole records.
-    views, requests = view.chain(), [request]
-    for each in views[:-1]:
-        requests.append(each.parent_request(requests[-1]))
-    records = Records(requests[-1], views[-1].schema)
-    for each, own_request in zip(reversed(views), reversed(requests), strict=True):
-        records.request = own_request
-        request.execution.stopwatch.time(each.title, each.prepare, records)
-        records.schema, records.transform_count = each.schema, each.applied.count
+    request.execution.with_columns |= view.applied.runs_user_code  # That code gets whole records.
+    steps, time = _down(view, request), request.execution.stopwatch.time
+    records = Records(request, steps[-1][0].schema)
+    for each, own_request in reversed(steps):
+        records.request, records.random_keys = own_request, each.random_keys
+        if each.inputs:
+            records.inputs = list(map(_prepare_input, each.input_requests(records)))
+        time(each.title, each.prepare, records)
+        records.schema = each.schema
     return records
+
+
+def exact_lengths(view: View, request: Request) -> dict[str, Array]:
+    """The lengths that these records have under the request's keys, of each field that varies.
+
+    Built-in transforms draw theirs without reading. A bad record has its upper bound.
+    """
+    fields = {name: f for name, f in view.schema.fields.items() if f.lengths is not None}
+    found = {name: field.upper[request.rows] for name, field in fields.items()}
+    uncertain = [name for name, field in fields.items() if field.min_lengths is not None]
+    for some, records in in_parts(view, request) if uncertain else ():
+        measured = list(map(records.measure, uncertain))
+        is_good = records.request.not_failed()
+        for name, lengths in zip(uncertain, measured, strict=True):
+            found[name][some][is_good] = lengths[is_good]
+    return found
+
+
+def in_parts(view: View, request: Request) -> Iterator[tuple[slice, Records]]:
+    """`prepare` for all records; or for a few at a time, where it reads them and holds them."""
+    size = _MOST_RECORDS_HELD if view.applied.holds_records else max(len(request), 1)
+    for first in range(0, len(request), size):
+        some = slice(first, first + size)
+        yield some, prepare(view, request[some])
 
 
 def dry_run(view: View, request: Request) -> list[Wanted]:
@@ -61,8 +87,10 @@ def read_records(
         if field is None:
             found = records.read()
         else:
-            array = records.arrays.get(field)
-            values = read_arrays(array.with_header_lengths()) if array else records.numbers[field]
+            is_number = field in records.numbers
+            values = (
+                records.numbers[field] if is_number else read_arrays(records.for_reading(field))
+            )
             found = [{field: each} for each in values]
         yield from map(execution.faults.get, range(len(found)), found)
 
@@ -77,21 +105,31 @@ def read_or_raise(
         yield record
 
 
-def explain(view: View, needs: Needs) -> list[str]:
-    """What each view does, from the source up, where `needs` is what is wanted of the last."""
-    lines = [each.explain(needs) for each in view.chain()]
-    return [line for own in reversed(lines) for line in own]
-
-
 def provenance(view: View, request: Request) -> list[object] | None:
-    """That of each view of the chain, or None if one has none."""
-    found = []
-    for each in view.chain():
-        if (own := each.provenance(request)) is None:
+    """That of each view that these records come through, or None if one has none."""
+    found: list[object] = []
+    for each, own_request in _down(view, request):
+        if (own := each.provenance(own_request)) is None:
             return None
         found.append(own)
-        request = each.parent_request(request)
-    return found
+        for asked in each.input_requests(Records(own_request, each.schema)):
+            found += [asked.owners.tolist(), provenance(asked.view, asked.request)]
+    return None if None in found else found
+
+
+def _down(view: View, request: Request) -> list[tuple[View, Request]]:
+    """Each view of the chain, down to the source, with what is asked of it."""
+    steps = [(view, request)]
+    while view.parent:
+        view, request = view.parent, view.parent_request(request)
+        steps.append((view, request))
+    return steps
+
+
+def _prepare_input(asked: InputRequest) -> Records:
+    records = prepare(asked.view, asked.request)
+    records.owners = asked.owners
+    return records
 
 
 def _request_size(view: View, rows: Array) -> int:

@@ -1,4 +1,9 @@
-"""The records of a request, as each view hands them to the next."""
+"""The records of a request, as each view hands them to the next, and the settling of lengths.
+
+A length is uncertain where a manifest only states it, or a header only estimates it, as an MP3's
+does. A cut keeps it so, but computing needs exact lengths. `records[name]` therefore settles a
+field's lengths, the first time that a view asks for it.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -7,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, Record
-from agnostic_loader.basics.randomness import Draws, derive_each
-from agnostic_loader.execution.common import Loaded, Repeat, with_true_length
+from agnostic_loader.basics.randomness import Draws
+from agnostic_loader.execution.common import Cut, Loaded, Repeat, either
 from agnostic_loader.execution.operation import Operation, announce, read_arrays
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import Spans
@@ -17,50 +22,92 @@ from agnostic_loader.schema.strings import JsonValues, Strings
 
 _FAILED: Record = {"id": "", "source_id": ""}
 """What later views see of a record that has failed. It never reaches the caller."""
+_MOST_ROWS_KEPT = 2**21
 
 
 class Records:
-    """A view changes these attributes. The arrays are still unread.
+    """A view changes these, as in `records[name] = SomeMapper(records[name])`. It reads no value.
 
     Attributes:
         request: what is asked of the view that is at work.
-        schema: that of the view before it, and so of these records until they are changed.
-        transform_count: how many transforms came before that view.
-        arrays: the last operation of each field that is an array.
+        schema: that of the view's parent, and so of these records until they are changed.
+        inputs: the records that the view has asked of its other inputs, one for each request.
+        owners: for the records of such an input, the number of the record that each goes into.
+        random_keys: the view's method of that name.
+        arrays: the last operation of each field that is an array, before lengths are settled.
         numbers: (records,) values of each field that is a single number.
         columns: for each record, a dict of all but its array fields: id, text, numbers, and
             whatever a user's function added. It is empty unless `Execution.with_columns`.
         speeds: for chunks and segments, the seconds of the recording that one second now spans.
     """
 
+    inputs: Sequence["Records"] = ()
+    owners: Array
+    random_keys: Callable[[Request], Array]
+
     def __init__(self, request: Request, schema: Schema) -> None:
-        self.request, self.schema, self.transform_count = request, schema, 0
+        self.request, self.schema = request, schema
         self.arrays: dict[str, Operation] = {}
         self.numbers: dict[str, Array] = {}
         self.columns: list[Record] = []
         self.speeds: Array | float = 1.0
 
-    def with_true_length(self, name: str, chosen: Array | bool = True) -> Operation:
-        """The field's operation, once the records `chosen` whose length is an estimate are read."""
-        self.arrays[name] = with_true_length(self.arrays[name], chosen)
-        return self.arrays[name]
+    def __getitem__(self, name: str) -> Operation:
+        """The field's last operation, with exact lengths."""
+        self.arrays[name] = operation = _settled(self.arrays[name])
+        return operation
+
+    def __setitem__(self, name: str, operation: Operation) -> None:
+        if name not in self.arrays:  # It may take the place of a number or a column.
+            self.remove(name)
+        self.arrays[name] = operation
+
+    def change(self, name: str, chosen: Array, make: Callable[[Operation], Operation]) -> None:
+        """`self[name] = make(self[name])` for the records `chosen`. The others are not touched."""
+        if chosen.any():
+            self.arrays[name] = source = _settled(self.arrays[name], chosen)
+            self.arrays[name] = either(chosen, make(source), source)
+
+    def cut(self, name: str, starts: Array | int, stops: Array | int) -> None:
+        """Keeps those rows of the field. Any settling that follows then reads only them."""
+        self.arrays[name] = Cut(self.arrays[name], starts, stops)
+
+    def lower(self, name: str) -> Array:
+        """The rows that are certain to exist, without a look at any file."""
+        return self.arrays[name].lower
+
+    def measure(self, name: str) -> Array:
+        """The exact lengths, for a view that is going to cut the field and keep little of it."""
+        return _measured(self.for_reading(name))
+
+    def for_reading(self, name: str) -> Operation:
+        """The field's operation, for `read_arrays`, which finds where an estimated record ends."""
+        self.arrays[name] = operation = self.arrays[name].with_header_lengths()
+        return operation
 
     def repeated(self, name: str, lengths: Array) -> Operation:
         """The field with its last row repeated up to `lengths`. A fixed shape counts as one row."""
         field = self.schema.fields[name]
         if field.lengths is not None:
-            return Repeat(self.with_true_length(name), lengths)
-        values = self.numbers[name] if name in self.numbers else read_arrays(self.arrays[name])
+            return Repeat(self[name], lengths)
+        values = self.numbers[name] if name in self.numbers else read_arrays(self[name])
         # A record that has failed may have no values.
         rows = [each[None] if each.shape == field.shape else None for each in values]
         return Repeat(Loaded(self.request, rows, field.shape, field.dtype), lengths)
 
     def real_lengths(self, name: str) -> Array:
-        """The field's rows, less any padding that it has of its own, as Whisper's features do."""
+        """The field's rows, less any padding that it has of its own."""
         field, lengths = self.schema.fields[name], self.arrays[name].lengths
-        if field.unpadded is None or field.unpadded.column not in self.numbers:
+        if field.length_column not in self.numbers:
             return lengths
-        return np.minimum(lengths, field.rows_covering(self.numbers[field.unpadded.column]))
+        return np.minimum(lengths, field.rows_covering(self.numbers[field.length_column]))
+
+    def duration(self, name: str) -> tuple[Array, Array]:
+        """The exact lengths and the rates of the field's `Field.duration`."""
+        field = self.schema.fields[name]
+        if field.length_column not in self.numbers:
+            return self[name].lengths, self.rates(name)
+        return self.numbers[field.length_column], field.duration.rates_of(self.request.rows)
 
     def announce(self) -> None:
         """Call this before all fields are read, so that a field and its copy are read together."""
@@ -85,10 +132,7 @@ class Records:
     def draws(self) -> Draws:
         """Random choices for all records, keyed by seed, epoch, record and transform."""
         self.request.execution.has_drawn = True
-        return Draws(self.random_keys())
-
-    def random_keys(self) -> Array:
-        return derive_each(self.request.keys.tolist(), self.column("id"), self.transform_count)
+        return Draws(self.random_keys(self.request))
 
     def load(
         self,
@@ -112,7 +156,7 @@ class Records:
         self.columns = columns if self.request.execution.with_columns else []
 
     def advance(self, rows: Array | int, rates: Array) -> None:
-        """Has chunks and segments start `rows` later, of a field that has `rates`."""
+        """Moves the start of chunks and segments `rows` later, in a field that has `rates`."""
         later = rows / rates * self.speeds
         if (stated := self.numbers.get("start_seconds")) is not None:  # As with_column() adds it.
             self.numbers["start_seconds"] = (stated + later).astype(stated.dtype)
@@ -135,9 +179,39 @@ class Records:
         """The records as users see them. It needs `Execution.with_columns`."""
         records = [dict(columns) for columns in self.columns]
         self.announce()
-        for name, operation in self.arrays.items():
-            for record, values in zip(
-                records, read_arrays(operation.with_header_lengths()), strict=True
-            ):
+        for name in self.arrays:
+            for record, values in zip(records, read_arrays(self.for_reading(name)), strict=True):
                 record[name] = values
         return records
+
+
+def _settled(operation: Operation, chosen: Array | bool = True) -> Operation:
+    """`operation`, with exact lengths for the records that `chosen` marks.
+
+    Stated lengths are checked against headers. A record whose length is still an estimate is read
+    now, and kept; of a long one, only the end is read.
+    """
+    if operation.min_lengths is None:
+        return operation
+    result = operation = operation.with_header_lengths()
+    is_estimate = (operation.lower != operation.lengths) & chosen
+    if (is_long := is_estimate & (operation.lengths > _MOST_ROWS_KEPT)).any():
+        measured = Cut(operation, 0, _measured(operation, is_long))
+        measured.min_lengths = None
+        result = either(is_long, measured, result)
+    if (records := (is_short := is_estimate & ~is_long).nonzero()[0]).size:
+        found = read_arrays(operation, Spans.whole(operation.lengths, records))
+        by_record = dict(zip(records.tolist(), found, strict=True))
+        arrays = list(map(by_record.get, range(len(is_short))))
+        loaded = Loaded(operation.request, arrays, operation.row_shape, operation.dtype)
+        result = either(is_short, loaded, result)
+    return result
+
+
+def _measured(operation: Operation, chosen: Array | bool = True) -> Array:
+    """The exact rows of the records `chosen`. Only rows that are not certain to exist are read."""
+    lengths, lower = operation.lengths.copy(), operation.lower
+    if (records := ((lower != lengths) & chosen).nonzero()[0]).size:
+        tails = read_arrays(operation, Spans(records, lower[records], lengths[records]))
+        lengths[records] = lower[records] + list(map(len, tails))
+    return lengths

@@ -14,6 +14,7 @@ from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.basics.cancellation import stop_if_cancelled
 from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import DataError
+from agnostic_loader.errors.messages import Message
 from agnostic_loader.schema.ragged import ALL, Choice
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.storage.remote.pieces import Pieces, Range
@@ -70,9 +71,6 @@ class Execution:
     """The first error of each bad record, by its position in `rows`."""
     cut_files: list[str] = dataclasses.field(default_factory=list)
     """Audio files that were longer than planned, and were cut."""
-    missing_rows: dict[int, int] = dataclasses.field(default_factory=dict)
-    """By position: how far a read came short of an estimated length. `read_arrays` takes each
-    entry out again."""
     has_drawn: bool = False
     """Whether some transform has made a random choice."""
     has_shared_reads: bool = False
@@ -83,10 +81,14 @@ class Execution:
     """Unless this is None, it is a dry run: no array is read or computed, and no user's code is
     called. It gathers the bytes that a real run would read."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
+    pass_on: Callable[[int, Exception], None] | None = None
+    """For partners: it has the record that one belongs to fail with it."""
 
-    def request(self, seed: int = 0, epoch: int = 0) -> "Request":
+    def request(self, seed: int = 0, epoch: int = 0, copies: Array | None = None) -> "Request":
+        """`copies` is how often the epoch has had each record before. A repeat draws anew."""
         count = len(self.rows)
-        return Request(self, self.rows, _epoch_key(seed, epoch).repeat(count), np.arange(count))
+        request = Request(self, self.rows, _epoch_key(seed, epoch).repeat(count), np.arange(count))
+        return request if copies is None else request.of_copies(copies)
 
 
 @dataclasses.dataclass(slots=True)
@@ -137,6 +139,23 @@ class Request:
         keys = np.array([derive(key, copy) if copy else key for key, copy in pairs], np.uint64)
         return dataclasses.replace(self, keys=keys, last_copies=np.where(copies, copies, last))
 
+    def of_partners(
+        self, schema: Schema, rows: Array, keys: Array, owners: Array, label: str
+    ) -> "Request":
+        """For `rows` of another corpus, which go into the records `owners`.
+
+        Partners have faults of their own, so that a message names both records.
+        """
+
+        def pass_on(position: int, error: Exception) -> None:
+            if isinstance(error, DataError):
+                error = DataError(Message(f"among {label}, ", error))
+            self.fail(owners.item(position), error)
+
+        own: dict[str, Any] = {"schema": schema, "rows": rows, "with_columns": False, "faults": {}}
+        execution = dataclasses.replace(self.execution, **own, pass_on=pass_on)
+        return Request(execution, rows, keys, np.arange(len(rows)))
+
     def not_failed(self, records: Choice = ALL) -> Choice:
         """Chooses those of `records` that have no fault so far."""
         faults = self.execution.faults
@@ -148,6 +167,8 @@ class Request:
         if position in execution.faults:
             return
         named = execution.schema.blame(execution.rows.item(position), error)
+        if execution.pass_on:
+            execution.pass_on(position, named)
         if not (execution.skip and isinstance(named, DataError)):
             raise named
         execution.faults[position] = named

@@ -1,30 +1,66 @@
-"""What lies behind a `Corpus`: a chain of views, each made from its parent."""
+"""What lies behind a `Corpus`: views, each made from its parent and from any other inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.history import Applied, Report, Structure
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
+from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Schema
 
-Needs = dict[str, str]
-"""For `explain()`: how much of each field is needed and why, as in "whole, since ...". A field
-that is absent is not needed."""
+
+class Need(NamedTuple):
+    """How a view makes its field `into`. By default, a part is made from about the same part."""
+
+    into: str
+    field: str | None
+    """The input's field that it is made from. None says that the view needs no field for it."""
+    whole: str = ""
+    """Why every row is needed, however few are wanted, as in "takes the mean of all frames"."""
+    cuts: bool = False
+    """Whether only some rows are kept."""
+
+
+class Input(NamedTuple):
+    """A view that another one reads besides its parent, such as a table or a corpus of noises."""
+
+    view: "View"
+    label: str
+    """For messages and `explain()`, as in "the noises"."""
+    needs: Sequence[Need]
+
+
+class InputRequest(NamedTuple):
+    view: "View"
+    request: Request
+    owners: Array
+    """For each record that is asked for, the number of the record that it goes into."""
 
 
 class View:
     """A view declares its schema when it is made, and adds operations when records are wanted.
 
-    A source, such as an `Index` or a `Concatenation`, has no parent and sets these attributes.
+    Each of its records is one of its parent's, changed, and may take any number from its `inputs`.
+    A source, such as an `Index` or a `Concatenation`, has no parent and sets `schema` itself.
     """
 
     parent: "View | None" = None
+    inputs: Sequence[Input] = ()
     schema: Schema
     report, applied, structure = Report(), Applied(), Structure()
-    is_random = False
+    needs: Sequence[Need] = ()
+    """Of the parent. A field that is not listed is passed on as it is."""
+    draws = False
     """Whether this view itself makes random choices, which are keyed by its records' ids."""
+    calls_user = False
+    """Whether it hands whole records to a user's code."""
+    summary = ""
+    """Its line in `explain()`, if it has one."""
     title = "reading"
-    """What `agnostic-loader bench` lists this view's time under."""
+    """What `agnostic-loader bench` lists its time under."""
 
     def __init__(self, parent: "View") -> None:
         self.parent, self.schema = parent, parent.schema
@@ -32,18 +68,26 @@ class View:
 
     @property
     def size(self) -> int:
-        """Its records. A concatenation knows this before it has worked out its schema."""
+        """The number of records. A concatenation knows it before it has worked out its schema."""
         return len(self.schema)
 
     def parent_request(self, request: Request) -> Request:
         """The parent's records from which those of `request` are made, one for each."""
         return request
 
+    def input_requests(self, records: Records) -> Sequence[InputRequest]:
+        """What these records take from `inputs`. `prepare` finds that in `records.inputs`."""
+        return ()
+
     def prepare(self, records: Records) -> None:
         """Turns the parent's records into this view's. A source gets empty ones to fill."""
 
-    def explain(self, needs: Needs) -> list[str]:
-        """Lines that say what this view does. It changes `needs` to what it needs of its parent."""
+    def random_keys(self, request: Request) -> Array:
+        """Each record's key, for a view that `draws`."""
+        raise NotImplementedError
+
+    def explain_reads(self, amounts: dict[str, str]) -> list[str]:
+        """A source's lines in `explain()`. `amounts` says how much of each field is wanted."""
         return []
 
     def provenance(self, request: Request) -> object:
@@ -60,13 +104,34 @@ class View:
             views.append(views[-1].parent)
         return views
 
+    def remote_inputs(self) -> dict["View", RecordFiles]:
+        """The remote files of tables and partners, which the schema's own files leave out."""
+        found: dict[View, RecordFiles] = {}
+        for view in self.chain():
+            for other, _, _ in view.inputs:
+                found |= other.remote_inputs()
+                if view.parent and (files := other.schema.record_files) and files.any_remote:
+                    found[other] = files
+        return found
 
-def needed_whole(needs: Needs, name: str, reason: str) -> None:
-    if name in needs:
-        needs[name] = f"whole, since {reason}"
+
+class Annotated(View):
+    """The parent's values, of which the caller says more in `schema`, `report` or `structure`."""
+
+    def provenance(self, request: Request) -> object:
+        return "annotated"
 
 
-def needed_in_part(needs: Needs, names: Iterable[str], cutter: str) -> None:
-    """Notes that `cutter` keeps only some rows of the fields `names`."""
-    for name in needs.keys() & names:
-        needs[name] = f"in part, since {cutter} keeps only some rows"
+class HasView:
+    """The base of `Corpus`, for the packages that take a corpus but lie below that class."""
+
+    _view: View
+
+
+def view_of(corpus: object) -> View:
+    if not isinstance(corpus, HasView):
+        raise UsageError(
+            f"A Corpus is needed, not a {type(corpus).__name__}. "
+            "al.open(path), al.from_table(dataset) and al.from_records(records) make one."
+        )
+    return corpus._view

@@ -10,7 +10,7 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.resampling import resample, stretch_for
 from agnostic_loader.execution.common import Combined
-from agnostic_loader.execution.operation import Mapper, Operation
+from agnostic_loader.execution.operation import Operation, Reader, read_arrays
 from agnostic_loader.execution.request import Request
 from agnostic_loader.index.stored_field import StoredField, StoredReader
 from agnostic_loader.schema.ragged import Ragged, Spans
@@ -44,34 +44,32 @@ def reader(stored: StoredField, request: Request) -> Operation:
     if not has_effects.any():
         return StoredReader(stored, request)
     parts = [StoredReader(stored, request[~has_effects]), _Applied(stored, request[has_effects])]
-    numbers = np.where(has_effects, has_effects.cumsum(), (~has_effects).cumsum()) - 1
-    return Combined(request, parts, has_effects.astype(int), numbers)
+    return Combined(request, parts, np.argsort(np.argsort(has_effects, kind="stable")))
 
 
-class _Applied(Mapper):
-    """It has exactly the stated lengths, and reads only the stretch that the wanted rows need."""
+class _Applied(Reader):
+    """Gives exactly the stated lengths, and reads only the stretch that the wanted rows need."""
+
+    computes = True
 
     def __init__(self, stored: StoredField, request: Request) -> None:
-        rows = request.rows
-        super().__init__(StoredReader(stored, request), stored.extras["new_length"][rows])
+        rows, self._file = request.rows, StoredReader(stored, request)
+        lengths = stored.extras["new_length"][rows]
+        super().__init__(request, lengths, self._file.row_shape, self._file.dtype)
         rates = stored.numbers["rate"][rows].tolist()
         self._effects = list(map(_loaded, stored.texts("effects", rows), rates))
 
-    def needs(self, spans: Spans) -> Spans:
+    def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
         asked = zip(
             spans.records.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True
         )
         starts, stops = np.array([self._stretches(*each)[0] for each in asked]).reshape(-1, 2).T
-        lengths = self.source.lengths[spans.records]
+        lengths = self._file.lengths[spans.records]
         starts = np.minimum(starts, lengths - 1).clip(0)
-        return Spans(spans.records, starts, np.minimum(stops, lengths))
+        return [(self._file, Spans(spans.records, starts, np.minimum(stops, lengths)))]
 
-    def apply(self, values: Ragged, out: Ragged) -> None:
-        missing, positions = self.request.execution.missing_rows, self.request.positions
-
+    def read(self, out: Ragged) -> None:
         def fill(record: int, first: int, samples: Array, start: int, target: Array) -> None:
-            # The file may end a little before its stated length.
-            samples = samples[: len(samples) - missing.pop(positions.item(record), 0)]
             effects = self._effects[record]
             (begin, _), *later = self._stretches(record, start, start + len(target))
             samples = samples[begin - first :]
@@ -79,14 +77,12 @@ class _Applied(Mapper):
                 first, begin = begin * new // old, wanted
                 samples = resample(samples, old, new)[wanted - first : stop - first]
             np.multiply(samples, np.float32(effects.gain), out=target[: len(samples)])
-            target[len(samples) :] = 0
+            target[len(samples) :] = 0  # The file may end a little before its stated length.
 
-        records, firsts = out.spans.records, values.spans.starts.tolist()
-        self.request.for_each(
-            fill,
-            *(records.tolist(), firsts, values.arrays(), out.spans.starts.tolist(), out.arrays()),
-            records=records,
-        )
+        ((file, needed),), records = self.others(out.spans), out.spans.records
+        stretches = needed.starts.tolist(), read_arrays(file, needed)
+        targets = out.spans.starts.tolist(), out.arrays()
+        self.request.for_each(fill, records.tolist(), *stretches, *targets, records=records)
 
     def _stretches(self, record: int, start: int, stop: int) -> list[tuple[int, int]]:
         """The samples that each resampling needs of its input, and last those that are wanted."""

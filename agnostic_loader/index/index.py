@@ -17,7 +17,7 @@ from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.execution.history import Applied, Structure
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.index.effects import reader
 from agnostic_loader.index.findings import report_of
@@ -80,8 +80,8 @@ class Index(View):
         # An export keeps these of the corpus that it was made from, under these keys.
         exported = self.metadata.get("history", {})
         self.applied = Applied(
-            count=exported.get("transform_count", 0),
-            has_estimated_lengths=any(each.is_estimated for each in self.storages.values()),
+            transform_count=exported.get("transform_count", 0),
+            holds_records=any(each.is_estimated for each in self.storages.values()),
             moved_in_time=exported.get("moved_in_time", False),
         )
         self.structure = Structure(
@@ -158,10 +158,12 @@ class Index(View):
         if request.execution.with_columns:
             records.columns = list(map(self._columns_of, request.rows.tolist()))
 
-    def explain(self, needs: Needs) -> list[str]:
+    def explain_reads(self, amounts: dict[str, str]) -> list[str]:
         return [
-            f"read {name} {stored.explain(needs[name])}" if name in needs else f"{name} is not read"
-            for name, stored in self.storages.items()
+            f"read {name} {each.explain(amounts[name])}"
+            if name in amounts
+            else f"{name} is not read"
+            for name, each in self.storages.items()
         ]
 
     def provenance(self, request: Request) -> object:

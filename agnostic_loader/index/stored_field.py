@@ -12,7 +12,7 @@ import pyarrow as pa
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, MissingFileError
 from agnostic_loader.errors.messages import Message
-from agnostic_loader.execution.operation import Operation, Reader
+from agnostic_loader.execution.operation import Missing, Operation, Reader
 from agnostic_loader.execution.request import Request, Wanted
 from agnostic_loader.formats.audio.channels import combined
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
@@ -30,7 +30,7 @@ from agnostic_loader.index.remote_reads import RemoteReads
 from agnostic_loader.schema.dtypes import are_finite
 from agnostic_loader.schema.long_columns import blockwise
 from agnostic_loader.schema.ragged import Ragged, Spans
-from agnostic_loader.schema.schema import Field, Unpadded
+from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import string_reader
 from agnostic_loader.storage.versions import Versions
 
@@ -71,7 +71,7 @@ class Layout:
     """What to say of a path that names nothing, as `Message.dump` gives it."""
     timeline: int = 0
     unpadded: tuple[str, float] | None = None
-    """For an export of Whisper's features: the column of the audio's samples, and their rate."""
+    """For a field with padding of its own: its `length_column`, and the rate of those lengths."""
 
     def open(self) -> Format:
         return FORMATS[self.format](**self.options)
@@ -114,11 +114,10 @@ class StoredField:
         if self.layout.fixed:
             return Field((lengths[0], *self._row_shape), self._dtype)
         field = Field(self._row_shape, self._dtype, lengths, None if self._exact else least, rate)
-        unpadded = None
         if self.layout.unpadded:
             column, sample_rate = self.layout.unpadded
-            unpadded = Unpadded(Field(lengths=numbers[column], rate=sample_rate), column)
-        return dataclasses.replace(field, _timeline=self.layout.timeline, _unpadded=unpadded)
+            field = field.padded_from(Field(lengths=numbers[column], rate=sample_rate), column)
+        return dataclasses.replace(field, _timeline=self.layout.timeline)
 
     @property
     def rates(self) -> Array:
@@ -148,7 +147,7 @@ class StoredField:
         return Places(paths, offset, size, count, self._row_shape, part, rate, encoding, keys=keys)
 
     def explain(self, need: str) -> str:
-        """`need`, which is an entry of `Needs`, and what else a partial read costs here."""
+        """`need`, which says how much is wanted and why, and what else a partial read costs."""
         notes = [f"from {self.layout.format} files: {need}"]
         if need.startswith("in part"):
             notes.append(self.format.partial_reads)
@@ -173,7 +172,7 @@ class StoredReader(Reader):
         if layout.unverified:  # The file may be a little shorter or longer than is stated.
             to_end = numbers["rows"][rows] - self._starts
             tolerance = (LENGTH_TOLERANCE_SECONDS * numbers["rate"][rows]).astype(np.int64)
-            self.min_lengths = np.maximum(0, np.minimum(self.min_lengths, to_end - tolerance))
+            self.min_lengths = np.maximum(0, np.minimum(self.lower, to_end - tolerance))
 
     def with_header_lengths(self) -> Operation:
         stored, request = self._stored, self.request
@@ -188,14 +187,14 @@ class StoredReader(Reader):
         self._fail(np.arange(len(request)), faults)
         checked, to_end = copy.copy(self), rows - self._starts
         checked._file_rows, checked.lengths = rows, to_end.clip(0, self.lengths)
-        checked.min_lengths = checked.lengths
+        checked.min_lengths = None
         if shortfalls.any():
             checked.min_lengths = (to_end - shortfalls).clip(0, checked.lengths)
         longer = (ends_with_file & (to_end - shortfalls > self.lengths)).nonzero()[0].tolist()
         request.execution.cut_files += [places.paths[record] for record in longer]
         return checked
 
-    def read(self, out: Ragged) -> None:
+    def read(self, out: Ragged) -> Missing:
         records = out.spans.records
         places = self._stored.places(self.request.rows[records])
         if self._file_rows is not None:
@@ -211,8 +210,7 @@ class StoredReader(Reader):
                 if number not in faults and not are_finite(arrays[number][: short.get(number)]):
                     faults[number] = DataError(f"{places.paths[number]!r} holds NaN or infinity.")
         self._fail(records, faults)
-        for number, found in short.items():
-            self._ended_early(out.spans[number : number + 1], found, places.paths[number])
+        return self._missing(out.spans, short, places.paths) if short else {}
 
     def expect(self, spans: Spans) -> None:
         remote, wanted = self._stored.remote, self.request.execution.wanted
@@ -234,12 +232,14 @@ class StoredReader(Reader):
             hint = self._stored.layout.hint if isinstance(error, MissingFileError) else ""
             self.request.fail(records[number], DataError(Message(error, Message.load(hint))))
 
-    def _ended_early(self, span: Spans, found: int, path: str) -> None:
-        """Only `found` rows of the span exist, which is no fault if its length was an estimate."""
-        record, start, stop = span.records.item(), span.starts.item(), span.stops.item()
-        if start + found < min(stop, self.min_lengths[record]):
-            fault = DataError(f"{path!r} is shorter than it was. Open the corpus again.")
-            self.request.fail(record, fault)
-        elif start + found < stop:
-            position = self.request.positions.item(record)
-            self.request.execution.missing_rows[position] = stop - start - found
+    def _missing(self, spans: Spans, found: dict[int, int], paths: list[str]) -> Missing:
+        """Only `found` rows of some spans exist, which is no fault if a length was an estimate."""
+        missing = {}
+        for number, rows in found.items():
+            record, stop = spans.records.item(number), spans.stops.item(number)
+            if (end := spans.starts.item(number) + rows) < min(stop, self.lower[record]):
+                fault = f"{paths[number]!r} is shorter than it was. Open the corpus again."
+                self.request.fail(record, DataError(fault))
+            elif end < stop:
+                missing[record] = stop - end
+        return missing

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.pipeline import read_or_raise
-from agnostic_loader.execution.view import View
+from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.parallel.tasks import in_blocks
 from agnostic_loader.transforms.stats import Stats
 

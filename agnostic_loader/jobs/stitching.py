@@ -33,7 +33,9 @@ class Stitcher:
         # After Trim, the output starts where the trimmed record does.
         self._origin = float(min(self._starts, default=0)) if view.applied.moved_in_time else 0.0
         cut = next((each for each in view.chain() if isinstance(each, Pieces)), None)
-        self._may_be_framed = cut is None or cut.applied.count < view.applied.count
+        self._may_be_framed = (
+            cut is None or cut.applied.transform_count < view.applied.transform_count
+        )
 
     def add(self, row: int, values: Array) -> Array | None:
         """The whole record's output, if this piece was the last to come."""

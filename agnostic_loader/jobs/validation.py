@@ -6,11 +6,11 @@ from concurrent.futures import Executor
 import numpy as np
 
 from agnostic_loader.basics.aliases import Record
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.pipeline import read_records
-from agnostic_loader.execution.view import View
+from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.parallel.tasks import in_blocks
 
 _RECORDS_A_BLOCK = 32

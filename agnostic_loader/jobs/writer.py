@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.errors.messages import warn
+from agnostic_loader.execution.view import view_of
 from agnostic_loader.jobs.sinks import Archive, Files
 from agnostic_loader.jobs.stitching import Stitcher
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows

@@ -8,18 +8,18 @@ from agnostic_loader.corpus.description import Description, format_duration, hou
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.tally import Tally
+from agnostic_loader.loader.run import Tally
 from agnostic_loader.planning.plan import round_up
 from agnostic_loader.schema.groups import group_codes
 from agnostic_loader.schema.schema import Schema
 
 
-def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Description:
-    planner, view = maker.schedule.planner, maker.collator.view
-    schema, plans = planner.schema, list(maker.schedule.epoch(epoch).plans)
+def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
+    schedule, view, world_size = maker.schedule, maker.collator.view, maker.rank.world_size
+    planner, batching = schedule.planner, repr(schedule.policy)
+    schema, plans = planner.schema, list(schedule.epoch(epoch).plans)
     used = np.concatenate([plan.used() for plan in plans])
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
-    world_size = int(np.prod([share.parts for share in maker.shares]))
     planned_rows = np.concatenate([plan.rows for plan in plans])
     rows = round_up(planned_rows, world_size * planner.rows_together)
 
@@ -68,21 +68,9 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
         "notes": [
             *(str(Message.load(text)) for text in view.report.warnings),
             *view.report.notes,
-            *planner.notes(plans[0]),
+            *schedule.notes(plans),
         ],
     }
-    schedule = maker.schedule
-    if lanes := schedule.lanes:
-        figures["notes"].append(
-            f"{len(lanes.locality.shards):,} shard(s) are dealt to {lanes.count:,} lane(s), which "
-            f"take {lanes.locality.size:,} at a time"
-        )
-    elif schedule.locality:
-        windows, size = sum(len(plan.windows) for plan in plans), schedule.locality.size
-        figures["notes"] = [
-            *figures["notes"],
-            f"batched within {windows:,} window(s) of {size:,} shard(s)",
-        ]
     if maker.fetching:
         figures["notes"].append(maker.fetching.note())
     is_mixed = schedule.mixture and schedule.mixture.identity(epoch)
@@ -96,7 +84,7 @@ def describe(maker: BatchMaker, tally: Tally, batching: str, epoch: int) -> Desc
 def _unbatched(view: View) -> list[str]:
     """What a newcomer looks for in a batch, which holds only numbers."""
     schema, found = view.schema, []
-    if "text" in schema.columns and not view.applied.tokenized and "tokens" not in schema.fields:
+    if "text" in schema.columns and not view.applied.used_columns and "tokens" not in schema.fields:
         found.append(
             "text: a batch holds only numbers, so these batches have no labels. "
             "corpus.map(al.Tokenize(...)) adds them as 'tokens'."

@@ -2,47 +2,20 @@
 
 import sys
 import time
-import warnings
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError, require_int
-from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.state import Fingerprints, State
-from agnostic_loader.loader.tally import Tally
+from agnostic_loader.loader.run import Run
+from agnostic_loader.loader.state import State
 from agnostic_loader.loader.workers import engine
 from agnostic_loader.loader.workers.handle import Workers
 from agnostic_loader.loader.workers.lookahead import ToDevice, placed
 from agnostic_loader.loader.workers.steps import Outcome, Steps
 
 Epochs = int | range | None
-
-
-class Run(NamedTuple):
-    """What an iterator needs of its loader."""
-
-    maker: BatchMaker
-    fingerprints: Fingerprints
-    tally: Tally
-    workers: int
-    processes: bool
-    max_skipped: int
-
-    def warn_of_a_replay(self, caller: tuple[str, int], way_out: str) -> None:
-        """An adapter that is made inside the loop over epochs gives epoch 0 each time."""
-        schedule = self.maker.schedule
-        if caller in self.tally.callers and schedule.shuffle and schedule.reshuffle:
-            message = f"This line has run epoch 0 before, so the order repeats. {way_out}"
-            warnings.warn_explicit(message, UserWarning, *caller)
-        self.tally.callers.add(caller)
-
-
-def calling_line() -> tuple[str, int]:
-    """Where the function that calls this one was called."""
-    frame = sys._getframe(2)
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 class BatchIterator:
@@ -85,7 +58,7 @@ class BatchIterator:
         self._closed = False
         self._move_to(self._first_epoch, 0)
         self.seconds_waited = 0.0
-        if run.maker.schedule.lanes and run.maker.fetching:
+        if run.maker.schedule.divides_shards and run.maker.fetching:
             run.maker.fetching.warn_of_a_small_cache()
         if state is not None:
             self.set_state(state)
@@ -221,3 +194,9 @@ def _epoch_bounds(epochs: Epochs) -> tuple[int, int | None]:
     if epochs.step != 1 or epochs.start < 0:
         raise UsageError(f"epochs must count up by one from 0 or more, but is {epochs!r}.")
     return epochs.start, epochs.stop
+
+
+def calling_line() -> tuple[str, int]:
+    """Where the function that calls this one was called."""
+    frame = sys._getframe(2)
+    return frame.f_code.co_filename, frame.f_lineno

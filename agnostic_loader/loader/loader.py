@@ -1,7 +1,6 @@
 """`Loader`: a corpus and a batching policy, as batches that are a function of the step."""
 
 import copy
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Batch, Shapes
 from agnostic_loader.basics.settings import KnowsOtherNames
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.description import Description
 from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.errors import (
@@ -20,27 +19,23 @@ from agnostic_loader.errors import (
     require_mapping,
 )
 from agnostic_loader.errors.messages import Option, warn
-from agnostic_loader.execution.pipeline import explain
+from agnostic_loader.execution.explanation import explain
+from agnostic_loader.execution.view import view_of
 from agnostic_loader.loader.checks import check_corpus, check_pad, refuse_held_out_data
 from agnostic_loader.loader.collation.batch_functions import BatchFunction
 from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.description import describe
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
-from agnostic_loader.loader.iterator import BatchIterator, Epochs, Run
+from agnostic_loader.loader.iterator import BatchIterator, Epochs
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.sharding import shared_run
+from agnostic_loader.loader.run import Run, Tally
 from agnostic_loader.loader.state import Fingerprints, State
-from agnostic_loader.loader.tally import Tally
-from agnostic_loader.loader.warmup import warmup_batches
 from agnostic_loader.parallel.cores import usable_cores
-from agnostic_loader.planning.lanes.lanes import Lanes
-from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture, Weights
 from agnostic_loader.planning.plan import Policy
-from agnostic_loader.planning.policies.packed import Packed
 from agnostic_loader.planning.policies.token_stream import TokenStream
+from agnostic_loader.planning.rank import Share
 from agnostic_loader.planning.schedule import Schedule
-from agnostic_loader.planning.share import Share
 from agnostic_loader.transforms.base import Transform
 
 _MOST_DEFAULT_WORKERS = 8
@@ -143,8 +138,6 @@ class Loader(KnowsOtherNames):
             )
         require_choice("on_error", on_error, ("raise", "skip"))
         require_choice("filler", filler, ("keep", "drop"))
-        if steps_per_epoch is not None:
-            steps_per_epoch = require_int("steps_per_epoch", steps_per_epoch)
         if max_skipped is None:
             max_skipped = min(max(25, count // 100), max(1, count // 2))
         if workers is None:
@@ -157,8 +150,6 @@ class Loader(KnowsOtherNames):
         require_choice("weigh", weigh, ("records", "seconds"))
         later_weights = require_mapping("weight_schedule", weight_schedule, "{10: [1, 3]}")
         if weights is not None or temperature is not None or later_weights:
-            if getattr(batching, "balance", None):
-                raise UsageError("balance= and weights= both set the sources' shares; give one.")
             mixture = Mixture(view, weights, temperature, weigh, later_weights)
         elif weigh != "records":
             raise UsageError(
@@ -170,48 +161,31 @@ class Loader(KnowsOtherNames):
                 ".",
             )
 
-        locality = None
-        if shard_window is not None:
-            if getattr(batching, "balance", None) or stream:
-                raise UsageError("shard_window= cannot be combined with balance= or TokenStream.")
-            locality = Locality(view.schema, shard_window)
-        if lanes is not None:
-            lanes = require_int("lanes", lanes)
-            if not locality:
-                raise UsageError(
-                    Option("lanes"),
-                    " needs ",
-                    Option("shard_window"),
-                    ": how many shards a lane mixes, as 2.",
-                )
-        seed, planner = require_int("seed", seed, 0), batching.planner(view.schema, lanes)
-        if require_int("shortest_first", shortest_first, 0) and (
-            isinstance(batching, Packed) or not planner.measured_field
-        ):
-            raise UsageError(
-                "shortest_first= needs batches that differ in length, unlike those of "
-                f"{batching!r}."
-            )
-        order = bool(shuffle), bool(reshuffle), steps_per_epoch, locality, int(shortest_first)
-        in_lanes = Lanes(planner, locality, lanes) if lanes and locality else None
-        schedule = Schedule(planner, mixture, seed, *order, in_lanes)
-        if in_lanes:
-            schedule.check_lanes()
-        if getattr(batching, "group", None):
-            schedule.check_weights()
+        schedule = Schedule(
+            view,
+            batching,
+            mixture,
+            seed=seed,
+            shuffle=shuffle,
+            reshuffle=reshuffle,
+            steps_per_epoch=steps_per_epoch,
+            shortest_first=shortest_first,
+            shard_window=shard_window,
+            lanes=lanes,
+        )
         pad = check_pad(view, stream, require_mapping("pad", pad, "{'tokens': -1}"))
         self._corpus, self._batching = corpus, batching
         collator = Collator(view, pad, stream, masks=bool(masks))
         self._run = Run(
             BatchMaker(schedule, collator, skip=on_error == "skip", drops_filler=filler == "drop"),
-            Fingerprints(view, schedule, repr(batching)),
+            Fingerprints(view, schedule),
             Tally(),
             require_int("workers", workers, 0),
             processes,
             require_int("max_skipped", max_skipped, 0),
         )
         self._was_looped_over = False
-        if not lanes and (fetching := self._run.maker.fetching):  # Lanes depend on the rank.
+        if not schedule.divides_shards and (fetching := self._run.maker.fetching):
             fetching.warn_of_a_small_cache()
 
     def __repr__(self) -> str:
@@ -326,7 +300,7 @@ class Loader(KnowsOtherNames):
             >>> [batch["features"].shape for batch in loader.warmup()]
             [(14, 138, 80), (20, 96, 80), (10, 182, 80)]
         """
-        return warmup_batches(self._run.maker)
+        return self._run.maker.warmup()
 
     def ids(self, batch: Mapping[str, Any]) -> list[str]:
         """Gives the ids of the records in a batch, in the order of its rows and without filler.
@@ -368,7 +342,7 @@ class Loader(KnowsOtherNames):
             6
         """
         epoch = require_int("epoch", epoch, 0)
-        return describe(self._run.maker, self._run.tally, repr(self._batching), epoch)
+        return describe(self._run.maker, self._run.tally, epoch)
 
     def explain(self) -> str:
         """Lists the operations that a batch goes through, and how much of each record they read.
@@ -415,10 +389,8 @@ class Loader(KnowsOtherNames):
                 f"A loader's map() takes a function of a batch, not {function!r}. "
                 "Transforms go to the corpus's map()."
             )
-        collator = copy.copy(self._run.maker.collator)
-        collator.functions += (function,)
-        maker = dataclasses.replace(self._run.maker, collator=collator)
-        return self._with(self._run._replace(maker=maker))
+        functions = (*self._run.maker.collator.functions, function)
+        return self._with(self._run.collating(functions=functions))
 
     def shard(self, rank: int, world_size: int) -> "Loader":
         """Gives the loader for one rank of a data-parallel run, which reads only that rank's rows.
@@ -438,9 +410,7 @@ class Loader(KnowsOtherNames):
         """
         if require_int("rank", rank, 0) >= require_int("world_size", world_size):
             raise UsageError(f"rank must be below world_size={world_size}, but is {rank}.")
-        return self._with(
-            shared_run(self._run, Share(int(world_size), (int(rank),), interleaved=True))
-        )
+        return self._with(self._run.shared(Share(int(world_size), (int(rank),), interleaved=True)))
 
     def _with(self, run: Run) -> "Loader":
         changed = copy.copy(self)

@@ -2,39 +2,29 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from agnostic_loader.basics import forks
-from agnostic_loader.basics.aliases import Array, Shapes
+from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.request import Wanted
-from agnostic_loader.loader.collation.batch_functions import (
-    mapped_shapes,
-)
+from agnostic_loader.loader.collation.batch_functions import mapped_shapes
 from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.remote.fetching import Fetching
 from agnostic_loader.loader.task import Filler, StepResult, Task
-from agnostic_loader.planning.lanes.epoch import LaneEpoch
+from agnostic_loader.planning.epoch import Planned
 from agnostic_loader.planning.plan import BatchShape, Placement, Plan, Step
-from agnostic_loader.planning.schedule import Epoch, Schedule
-from agnostic_loader.planning.share import Share, rank_rows
+from agnostic_loader.planning.rank import Rank, Share
+from agnostic_loader.planning.schedule import Schedule
+from agnostic_loader.planning.warmup import warmup_steps
 from agnostic_loader.storage.cache.downloads import cache_limit
 from agnostic_loader.storage.remote.pieces import Pieces
 
 _MOST_STAND_INS_TRIED = 100
-
-
-class Planned(NamedTuple):
-    epoch: int
-    plan: Plan
-    step: Step
-    steps: Epoch | LaneEpoch | None = None
-    """The epoch's, among which this is `number`. A warmup has none."""
-    number: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +35,10 @@ class BatchMaker:
     drops_filler: bool = False
     shares: tuple[Share, ...] = ()
 
+    @forks.cached_property
+    def rank(self) -> Rank:
+        return Rank(self.schedule, self.shares)
+
     def planned(self, epoch: int, number: int) -> Planned:
         steps = self.schedule.epoch(epoch)
         return Planned(epoch, *steps[number], steps, number)
@@ -52,7 +46,7 @@ class BatchMaker:
     def wanted(self, planned: Planned) -> list[Wanted]:
         """The bytes of remote archives that this rank reads for a step."""
         epoch, plan, step = planned[:3]
-        placement = self.schedule.planner.place(plan, step, self._own_rows(step.shape.rows))
+        placement = self.schedule.planner.place(plan, step, self.rank.rows(step.shape.rows))
         return self._task(epoch, plan, step, placement, 0, "keep").wanted(self.collator)
 
     def make(
@@ -68,9 +62,10 @@ class BatchMaker:
             return worker(task) if worker else task.run(self.collator, BufferPool())
 
         epoch, plan, step = planned[:3]
-        own_rows = self._own_rows(step.shape.rows)
+        own_rows = self.rank.rows(step.shape.rows)
         placement = self.schedule.planner.place(plan, step, own_rows)
-        self._fetch(planned, placement, worker is not None)
+        if self.fetching:
+            self.fetching.start(planned, plan.records[placement.members], is_ahead=bool(worker))
         if not self.drops_filler:
             return run(self._task(epoch, plan, step, placement, len(own_rows), "keep"))
 
@@ -80,7 +75,7 @@ class BatchMaker:
             result = run(self._task(epoch, plan, step, placement, len(own_rows), "drop"))
         if result.batch:
             return result
-        for task in itertools.islice(self._stand_ins(epoch, plan, step), _MOST_STAND_INS_TRIED):
+        for task in itertools.islice(self._stand_ins(planned), _MOST_STAND_INS_TRIED):
             if (stand_in := run(task)).batch:  # Its faults are counted by the rank that owns it.
                 return stand_in._replace(skipped=result.skipped, cut_files=result.cut_files)
         raise DataError(
@@ -95,18 +90,13 @@ class BatchMaker:
         task = self._task(epoch, plan, step, placement, len(rows), "drop")
         return task.run(self.collator, BufferPool())
 
+    def warmup(self) -> Iterator[Batch]:
+        for planned in warmup_steps(self.rank, drops_filler=self.drops_filler):
+            yield self.make(planned).batch
+
     def batch_shapes(self) -> list[BatchShape]:
         """Every shape that this rank's part of a batch can have, with its filler."""
-        return list(map(self.own_part, self.schedule.shapes()))
-
-    def own_part(self, shape: BatchShape) -> BatchShape:
-        return shape._replace(rows=shape.rows and len(self._own_rows(shape.rows)))
-
-    @forks.cached_property
-    def own_lanes(self) -> Array:
-        assert self.schedule.lanes
-        rows = [shape.rows for shape in self.schedule.shapes()]
-        return self.schedule.lanes.holding(list(map(self._own_rows, rows)), rows)
+        return list(map(self.rank.own_part, self.schedule.shapes()))
 
     @forks.cached_property
     def fetching(self) -> Fetching | None:
@@ -114,17 +104,17 @@ class BatchMaker:
         files = self.collator.view.schema.record_files
         if not files or not files.any_remote or self.collator.stream:
             return None
-        own_lanes = self.own_lanes if self.schedule.lanes else None
-        return Fetching(files, self.schedule, own_lanes, must_range=self._joins_too_much)
+        return Fetching(files, self.rank, must_range=self._inputs_exceed_cache)
 
     @property
     def by_ranges(self) -> bool:
         """Whether remote archives are read by ranges, since they do not fit the cache."""
-        return self.fetching.by_ranges if self.fetching else self._joins_too_much
+        return self.fetching.by_ranges if self.fetching else self._inputs_exceed_cache
 
-    @property
-    def _joins_too_much(self) -> bool:
-        size = self.collator.view.applied.joined_bytes
+    @forks.cached_property
+    def _inputs_exceed_cache(self) -> bool:
+        inputs = self.collator.view.remote_inputs().values()
+        size = sum(int(files.sizes[files.have_ranges].sum()) for files in inputs)
         return size > 0 and size > cache_limit()
 
     def shapes(self) -> tuple[Shapes, ...]:
@@ -133,10 +123,6 @@ class BatchMaker:
             if shapes not in distinct:
                 distinct.append(shapes)
         return tuple(distinct)
-
-    def _own_rows(self, rows: int) -> Array:
-        schedule = self.schedule
-        return rank_rows(rows, self.shares, schedule.planner.rows_together, bool(schedule.lanes))
 
     def _shapes(self, shape: BatchShape) -> Shapes:
         collator, lengths = self.collator, self.schedule.planner.lengths
@@ -158,38 +144,16 @@ class BatchMaker:
         records, shape = plan.records[placement.members], step.shape._replace(rows=rows)
         is_for_devices = any(not share.interleaved for share in self.shares)
         pieces: Pieces | None = {} if self.by_ranges else None
-        how = self.skip, filler, is_for_devices, pieces
-        return Task(self.schedule.seed, epoch, records, copies, placement, shape, *how)
-
-    def _stand_ins(self, epoch: int, own_plan: Plan, own: Step) -> Iterator[Task]:
-        """The first record of each row, or a whole group, of this step and then of later ones."""
-        steps, planner = self.schedule.epoch(epoch), self.schedule.planner
-        later = (steps[(own.number + n) % len(steps)] for n in range(1, len(steps)))
-        choices: Iterable[tuple[Plan, Step, Iterable[int]]] = (
-            (plan, step, range(0, step.shape.rows, planner.rows_together))
-            for plan, step in itertools.chain([(own_plan, own)], later)
+        seed, skip = self.schedule.seed, self.skip
+        return Task(
+            seed, epoch, records, copies, placement, shape, skip, filler, is_for_devices, pieces
         )
-        if self.schedule.lanes:  # This rank has fetched the shards of its own rows already.
-            near = map(own_plan.__getitem__, range(len(own_plan)))
-            own_rows = ((own_plan, step, self._own_rows(step.shape.rows)[:1]) for step in near)
-            choices = itertools.chain(own_rows, choices)
-        for plan, step, firsts in choices:
-            for first in firsts:
-                rows = first + np.arange(planner.rows_together)
-                if not len((placement := planner.place(plan, step, rows)).members):
-                    continue
-                if step.shape.segments:
-                    first_place = np.zeros(1, int)
-                    placement = Placement(placement.members[:1], first_place, first_place, 1)
-                yield self._task(epoch, plan, step, placement, len(rows), "stand in")
 
-    def _fetch(self, planned: Planned, placement: Placement, is_ahead: bool) -> None:
-        """Starts the step's downloads, and those of later steps if they are going to be made."""
-        if (fetching := self.fetching) is None:
-            return
-        if is_ahead and isinstance(planned.steps, LaneEpoch):
-            fetching.start_for_lanes(planned.steps, planned.number)
-        elif is_ahead and planned.plan.windows:
-            fetching.start_for_windows(planned.plan, planned.step.number)
-        else:
-            fetching.start_for_records(planned.plan.records[placement.members])
+    def _stand_ins(self, planned: Planned) -> Iterator[Task]:
+        for plan, step, rows in self.rank.stand_ins(planned):
+            if not len((placement := self.schedule.planner.place(plan, step, rows)).members):
+                continue
+            if step.shape.segments:  # One record of a packed row is enough.
+                first_place = np.zeros(1, int)
+                placement = Placement(placement.members[:1], first_place, first_place, 1)
+            yield self._task(planned.epoch, plan, step, placement, len(rows), "stand in")

@@ -35,7 +35,6 @@ def _shortened(text: str) -> str:
 class Fingerprints:
     view: View
     schedule: Schedule
-    batching: str
 
     def state_at(self, epoch: int, step: int) -> State:
         versions = {"version": STATE_VERSION, "plan_version": PLAN_VERSION}
@@ -116,20 +115,13 @@ class Fingerprints:
                 )
                 for some in slices(len(schema)):
                     lengths.update(np.ascontiguousarray(field.lengths[some], "<i8").data)
-        batching = self.batching
-        if schedule.locality:
-            batching += f", shard_window={schedule.locality.size}"
-        if schedule.lanes:
-            batching += f", lanes={schedule.lanes.count}"
-        if schedule.shortest_first:
-            batching += f", shortest_first={schedule.shortest_first}"
         return {
             "records": len(schema),
             "ids": schema.ids.digest().hex()[:16],
             "lengths": lengths.hexdigest()[:16],
             "groups": None,
             "transforms": _shortened(" ".join(view.applied.identities)),
-            "batching": batching,
+            "batching": schedule.identity(),
             "seed": schedule.seed,
             "shuffle": schedule.shuffle,
             "reshuffle": schedule.reshuffle,

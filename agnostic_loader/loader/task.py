@@ -8,7 +8,7 @@ from agnostic_loader.basics.aliases import Array, Batch
 from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.corpus.mapped import name_of
 from agnostic_loader.execution.pipeline import dry_run
-from agnostic_loader.execution.request import Execution, Request, Wanted
+from agnostic_loader.execution.request import Execution, Wanted
 from agnostic_loader.loader.collation.batch_functions import applied, require_rows_first
 from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.planning.plan import BatchShape, Placement
@@ -19,7 +19,7 @@ Filler = Literal["keep", "drop", "stand in"]
 
 class StepResult(NamedTuple):
     batch: Batch
-    """It is empty if filler is dropped and no row is left."""
+    """Empty if filler is dropped and no row is left."""
     valid: Array
     """The batch's own `valid`, which a user's function may have left out."""
     skipped: list[tuple[int, str]]
@@ -56,7 +56,12 @@ class Task(NamedTuple):
             batch = {name: pool.empty(*each) for name, each in shapes.items()}
         schema, rows = collator.view.schema, self.rows
         execution = Execution(schema, rows, skip=self.skip, pool=pool, pieces=self.pieces)
-        arguments = self._request(execution), self.placement, self.shape, batch
+        arguments = (
+            execution.request(self.seed, self.epoch, self.copies),
+            self.placement,
+            self.shape,
+            batch,
+        )
         time = execution.stopwatch.time
         time("padding", collator.collate, *arguments)
         if self.filler != "keep":
@@ -70,18 +75,17 @@ class Task(NamedTuple):
         return StepResult(batch, valid, skipped, execution.cut_files, execution.stopwatch.seconds)
 
     def wanted(self, collator: Collator) -> list[Wanted]:
-        """What it is going to read by ranges."""
+        """The ranges of remote files that this task is going to read."""
         execution = Execution(collator.view.schema, self.rows, skip=True)
-        return dry_run(collator.view, self._request(execution)) if len(self.rows) else []
-
-    def _request(self, execution: Execution) -> Request:
-        request = execution.request(self.seed, self.epoch)
-        # A record that an epoch repeats gets new random draws.
-        return request if self.copies is None else request.of_copies(self.copies)
+        return (
+            dry_run(collator.view, execution.request(self.seed, self.epoch, self.copies))
+            if len(self.rows)
+            else []
+        )
 
 
 def _without_filler(batch: Batch, *, is_stand_in: bool) -> Batch:
-    """Planned filler never gets a row. This is for the rows whose records were skipped."""
+    """Removes the rows whose records were skipped. Planned filler never got a row."""
     is_kept = batch["valid"].reshape(len(batch["valid"]), -1).any(axis=1)
     if not is_kept.all():
         batch = {name: values[is_kept] for name, values in batch.items() if is_kept.any()}

@@ -1,6 +1,5 @@
 """A shuffle that stays within a few shards at a time, so that each is fetched once an epoch."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 
@@ -9,7 +8,8 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import Option
-from agnostic_loader.planning.plan import EpochSeed, Plan, Planner, Window
+from agnostic_loader.planning.epoch import PlannedPass
+from agnostic_loader.planning.plan import EpochSeed, Planner
 from agnostic_loader.schema.counting import histogram
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.schema import Schema
@@ -34,7 +34,7 @@ class Locality:
                 f"{len(self.shards):,} files. Leave it out, or export to larger shards.",
             )
 
-    def plan(self, planner: Planner, records: Array, epoch: EpochSeed) -> Plan:
+    def plan(self, planner: Planner, records: Array, epoch: EpochSeed) -> PlannedPass:
         places = self._places(epoch.shuffled(self.shards, "shards"))[self.codes[records]]
         records = records[np.argsort(places, kind="stable")]
         ends = np.cumsum(np.bincount(places))[self.size - 1 : -1 : self.size]
@@ -46,12 +46,7 @@ class Locality:
             itertools.pairwise(np.unique([0, *ends, len(records)]))
         ):
             plans.append(planner.plan(records[start:stop], epoch.of_window(number)))
-        firsts = itertools.accumulate(map(len, plans), initial=0)
-        windows = [
-            Window(first, np.unique(self.codes[plan.records]))
-            for first, plan in zip(firsts, plans, strict=False)
-        ]
-        return dataclasses.replace(Plan.joined(plans), windows=windows)
+        return PlannedPass(plans, [np.unique(self.codes[plan.records]) for plan in plans])
 
     def in_shard_order(self, rows: Array, epoch: EpochSeed) -> Array:
         """`rows`, shard after shard, in one shuffled order of shards for all passes."""

@@ -80,7 +80,7 @@ class Mixture:
         return "; ".join(texts) + " microseconds" * self.varies_in_records if texts else None
 
     def draw(self, epoch: EpochSeed, passes: Sequence[int], by_shard: Locality | None) -> Array:
-        """`passes` is how many came before this one, in each phase up to its own.
+        """The records of one pass. `passes` is how many came before, in each phase up to its own.
 
         With `by_shard`, a source gives shard after shard, so that a part of it lies in few.
         """

@@ -11,8 +11,10 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.randomness import derive, permutation
 from agnostic_loader.errors import UsageError
 from agnostic_loader.errors.messages import Option
+from agnostic_loader.execution.pipeline import exact_lengths
+from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.view import View
 from agnostic_loader.schema.ragged import ranges_joined
-from agnostic_loader.schema.schema import Schema
 
 PLAN_VERSION = 1
 
@@ -81,17 +83,9 @@ class Placement(NamedTuple):
     """For a token stream: the tokens of each row, which are 0 for filler."""
 
 
-class Window(NamedTuple):
-    """Successive steps that read from only a few files."""
-
-    first_step: int
-    files: Array
-    """Their positions in the schema's `record_files.paths`."""
-
-
 @dataclasses.dataclass
 class Plan:
-    """The steps of one pass over the records. Step i holds `records[starts[i] : stops[i]]`."""
+    """The steps of one window of an epoch. Step i holds `records[starts[i] : stops[i]]`."""
 
     records: Array
     starts: Array
@@ -107,28 +101,18 @@ class Plan:
     """For a token stream: where the blank before each of `records` stands, and then the end."""
     occurrences: Array | None = None
     """For each of `records`, how often it came before; None where none repeats."""
-    windows: list[Window] = dataclasses.field(default_factory=list)
 
     @classmethod
     def joined(cls, plans: list["Plan"]) -> "Plan":
-        """The plans one after another. Those of token streams are never joined."""
+        """The plans one after another. Each of their rows holds one record."""
         offsets = np.cumsum([0, *(len(plan.records) for plan in plans)])
         placed = list(zip(plans, offsets.tolist(), strict=False))
-        row_starts = [
-            starts[:-1] + offset
-            for plan, offset in placed
-            if (starts := plan.row_starts) is not None
-        ]
-        rows = np.concatenate([plan.rows for plan in plans])
         return cls(
             np.concatenate([plan.records for plan in plans]),
             np.concatenate([plan.starts + offset for plan, offset in placed]),
             np.concatenate([plan.stops + offset for plan, offset in placed]),
-            rows,
+            np.concatenate([plan.rows for plan in plans]),
             {name: np.concatenate([p.widths[name] for p in plans]) for name in plans[0].widths},
-            plans[0].segments,
-            np.concatenate([*row_starts, offsets[-1:]]) if row_starts else None,
-            rows.cumsum() - rows if row_starts else None,
         )
 
     def __len__(self) -> int:
@@ -191,9 +175,19 @@ class Planner(abc.ABC):
     rows_together = 1
     """How many neighbouring rows always go to the same rank."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self.lengths = {n: f.lengths for n, f in schema.fields.items() if f.lengths is not None}
+    def __init__(self, view: View) -> None:
+        self._view, self.schema = view, view.schema
+        self.lengths = {
+            n: f.lengths for n, f in self.schema.fields.items() if f.lengths is not None
+        }
+        """Where a length is random or estimated, its upper bound."""
+
+    def exact_lengths(
+        self, records: Array, seed: int, epoch: int, copies: Array | None = None
+    ) -> dict[str, Array]:
+        """The `lengths` that `records` have in that epoch. `copies` is as `Plan.occurrences`."""
+        execution = Execution(self.schema, records, skip=True)
+        return exact_lengths(self._view, execution.request(seed, epoch, copies))
 
     @abc.abstractmethod
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
@@ -281,7 +275,7 @@ class Planner(abc.ABC):
 
 class Policy(abc.ABC):
     @abc.abstractmethod
-    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None) -> Planner:
         """With `lanes`, the rows of each batch are a multiple of that."""
 
 

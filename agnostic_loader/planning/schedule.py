@@ -1,72 +1,80 @@
 """Every epoch's steps, as a pure function of the epoch's number."""
 
 import contextlib
-import dataclasses
+import itertools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import UsageError
-from agnostic_loader.errors.messages import warn
-from agnostic_loader.planning.lanes.epoch import LaneEpoch
+from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.errors.messages import Option, warn
+from agnostic_loader.execution.view import View
+from agnostic_loader.planning.epoch import Epoch, PlannedPass, Recent
 from agnostic_loader.planning.lanes.lanes import LanePass, Lanes
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.mixing import Mixture
-from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner, Step
-from agnostic_loader.planning.recent import Recent
+from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Policy
+from agnostic_loader.planning.policies.packed import Packed
+from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.groups import occurrences
 
-Pass = TypeVar("Pass", Plan, LanePass)
+P = TypeVar("P", PlannedPass, LanePass)
 
 _EPOCHS_KEPT = 2
 _RECORDS_FELT = 20_000
 _SHARE_WORTH_A_WARNING = 0.1
 
 
-@dataclasses.dataclass(frozen=True)
-class Epoch:
-    plans: list[Plan]
-    """More than one only where `steps_per_epoch` asks for more steps than one pass has."""
-    order: Array | None = None
-    """The steps of all `plans`, in the order in which they are taken, if that is not their own."""
-
-    def __len__(self) -> int:
-        return sum(map(len, self.plans))
-
-    def __getitem__(self, number: int) -> tuple[Plan, Step]:
-        number = number if self.order is None else self.order.item(number)
-        for plan in self.plans:
-            if number < len(plan):
-                return plan, plan[number]
-            number -= len(plan)
-        raise IndexError(number)
-
-
-@dataclasses.dataclass
 class Schedule:
-    planner: Planner
-    mixture: Mixture | None
-    seed: int
-    shuffle: bool
-    reshuffle: bool
-    steps_per_epoch: int | None
-    locality: Locality | None
-    shortest_first: int = 0
-    lanes: Lanes | None = None
+    """The options are those of `Loader`."""
 
-    def __post_init__(self) -> None:
-        self._epochs = Recent[tuple[int, bool], Epoch | LaneEpoch](_EPOCHS_KEPT)
+    def __init__(
+        self,
+        view: View,
+        policy: Policy,
+        mixture: Mixture | None,
+        *,
+        seed: int,
+        shuffle: bool,
+        reshuffle: bool,
+        steps_per_epoch: int | None,
+        shortest_first: int,
+        shard_window: int | None,
+        lanes: int | None,
+    ) -> None:
+        self.policy, self.mixture, self.seed = policy, mixture, require_int("seed", seed, 0)
+        self.shuffle, self.reshuffle = bool(shuffle), bool(reshuffle)
+        self.steps_per_epoch = _optional_int("steps_per_epoch", steps_per_epoch)
+        self._shortest_first = require_int("shortest_first", shortest_first, 0)
+        lanes, is_balanced = _optional_int("lanes", lanes), getattr(policy, "balance", None)
+        if mixture and is_balanced:
+            raise UsageError("balance= and weights= both set the sources' shares; give one.")
+        if shard_window is not None and (is_balanced or isinstance(policy, TokenStream)):
+            raise UsageError("shard_window= cannot be combined with balance= or TokenStream.")
+        if lanes and shard_window is None:
+            advice = ": how many shards a lane mixes, as 2."
+            raise UsageError(Option("lanes"), " needs ", Option("shard_window"), advice)
+
+        self.locality = None if shard_window is None else Locality(view.schema, shard_window)
+        self.planner = policy.planner(view, lanes)
+        if shortest_first and (isinstance(policy, Packed) or not self.planner.measured_field):
+            raise UsageError(
+                f"shortest_first= needs batches that differ in length, unlike those of {policy!r}."
+            )
+        self.lanes = Lanes(self.planner, self.locality, lanes) if lanes and self.locality else None
+        self._epochs = Recent[tuple[int, bool], Epoch](_EPOCHS_KEPT)
         self._passes: dict[int, int] = {}
         self._prepared = -1
+        if self.lanes:
+            self._check_lanes(self.lanes)
+        if mixture and getattr(policy, "group", None):
+            self._check_weights(mixture)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Schedule, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
-
-    def epoch(self, number: int) -> Epoch | LaneEpoch:
-        is_sorted, phase = number < self.shortest_first, self._phase_of(number)
+    def epoch(self, number: int) -> Epoch:
+        is_sorted, phase = number < self._shortest_first, self._phase_of(number)
         # Unshuffled epochs are all alike, except that a mixture must still cover its sources.
         if not self.reshuffle or not (self.shuffle or self.mixture):
             number = self._first_epochs[phase]
@@ -80,14 +88,41 @@ class Schedule:
             return self.planner.shapes_for_any_count()
         return self.planner.shapes(mixed=bool(self.mixture or self.locality))
 
-    def check_weights(self) -> None:
+    @property
+    def divides_shards(self) -> bool:
+        """Whether ranks read different shards, so that only a rank's own loader knows how many."""
+        return self.lanes is not None
+
+    def identity(self) -> str:
+        """The batching, as a state spells it."""
+        options = {
+            "shard_window": self.locality and self.locality.size,
+            "lanes": self.lanes and self.lanes.count,
+            "shortest_first": self._shortest_first,
+        }
+        return ", ".join([repr(self.policy), *(f"{n}={v}" for n, v in options.items() if v)])
+
+    def notes(self, plans: list[Plan]) -> list[str]:
+        """For the description of an epoch that has those plans."""
+        notes = self.planner.notes(plans[0])
+        if self.locality and self.lanes:
+            notes.append(
+                f"{len(self.locality.shards):,} shard(s) are dealt to {self.lanes.count:,} "
+                f"lane(s), which take {self.locality.size:,} at a time"
+            )
+        elif self.locality:
+            size = self.locality.size
+            notes.append(f"batched within {len(plans):,} window(s) of {size:,} shard(s)")
+        return notes
+
+    def _check_weights(self, mixture: Mixture) -> None:
         """For a planner that leaves records out, which may undo the weights or leave no batch."""
-        for phase, first in enumerate(self._first_epochs if self.mixture else ()):
-            assert self.mixture
-            used, drawn = self._plan_pass(phase, 0).records, self._draw(phase, 0)[0]
-            for name, rows in zip(self.mixture.names, self.mixture.rows, strict=True):
+        for phase, first in enumerate(mixture.first_epochs):
+            used = np.concatenate([plan.records for plan in self._plan_pass(phase, 0).plans])
+            drawn = self._draw(phase, 0)[0]
+            for name, rows in zip(mixture.names, mixture.rows, strict=True):
                 found, wanted = (np.isin(each, rows).mean() for each in (used, drawn))
-                if abs(found - wanted) > _SHARE_WORTH_A_WARNING and self.mixture.amounts[phase]:
+                if abs(found - wanted) > _SHARE_WORTH_A_WARNING and mixture.amounts[phase]:
                     warn(
                         f"From epoch {first} on, the source {name!r} gets {found:.0%} of the "
                         f"records where its weight asks for {wanted:.0%}, since some source has "
@@ -95,15 +130,15 @@ class Schedule:
                     )
                     break
 
-    def check_lanes(self) -> None:
-        epoch = self.epoch(0)
-        assert self.lanes and isinstance(epoch, LaneEpoch)
-        if (share := epoch.passes[0].uneven_share) > _SHARE_WORTH_A_WARNING:
-            cost = "records are left out" if self.lanes.rules.only_full else "rows are filler"
+    def _check_lanes(self, lanes: Lanes) -> None:
+        first = self.epoch(0).passes[0]
+        assert isinstance(first, LanePass)
+        if (share := first.uneven_share) > _SHARE_WORTH_A_WARNING:
+            cost = "records are left out" if lanes.rules.only_full else "rows are filler"
             warn(
-                f"{len(self.lanes.locality.shards):,} shards do not divide evenly among lanes="
-                f"{self.lanes.count}, so about {share:.0%} of the {cost}. Use fewer lanes, or "
-                "export to smaller shards."
+                f"{len(lanes.locality.shards):,} shards do not divide evenly among lanes="
+                f"{lanes.count}, so about {share:.0%} of the {cost}. Use fewer lanes, or export to "
+                "smaller shards."
             )
 
     def prepare(self, number: int) -> None:
@@ -116,54 +151,57 @@ class Schedule:
         with contextlib.suppress(Exception):  # Whoever needs the epoch meets the error again.
             self.epoch(number)
 
-    def _plan_epoch(self, number: int, is_sorted: bool) -> Epoch | LaneEpoch:
+    def _plan_epoch(self, number: int, is_sorted: bool) -> Epoch:
+        sort_by = self.planner.measured_field if is_sorted else None
         if self.lanes:
-            sort_by = self.planner.measured_field if is_sorted else None
-            passes = self._passes_of(number, self._pass_in_lanes)
-            return LaneEpoch(passes, self.steps_per_epoch, sort_by)
-        plans = self._passes_of(number, self._plan_pass)
-        if self.steps_per_epoch is not None:
-            last_steps = self.steps_per_epoch - sum(map(len, plans[:-1]))
-            plans[-1] = plans[-1].taking(np.arange(last_steps))
-        if self.mixture or len(plans) > 1:
+            in_lanes = self._passes_of(number, self._pass_in_lanes)
+            for earlier, later in itertools.pairwise(in_lanes):
+                later.copies_before = earlier.copies_before + earlier.most_copies
+            return Epoch(in_lanes, self.steps_per_epoch, sort_by)
+        passes = self._passes_of(number, self._plan_pass)
+        plans = [plan for each in passes for plan in each.plans]
+        may_repeat = self.mixture or len(passes) > 1
+        if is_sorted and not self.locality:  # Steps are sorted within a window, so all need one.
+            passes = [PlannedPass(plans := [Plan.joined(plans)])]
+        if may_repeat:
             counts = occurrences(np.concatenate([plan.records for plan in plans]))
             ends = np.cumsum([len(plan.records) for plan in plans])
             for plan, part in zip(plans, np.split(counts, ends[:-1]), strict=True):
                 plan.occurrences = part
-        return Epoch(plans, self._short_to_long(plans) if is_sorted else None)
+        return Epoch(passes, self.steps_per_epoch, sort_by)
 
-    def _passes_of(self, epoch: int, plan: Callable[[int, int], Pass]) -> list[Pass]:
+    def _passes_of(self, epoch: int, plan: Callable[[int, int], P]) -> list[P]:
         """One, or as many as `steps_per_epoch` needs."""
         phase = self._phase_of(epoch)
         within = epoch - self._first_epochs[phase]
         first = within and within * self._passes_an_epoch(phase)
         passes = [plan(phase, first)]
-        missing = (self.steps_per_epoch or 0) - len(passes[0])
+        missing = (self.steps_per_epoch or 0) - passes[0].steps.sum()
         while missing > 0:
             passes.append(plan(phase, first + len(passes)))
-            missing -= len(passes[-1])
+            missing -= passes[-1].steps.sum()
         return passes
 
     def _pass_in_lanes(self, phase: int, number: int) -> LanePass:
         assert self.lanes
         is_mixed = self.mixture and self.mixture.amounts[phase]
         drawn = self._draw(phase, number)[0] if is_mixed else None
-        if not (plan := self.lanes.plan(drawn, self._seed_of(phase, number)[0])):
+        if not (plan := self.lanes.plan(drawn, self._seed_of(phase, number)[0])).steps.any():
             raise UsageError(
                 "drop_remainder=True leaves no batch, since some lane cannot fill its part of one. "
                 "Use smaller batches, or fewer lanes."
             )
         return plan
 
-    def _plan_pass(self, phase: int, number: int) -> Plan:
+    def _plan_pass(self, phase: int, number: int) -> PlannedPass:
         """`number` counts from the start of that phase of the mixture."""
         records, seed = self._draw(phase, number)
-        plan = None
+        plan = PlannedPass([])
         if len(records) and self.locality:
             plan = self.locality.plan(self.planner, records, seed)
         elif len(records):
-            plan = self.planner.plan(records, seed)
-        if not plan:
+            plan = PlannedPass([self.planner.plan(records, seed)])
+        if not plan.steps.any():
             raise UsageError(
                 f"From epoch {self._first_epochs[phase]} on, too few records of different groups "
                 "come together to fill a batch. Use smaller batches, other weights"
@@ -190,17 +228,8 @@ class Schedule:
             return 1
         if phase not in self._passes:
             first = self._pass_in_lanes(phase, 0) if self.lanes else self._plan_pass(phase, 0)
-            self._passes[phase] = -(-self.steps_per_epoch // len(first))
+            self._passes[phase] = -(-self.steps_per_epoch // int(first.steps.sum()))
         return self._passes[phase]
-
-    def _short_to_long(self, plans: list[Plan]) -> Array:
-        """Windows of shards keep their places, and so does a pass that has them."""
-        widths = np.concatenate([plan.widths[str(self.planner.measured_field)] for plan in plans])
-        is_start, done = np.zeros(len(widths), bool), 0
-        for plan in plans:
-            is_start[[done + w.first_step for w in plan.windows if w.first_step < len(plan)]] = True
-            done += len(plan)
-        return np.lexsort((widths, is_start.cumsum()))
 
     @property
     def _first_epochs(self) -> list[int]:
@@ -208,3 +237,7 @@ class Schedule:
 
     def _phase_of(self, epoch: int) -> int:
         return self.mixture.phase_of(epoch) if self.mixture else 0
+
+
+def _optional_int(name: str, value: int | None) -> int | None:
+    return None if value is None else require_int(name, value)

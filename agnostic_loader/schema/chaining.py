@@ -48,7 +48,7 @@ def chained(schemas: list[Schema]) -> Schema:
 def field_kinds(schema: Schema) -> dict[str, tuple[object, ...]]:
     """What must be equal in schemas that are chained."""
     return {
-        name: (f.shape, f.dtype, f.lengths is None, f.rate is None, f.timeline, not f.unpadded)
+        name: (f.shape, f.dtype, f.lengths is None, f.rate is None, f.timeline, f.length_column)
         for name, f in schema.fields.items()
     }
 
@@ -108,14 +108,15 @@ def _field(parts: list[Field]) -> Field:
         return first
     exact = all(part.min_lengths is None for part in parts)
     rates = [np.broadcast_to(part.rate, len(part.upper)) for part in parts]
-    durations = [part.duration for part in parts]
-    return dataclasses.replace(
+    field = dataclasses.replace(
         first,
         lengths=np.concatenate([part.upper for part in parts]),
         min_lengths=None if exact else np.concatenate([part.lower for part in parts]),
         rate=None if first.rate is None else np.concatenate(rates),
-        _unpadded=first.unpadded and first.unpadded._replace(audio=_field(durations)),
     )
+    if first.length_column:
+        return field.padded_from(_field([part.duration for part in parts]), first.length_column)
+    return field
 
 
 def _described(named: tuple[str, Field]) -> str:

@@ -106,7 +106,7 @@ class Ragged:
         return Ragged(self.values, offsets, self.spans[chosen], stride)
 
     def holding(self, spans: Spans) -> "Ragged":
-        """The same memory, for other spans that are no longer."""
+        """Reuses this memory for spans of equal or shorter length."""
         return Ragged(self.values, self.offsets, spans, self.stride)
 
     def arrays(self) -> list[Array]:

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,14 +32,6 @@ class Starts(enum.IntEnum):
     """They hold, but `Speed` has changed how far into the recording a later cut moves them."""
     DRAWN = 2
     """They are known only once a record is read."""
-
-
-class Unpadded(NamedTuple):
-    """The audio behind a field that is padded to a fixed duration, as Whisper's features are."""
-
-    audio: "Field"
-    column: str
-    """The number that holds each record's samples, once it is read."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +66,8 @@ class Field:
     rate: Any = None
     _: dataclasses.KW_ONLY
     _timeline: int = 0
-    _unpadded: Unpadded | None = None
+    _unpadded: "Field | None" = None
+    _length_column: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
@@ -130,9 +123,16 @@ class Field:
         return self._timeline
 
     @property
-    def unpadded(self) -> Unpadded | None:
-        """How long the records really are, if `LogMel.whisper` has padded them."""
-        return self._unpadded
+    def length_column(self) -> str:
+        """For a field with padding of its own: the number that has each record's true length.
+
+        Such a field cannot be cut, since it would no longer be known where its padding starts.
+        """
+        return self._length_column
+
+    def padded_from(self, unpadded: "Field", length_column: str) -> "Field":
+        """This field, as one that is padded beyond the true lengths that `unpadded` has."""
+        return dataclasses.replace(self, _unpadded=unpadded, _length_column=length_column)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -151,19 +151,19 @@ class Field:
         if self.lengths is None:
             return self
         rate = self.rate[rows] if isinstance(self.rate, np.ndarray) else self.rate
-        unpadded = self.unpadded and self.unpadded._replace(audio=self.unpadded.audio.take(rows))
+        unpadded = self._unpadded and self._unpadded.take(rows)
         return self.resized(lambda lengths: lengths[rows], rate=rate, _unpadded=unpadded)
 
     @property
     def duration(self) -> "Field":
         """The field whose lengths and rate give the records' true durations."""
-        return self.unpadded.audio if self.unpadded else self
+        return self._unpadded or self
 
     def without_padding(self) -> "Field":
         """This field with only the rows that its records' true durations cover."""
-        if self.unpadded is None:
+        if self._unpadded is None:
             return self
-        return self.unpadded.audio.resized(
+        return self._unpadded.resized(
             lambda samples: np.minimum(self.upper, self.rows_covering(samples)),
             shape=self.shape,
             dtype=self.dtype,
@@ -171,7 +171,7 @@ class Field:
         )
 
     def rows_covering(self, samples: Array) -> Array:
-        """The rows that start within that many samples of the unpadded audio."""
+        """The rows that start within that many samples of `duration`."""
         rows: Array = np.ceil(samples * (self.rate / self.duration.rate) - 1e-6).astype(np.int64)
         return rows
 
@@ -358,12 +358,11 @@ class Schema:
         return {n: field for n, field in self.timed.items() if field.timeline == own.timeline}
 
     def refuse_to_cut(self, names: Iterable[str], cutter: str) -> None:
-        """Raises if one of these fields has padding, whose start would no longer be known."""
         for name in names:
-            if self.fields[name].unpadded:
+            if self.fields[name].length_column:
                 raise UsageError(
                     f"{name!r} is padded to a fixed duration, so {cutter} cannot cut it. "
-                    "Cut the audio, before LogMel.whisper."
+                    "Cut the audio, before the front end that pads it."
                 )
 
     def single_rate(self, name: str) -> float:
@@ -418,6 +417,12 @@ class Schema:
             self.record_files and self.record_files.take(rows),
             starts=self.starts,
         )
+
+
+def with_bounds(schema: Schema, name: str, lower: Array, upper: Array) -> Schema:
+    least = None if np.array_equal(lower, upper) else lower
+    field = dataclasses.replace(schema.fields[name], lengths=upper, min_lengths=least)
+    return schema.with_field(name, field)
 
 
 def rescale(position: Any, ratio: Any) -> Any:

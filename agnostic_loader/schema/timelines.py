@@ -1,4 +1,4 @@
-"""Which fields run on one clock, and where in its recording a chunk or a segment starts."""
+"""Cutting in time: which fields run on one clock, and where in its recording a piece starts."""
 
 import dataclasses
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.errors.messages import warn
 from agnostic_loader.schema.schema import PLACE, Field, Schema, Starts, rescale
 
 LOWEST_SAMPLE_RATE = 4000
@@ -15,6 +17,7 @@ _NEAR_SECONDS, _NEAR_SHARE = 0.2, 0.1
 _TAIL_SECONDS = 1.5
 """Reverberation makes a version of a recording up to this much longer."""
 _LEAST_SHARE_OF_VERSIONS = 0.6
+_SHORTEST_LIKELY_SECONDS = 0.02
 
 
 def with_own_timelines(schema: Schema) -> Schema:
@@ -61,6 +64,24 @@ def refuse_unequal(schema: Schema, by: str, cutter: str) -> None:
         )
 
 
+def require_frames(frames: Any) -> int:
+    if isinstance(frames, float) and frames > 0:
+        raise UsageError(
+            f"frames must be an integer, but is {frames!r}. For a duration, pass seconds={frames}."
+        )
+    return require_int("frames", frames)
+
+
+def warn_if_seconds_were_meant(call: str, frames: int, field: Field) -> None:
+    """For a waveform, `frames` counts samples, which a user may not expect."""
+    if is_waveform(field) and frames / (rate := np.min(field.rate)) < _SHORTEST_LIKELY_SECONDS:
+        warn(
+            f"{call}({frames}) on audio means {frames} sample(s), which last "
+            f"{1000 * frames / rate:.3g} ms. For seconds, write {call}(seconds={frames}). For "
+            "frames of features, map the front end first."
+        )
+
+
 def is_waveform(field: Field) -> bool:
     return field.rate is not None and bool(np.min(field.rate) >= LOWEST_SAMPLE_RATE)
 
@@ -81,7 +102,7 @@ def with_starts(schema: Schema, starts: Starts) -> Schema:
 
 
 def advanced(schema: Schema, rows: Array | int, rate: Any) -> Schema:
-    """With chunks or segments that start `rows` later, of a field that has `rate`."""
+    """The schema, with chunks or segments that start `rows` later in a field that has `rate`."""
     seconds = np.asarray(schema.columns["start_seconds"]) + rows / rate
     columns = {**schema.columns, "start": rescale(seconds, rate), "start_seconds": seconds}
     starts = Starts.KNOWN if schema.starts == Starts.KNOWN else Starts.DRAWN

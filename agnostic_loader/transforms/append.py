@@ -8,12 +8,12 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
-from agnostic_loader.execution.operation import Operation, Reader, announce, run
+from agnostic_loader.execution.operation import Operation, Reader, run
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs
+from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.base import BuiltIn, Contract
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -43,7 +43,7 @@ class Append(BuiltIn):
             raise UsageError(f"fields must be a list of field names, but is {self.fields!r}.")
         object.__setattr__(self, "fields", tuple(self.fields))
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         varying = [name for name in self.fields if schema.field(name).lengths is not None]
         if not varying:
             raise UsageError(f"None of {self.fields} varies in length.")
@@ -65,23 +65,17 @@ class Append(BuiltIn):
             )
         width = sum(math.prod(schema.fields[name].shape) for name in self.fields)
         joined = dataclasses.replace(first, shape=(width,), dtype="float32")
-        return schema.without(*self.fields).with_field(self.into or self.fields[0], joined)
+        into = self.into or self.fields[0]
+        needs = [Need(into, n, whole="" if n in varying else "repeats it") for n in self.fields]
+        return Contract(schema.without(*self.fields).with_field(into, joined), needs)
 
     def prepare(self, records: Records) -> None:
         fields = records.schema.fields
-        varying = {
-            n: records.with_true_length(n) for n in self.fields if fields[n].lengths is not None
-        }
+        varying = {n: records[n] for n in self.fields if fields[n].lengths is not None}
         lengths = np.min([part.lengths for part in varying.values()], axis=0)
         parts = [varying.get(name) or records.repeated(name, lengths) for name in self.fields]
-        records.remove(*self.fields, self.into or self.fields[0])
-        records.arrays[self.into or self.fields[0]] = _SideBySide(parts, lengths)
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if need := needs.pop(self.into or self.fields[0], None):
-            for name in self.fields:
-                is_fixed = schema.fields[name].lengths is None
-                needs[name] = f"whole, since {self!r} repeats it" if is_fixed else need
+        records.remove(*self.fields)
+        records[self.into or self.fields[0]] = _SideBySide(parts, lengths)
 
 
 class _SideBySide(Reader):
@@ -100,6 +94,5 @@ class _SideBySide(Reader):
                 result[..., left : left + width] = values.padded().reshape(*result.shape[:2], width)
             left += width
 
-    def expect(self, spans: Spans) -> None:
-        for part in self._parts:
-            announce(part, spans)
+    def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
+        return [(part, spans) for part in self._parts]

@@ -10,59 +10,58 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.randomness import Draws, below
 from agnostic_loader.dsp.masking import mask
-from agnostic_loader.errors import DataError, UsageError, require_fraction, require_int
-from agnostic_loader.execution.common import EachRecord, WholeRecords, either
+from agnostic_loader.errors import UsageError, require_fraction, require_int
+from agnostic_loader.execution.common import WholeRecords
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, needed_whole
+from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.schema.schema import Field, Schema
-from agnostic_loader.transforms.base import BuiltIn
-from agnostic_loader.transforms.sounds import Sounds
+from agnostic_loader.transforms.base import BuiltIn, Contract
 
 Range = float | tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class _Augmentation(BuiltIn):
+class Augmentation(BuiltIn):
+    stored_order = "probability field"
+
     probability: float = 1.0
     field: str = "audio"
 
     def __post_init__(self) -> None:
         require_fraction("probability", self.probability)
 
-    @property
-    def is_random(self) -> bool:
-        return True
-
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         field = schema.varying(self.field)
         if field.dtype != np.float32 or not self._fits(field):
             raise UsageError(
                 f"{type(self).__name__} cannot change {self.field!r}, which is {field}."
             )
-        return schema
+        return Contract(schema, [Need(self.field, self.field, self._why_whole())], draws=True)
 
     def prepare(self, records: Records) -> None:
+        is_chosen, draws = self._draws(records)
+        records.change(self.field, is_chosen, lambda source: self._changed(source, draws, records))
+
+    def _draws(self, records: Records) -> tuple[Array, Draws]:
+        """Which records are changed, and the random choices of the change."""
         chances, keys = records.draws().words(2)
-        if self.probability == 1:
-            source = records.with_true_length(self.field)
-            records.arrays[self.field] = self._changed(source, keys, records)
-            return
-        is_chosen = (chances >> 11) / 2**53 < self.probability
-        source = records.with_true_length(self.field, is_chosen)
-        records.arrays[self.field] = either(is_chosen, self._changed(source, keys, records), source)
+        return (chances >> 11) / 2**53 < self.probability, Draws(keys)
+
+    def _why_whole(self) -> str:
+        return ""
 
     def _fits(self, field: Field) -> bool:
         return not field.shape and field.rate is not None
 
     @abc.abstractmethod
-    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
-        """The change, for all records. `keys` has the key of each one's random choices."""
+    def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
+        """The change, as if all records were chosen."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Gain(_Augmentation):
+class Gain(Augmentation):
     """Makes audio louder or quieter by a random number of decibels.
 
     The shape stays the same. Nothing is clipped, so samples may leave the range from -1 to 1.
@@ -83,13 +82,13 @@ class Gain(_Augmentation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _bounds("db", self.db)
+        decibel_range("db", self.db)
 
     def _fits(self, field: Field) -> bool:
         return True
 
-    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
-        decibels = Draws(keys).uniform(*_bounds("db", self.db)).tolist()
+    def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
+        decibels = draws.uniform(*decibel_range("db", self.db)).tolist()
         # NumPy's power may round a value by its position in the array.
         return _Scale(source, np.array([10 ** (db / 20) for db in decibels], np.float32))
 
@@ -105,99 +104,8 @@ class _Scale(Mapper):
         np.multiply(values.padded(), self._factors[out.spans.records], out=out.padded())
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class AddNoise(_Augmentation):
-    """Adds a random stretch of a randomly chosen noise to the audio, which stays (N,).
-
-    The noise is resampled if its rate differs, and looped if it is shorter than the record. Its
-    level is set against the mean power of the whole record.
-
-    Args:
-        corpus: The noises, in mono: a `Corpus`, or any sequence of records that have `audio` and
-            `sample_rate`.
-        snr: The signal-to-noise ratio in decibels: one number, or a range `(low, high)` to draw
-            from uniformly.
-        probability: The chance, from 0 to 1, that a record is changed in a given epoch.
-        field: The field that holds the audio.
-
-    Examples:
-        >>> speech = al.synthetic_corpus()
-        >>> noisy = speech.map(al.AddNoise(al.open("noises"), snr=10))
-        >>> clean, noise = speech[0]["audio"], noisy[0]["audio"] - speech[0]["audio"]
-        >>> round(10 * np.log10((clean @ clean) / (noise @ noise)))
-        10
-    """
-
-    corpus: Any
-    snr: Range = (10.0, 20.0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _bounds("snr", self.snr)
-        object.__setattr__(self, "corpus", Sounds(self.corpus))
-
-    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
-        rates = records.rates(self.field)
-
-        def noisy(record: int, speech: Array) -> Array:
-            draws = Draws(keys.item(record))
-            snr = draws.uniform(*_bounds("snr", self.snr))
-            noise = self.corpus.draw(draws, rates.item(record), len(speech))
-            speech += _with_energy(noise, _energy(speech) / 10 ** (snr / 10))
-            return speech
-
-        return EachRecord(source, noisy)
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        needed_whole(needs, self.field, f"{self!r} measures the whole record's power")
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Reverb(_Augmentation):
-    """Convolves the audio with a randomly chosen room impulse response.
-
-    The result keeps the record's length (N,) and its power. It is aligned on the peak of the
-    response, so frame labels stay in step with the audio.
-
-    Args:
-        corpus: The impulse responses, in mono: a `Corpus`, or any sequence of records that have
-            `audio` and `sample_rate`. A response is resampled if its rate differs.
-        probability: The chance, from 0 to 1, that a record is changed in a given epoch.
-        field: The field that holds the audio.
-
-    Examples:
-        >>> speech = al.synthetic_corpus()
-        >>> reverberant = speech.map(al.Reverb(al.open("rirs")))
-        >>> speech[0]["audio"].shape, reverberant[0]["audio"].shape
-        ((22798,), (22798,))
-    """
-
-    corpus: Any
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "corpus", Sounds(self.corpus))
-
-    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
-        rates = records.rates(self.field)
-
-        def reverberant(record: int, dry: Array) -> Array:
-            response = self.corpus.draw(Draws(keys.item(record)), rates.item(record))
-            if not response.any():
-                raise DataError("the impulse response that it drew is silent.")
-            size = 2 ** (len(dry) + len(response)).bit_length()
-            size = size // 4 * 3 if size // 4 * 3 >= len(dry) + len(response) else size
-            wet = np.fft.irfft(np.fft.rfft(dry, size) * np.fft.rfft(response, size), size)
-            return _with_energy(wet[np.argmax(np.abs(response)) :][: len(dry)], _energy(dry))
-
-        return EachRecord(source, reverberant)
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        needed_whole(needs, self.field, f"{self!r} keeps the whole record's power")
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class SpecAugment(_Augmentation):
+class SpecAugment(Augmentation):
     """Masks random stretches of time and random bands of frequency in features of (T, D).
 
     The shape stays the same, and there is no time warping. Each mask's size is drawn uniformly from
@@ -222,6 +130,10 @@ class SpecAugment(_Augmentation):
         21 frames and 19 bins
     """
 
+    stored_order = """
+        probability field time_masks max_frames max_share frequency_masks max_bins fill
+    """
+
     time_masks: int = 2
     max_frames: int = 100
     max_share: float = 0.2
@@ -242,23 +154,22 @@ class SpecAugment(_Augmentation):
     def _fits(self, field: Field) -> bool:
         return len(field.shape) == 1
 
-    def _changed(self, source: Operation, keys: Array, records: Records) -> Operation:
+    def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         frames = records.real_lengths(self.field)
         (width,), count = source.row_shape, self.time_masks
         # Time masks come first. For each mask: its axis's size, and then the most that it covers.
-        sizes, most = np.empty((2, count + self.frequency_masks, len(keys)), np.int64)
+        sizes, most = np.empty((2, count + self.frequency_masks, len(frames)), np.int64)
         sizes[:count], sizes[count:] = frames, width
         most[:count] = np.minimum(self.max_frames, frames * float(self.max_share))
         most[count:] = min(width, width // 3 if self.max_bins is None else self.max_bins)
-        words = Draws(keys).words(2 * len(sizes))
+        words = draws.words(2 * len(sizes))
         lengths = below(words[::2], most + 1)
         starts = below(words[1::2], sizes - lengths + 1)
         masked = _Mask(source, np.array([starts, starts + lengths]).T, count, self.fill)
         return WholeRecords(masked) if self.fill == "mean" else masked
 
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if self.fill == "mean":
-            needed_whole(needs, self.field, f"{self!r} fills with the whole record's mean")
+    def _why_whole(self) -> str:
+        return "fills with the whole record's mean" if self.fill == "mean" else ""
 
 
 class _Mask(Mapper):
@@ -277,7 +188,7 @@ class _Mask(Mapper):
         mask(out.block(), stretches, masks[:, count:], fills)
 
 
-def _bounds(name: str, value: Any) -> tuple[float, float]:
+def decibel_range(name: str, value: Any) -> tuple[float, float]:
     low, high = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     if not (
         isinstance(low, Real)
@@ -286,13 +197,3 @@ def _bounds(name: str, value: Any) -> tuple[float, float]:
     ):
         raise UsageError(f"{name} must be decibels, as a number or (low, high), but is {value!r}.")
     return float(low), float(high)
-
-
-def _energy(samples: Array) -> float:
-    return float(np.square(samples).sum(dtype=np.float64))
-
-
-def _with_energy(samples: Array, energy: float) -> Array:
-    """Silence stays silent."""
-    scaled: Array = samples * np.float32(np.sqrt(energy / (_energy(samples) or np.inf)))
-    return scaled

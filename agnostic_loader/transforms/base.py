@@ -1,18 +1,25 @@
-"""The contract between a transform and the rest of the library."""
+"""What a transform states about itself, and the view that applies it to a corpus."""
 
 import abc
-from typing import ClassVar
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, Record
-from agnostic_loader.basics.randomness import derive
+from agnostic_loader.basics.randomness import derive, derive_each
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import DataError
+from agnostic_loader.execution.history import Applied
+from agnostic_loader.execution.pipeline import prepare
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.request import Execution
-from agnostic_loader.execution.view import Needs
+from agnostic_loader.execution.request import Execution, Request
+from agnostic_loader.execution.view import Input, InputRequest, Need, View
 from agnostic_loader.schema import inference
+from agnostic_loader.schema.groups import Copies, group_codes
 from agnostic_loader.schema.schema import Schema
 
 
@@ -76,48 +83,169 @@ class Transform(abc.ABC):
         """
 
 
+class Contract(NamedTuple):
+    """All that the library knows of a built-in transform, once that is mapped over some records.
+
+    `explain()`, random keys, the checks of later steps and an export's rerun follow from it.
+    """
+
+    schema: Schema
+    """What it declares of its output."""
+    needs: Sequence[Need] = ()
+    """Only where a field is made from another, needs whole records, or is cut."""
+    draws: bool = False
+    """Whether it calls `records.draws()`."""
+    moves_in_time: bool = False
+    """Whether it cuts frames out or changes their times."""
+    columns: Sequence[str] = ()
+    """Those that it makes a field from, which must not be replaced afterwards."""
+    inputs: Sequence[Input] = ()
+    """Other corpora that it reads, from which `choose` picks the records."""
+    has_outside_data: bool = False
+    """Whether it uses a table or a model that can change while its `identity()` does not."""
+    names_inputs: bool = False
+    """Whether `identity()` tells its inputs apart. Otherwise a state adds a digest of each."""
+
+
+class Partners(NamedTuple):
+    """The records that a transform takes from one of its inputs."""
+
+    rows: Array
+    keys: Array
+    """For the random transforms of that corpus."""
+    owners: Array
+    """The number of the record that each goes into, in rising order."""
+
+
 class BuiltIn(Transform, Settings):
     """A frozen dataclass that adds operations for many records at once, and is named in states."""
 
-    moves_in_time: ClassVar[bool] = False
+    @abc.abstractmethod
+    def contract(self, schema: Schema) -> Contract:
+        """It raises for records that it cannot take."""
 
-    @property
-    def is_random(self) -> bool:
-        return False
+    def choose(self, records: Records) -> Sequence[Partners]:
+        """For each of its inputs. Those of which it takes some records go into `records.inputs`."""
+        return ()
 
     @abc.abstractmethod
     def prepare(self, records: Records) -> None:
-        """Puts this transform's operations on top of those in `records.arrays`."""
+        """Puts this transform's operations on top of those of the fields."""
 
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        """Changes `needs` to what this transform needs of its input, which has `schema`.
+    def load_settings(self) -> dict[str, Any]:
+        """Reads what its settings name. The methods above see the result in place of those."""
+        return {}
 
-        By default, part of a field is made from about the same part of it.
-        """
+    def declare(self, schema: Schema) -> Schema:
+        return loaded(self).contract(schema).schema
 
     def __call__(self, record: Record, rng: np.random.Generator | None = None) -> Record:
-        given = inference.standard_record({"id": "", **record})
-        outline = inference.outline(given)
-        if fault := inference.disagreement(outline, outline):
-            raise DataError(f"The record cannot be transformed: {fault}")
-        schema = inference.infer_schema([outline], {})
-        for rejected, reason in self.declare(schema).rejections:
+        source = _OneRecord(inference.standard_record({"id": "", **record}))
+        contract = contract_of(self._loaded_once, source.schema)
+        for rejected, reason in contract.schema.rejections:
             if rejected[0]:
                 raise DataError(f"The record cannot be transformed: {reason}.")
+        view = _CalledDirectly(source, self._loaded_once, contract)
         # A bit generator's raw stream, unlike a Generator's methods, is stable across releases.
-        records = _OneRecord(schema, 0 if rng is None else int(rng.bit_generator.random_raw()))
-        records.load([given], schema, inference.standard_values)
-        self.prepare(records)
-        (result,) = records.read()
+        view.key = derive(0 if rng is None else int(rng.bit_generator.random_raw()))
+        execution = Execution(source.schema, np.zeros(1, int), with_columns=True)
+        (result,) = prepare(view, execution.request()).read()
         return {name: value for name, value in result.items() if name != "id" or "id" in record}
 
+    @forks.cached_property
+    def _loaded_once(self) -> "BuiltIn":
+        return loaded(self)
 
-class _OneRecord(Records):
-    """A record that a built-in transform is called on directly, outside any corpus."""
 
-    def __init__(self, schema: Schema, key: int) -> None:
-        super().__init__(Execution(schema, np.zeros(1, int), with_columns=True).request(), schema)
-        self._key = key
+def loaded(step: BuiltIn) -> BuiltIn:
+    """A copy that holds what its files hold now. The user's own object stays plain data."""
+    if contents := step.load_settings():
+        step = copy.copy(step)
+        vars(step).update(contents, _loaded_once=step)
+    return step
 
-    def random_keys(self) -> Array:
-        return np.array([derive(self._key)], np.uint64)
+
+def contract_of(step: BuiltIn, schema: Schema) -> Contract:
+    """A user's subclass may declare something else."""
+    contract = step.contract(schema)
+    if type(step).declare is BuiltIn.declare:
+        return contract
+    return contract._replace(schema=step.declare(schema))
+
+
+def identity_of(step: BuiltIn, contract: Contract) -> str:
+    """How states and exports name the transform, with the records and steps of its inputs."""
+    views = [] if contract.names_inputs else [each.view for each in contract.inputs]
+    digests = (derive(view.schema.ids.digest().hex(), *view.applied.identities) for view in views)
+    return step.identity() + "".join(f" from {digest:016x}" for digest in digests)
+
+
+class Mapped(View):
+    """The view of any transform or function. `identity` is its text in states, if it has one."""
+
+    def __init__(self, parent: View, contract: Contract, identity: str = "") -> None:
+        super().__init__(parent)
+        self.schema = dataclasses.replace(contract.schema, rejections=())
+        self.needs, self.draws, self.inputs = contract.needs, contract.draws, contract.inputs
+        self.title = self.summary = identity
+        self._ids, before = parent.schema.ids, parent.applied
+        self._number, self._copies = before.transform_count, None
+        if self.draws and parent.structure.ids_may_repeat:
+            self._copies = Copies.among(group_codes(self._ids)[1])
+        own = Applied(
+            transform_count=before.transform_count + 1,
+            runs_user_code=self.calls_user,
+            holds_records=self.calls_user or any(i.view.applied.holds_records for i in self.inputs),
+            is_random=self.draws,
+            moved_in_time=contract.moves_in_time,
+            used_columns=frozenset(contract.columns),
+        )
+        identities = (*before.identities, identity) if identity else before.identities
+        self.applied = Applied.combined([before, own], identities)
+
+    def random_keys(self, request: Request) -> Array:
+        assert self.draws, f"{self.title} draws, but its contract says that it does not"
+        if self._copies:  # Draws are keyed by id, which the copies that `select` made share.
+            request = request.of_copies(*self._copies.of(request.rows))
+        return derive_each(request.keys.tolist(), self._ids.values_at(request.rows), self._number)
+
+
+class MappedBuiltIn(Mapped):
+    def __init__(self, parent: View, step: BuiltIn, contract: Contract, identity: str = "") -> None:
+        super().__init__(parent, contract, identity)
+        self._step = step
+        is_ours = type(step).__module__.startswith("agnostic_loader.")
+        self._is_fully_named = is_ours and not (contract.inputs or contract.has_outside_data)
+
+    def input_requests(self, records: Records) -> list[InputRequest]:
+        ask = records.request.of_partners
+        pairs = zip(self.inputs, self._step.choose(records), strict=True)
+        return [
+            InputRequest(view, ask(view.schema, rows, keys, owners, label), owners)
+            for (view, label, _), (rows, keys, owners) in pairs
+            if len(rows)
+        ]
+
+    def prepare(self, records: Records) -> None:
+        self._step.prepare(records)
+
+    def provenance(self, request: Request) -> object:
+        return self.title if self._is_fully_named else None
+
+
+class _CalledDirectly(MappedBuiltIn):
+    key: int
+
+    def random_keys(self, request: Request) -> Array:
+        return np.array([self.key], np.uint64)
+
+
+class _OneRecord(View):
+    def __init__(self, record: Record) -> None:
+        self._record, outline = record, inference.outline(record)
+        if fault := inference.disagreement(outline, outline):
+            raise DataError(f"The record cannot be transformed: {fault}")
+        self.schema = inference.infer_schema([outline], {})
+
+    def prepare(self, records: Records) -> None:
+        records.load([self._record], self.schema, inference.standard_values)

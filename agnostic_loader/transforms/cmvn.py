@@ -16,12 +16,12 @@ from agnostic_loader.errors import DataError, UsageError, require_int, require_p
 from agnostic_loader.execution.common import WholeRecords
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, needed_whole
+from agnostic_loader.execution.view import Need
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.formats.kaldi.table import as_table
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.base import BuiltIn, Contract
 from agnostic_loader.transforms.stats import Stats, from_kaldi_sums
 
 
@@ -59,6 +59,8 @@ class Cmvn(BuiltIn):
         (140, 80) 0.0 1.0
     """
 
+    stored_order = "stats by variance window center min_window field epsilon"
+
     stats: Stats | PathLike | Mapping[str, Any] | None = None
     _: dataclasses.KW_ONLY
     by: str | None = None
@@ -81,10 +83,7 @@ class Cmvn(BuiltIn):
         elif self.by:
             if stats is None or isinstance(stats, Stats):
                 raise UsageError(f"by={self.by!r} needs a table of statistics, such as cmvn.scp.")
-            object.__setattr__(self, "stats", as_table(stats, "matrix"))
-        elif isinstance(stats, str | os.PathLike):
-            object.__setattr__(self, "stats", Stats.load(stats))
-        elif not isinstance(stats, Stats | None):
+        elif not isinstance(stats, Stats | str | os.PathLike | None):
             raise UsageError("A table of statistics needs the column to look up: by='speaker'.")
 
     @classmethod
@@ -109,7 +108,14 @@ class Cmvn(BuiltIn):
         settings: dict[str, Any] = dict(zip(names, given.values(), strict=True))
         return cls(**settings | overrides)
 
-    def declare(self, schema: Schema) -> Schema:
+    def load_settings(self) -> dict[str, Any]:
+        if self.by and not isinstance(self.stats, Stats | None):
+            return {"stats": as_table(self.stats, "matrix")}
+        return (
+            {"stats": Stats.load(self.stats)} if isinstance(self.stats, str | os.PathLike) else {}
+        )
+
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field) if self.stats is None else schema.field(self.field)
         if isinstance(self.stats, Stats) and len(self.stats.mean) != math.prod(old.shape):
             raise UsageError(
@@ -123,12 +129,17 @@ class Cmvn(BuiltIn):
                 lambda row: f"there are no CMVN statistics for its {self.by} {keys[row]!r}",
                 "Compute them again, or filter() such records out.",
             )
-        return schema.with_field(self.field, dataclasses.replace(old, dtype="float32"))
+        if old.lengths is None and not old.shape:
+            raise UsageError(f"Cmvn takes an array, but {self.field!r} is a single number.")
+        is_own = self.window is None and self.stats is None
+        return Contract(
+            schema.with_field(self.field, dataclasses.replace(old, dtype="float32")),
+            [Need(self.field, self.field, whole="takes the mean of all frames")] if is_own else [],
+            has_outside_data=self.stats is not None,
+        )
 
     def prepare(self, records: Records) -> None:
-        if self.field not in records.arrays:
-            raise UsageError(f"Cmvn takes an array, but {self.field!r} is a single number.")
-        source = records.with_true_length(self.field)
+        source = records[self.field]
         result: Operation
         if self.window is not None:
             window = SlidingWindow(
@@ -139,11 +150,7 @@ class Cmvn(BuiltIn):
             result = WholeRecords(_ByUtterance(source, self.variance, self.epsilon))
         else:
             result = _ByStats(source, self._means_and_stds(records), self.variance)
-        records.arrays[self.field] = result
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if self.window is None and self.stats is None:
-            needed_whole(needs, self.field, f"{self!r} takes the mean of all frames")
+        records[self.field] = result
 
     def _means_and_stds(self, records: Records) -> Array:
         """(records, 2, *the field's shape)"""

@@ -1,13 +1,24 @@
-"""One field as two."""
+"""One field as two, whose rows are made once for both."""
 
+import collections
 import dataclasses
+import math
 
+import numpy as np
+
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.execution.operation import Operation, Reader, run
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.sharing import Shared
-from agnostic_loader.execution.view import Needs
+from agnostic_loader.execution.view import Need
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.base import BuiltIn, Contract
+
+# Spans that lie further apart, as two crops of a long recording do, are faster to read one by one.
+_MOST_VALUES_BETWEEN = 2**20
+# Records are held until their batch is full. Past this, each field reads the rest for itself.
+_MOST_VALUES_HELD = 2**26
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -30,12 +41,14 @@ class Copy(BuiltIn):
         ((50, 80), (8000,))
     """
 
+    stored_order = "field into aligned"
+
     field: str
     _: dataclasses.KW_ONLY
     into: str
     aligned: bool = True
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         field = schema.field(self.field)
         if not isinstance(self.into, str) or self.into in (*schema.fields, *schema.columns, "id"):
             raise UsageError(f"into must be a name that is not in use, but is {self.into!r}.")
@@ -46,15 +59,62 @@ class Copy(BuiltIn):
         if not self.aligned and field.rate is not None:
             taken = {each.timeline for each in schema.fields.values()}
             field = dataclasses.replace(field, _timeline=max(taken) + 1)
-        return schema.with_field(self.into, field)
+        return Contract(schema.with_field(self.into, field), [Need(self.into, self.field)])
 
     def prepare(self, records: Records) -> None:
-        source = records.with_true_length(self.field)
-        records.remove(self.into)
-        shared = source if isinstance(source, Shared) else Shared(source)
-        records.arrays[self.field] = records.arrays[self.into] = shared
+        source = records[self.field]
+        shared = source if isinstance(source, _Shared) else _Shared(source)
+        records[self.field] = records[self.into] = shared
 
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        need = needs.pop(self.into, None)
-        if need and not needs.get(self.field, "").startswith("whole"):
-            needs[self.field] = need
+
+class _Shared(Reader):
+    """Learns from `announce` which rows the fields want, and makes them all at the first use."""
+
+    def __init__(self, source: Operation) -> None:
+        super().__init__(source.request, source.lengths, source.row_shape, source.dtype)
+        source.request.execution.has_shared_reads = True
+        self._source, self._room = source, _MOST_VALUES_HELD
+        self._wanted = collections.defaultdict[int, list[tuple[int, int]]](list)
+        self._held: dict[int, tuple[int, Array]] = {}
+        """For each record, the first row that has been made, and the rows from there on."""
+
+    def expect(self, spans: Spans) -> None:
+        for record, start, stop in _listed(spans):
+            self._wanted[record].append((start, stop))
+
+    def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
+        return [(self._source, spans)]
+
+    def read(self, out: Ragged) -> None:
+        self._make_wanted(out.spans.records.tolist())
+        is_left = np.ones(len(out.offsets), bool)
+        for number, ((record, start, stop), target) in enumerate(
+            zip(_listed(out.spans), out.arrays(), strict=True)
+        ):
+            first, rows = self._held.get(record, (0, target[:0]))
+            if first <= start and stop <= first + len(rows):
+                target[...], is_left[number] = rows[start - first : stop - first], False
+        if is_left.any():
+            run(self._source, out[is_left])
+
+    def _make_wanted(self, records: list[int]) -> None:
+        width, unions = math.prod(self.row_shape), []
+        for record in records:
+            if len(wanted := self._wanted.pop(record, [])) < 2:
+                continue
+            starts, stops = zip(*wanted, strict=True)
+            rows = max(stops) - min(starts)
+            between = rows - (sum(stops) - sum(starts))
+            if between * width <= _MOST_VALUES_BETWEEN and rows * width <= self._room:
+                self._room -= rows * width
+                unions.append((record, min(starts), max(stops)))
+        if unions:
+            made = Ragged.end_to_end(Spans(*np.array(unions).T), self.row_shape, self.dtype)
+            run(self._source, made)
+            for (record, start, _), values in zip(unions, made.arrays(), strict=True):
+                self._held[record] = start, values
+
+
+def _listed(spans: Spans) -> list[tuple[int, int, int]]:
+    columns = spans.records.tolist(), spans.starts.tolist(), spans.stops.tolist()
+    return list(zip(*columns, strict=True))

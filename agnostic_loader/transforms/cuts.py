@@ -13,41 +13,20 @@ from agnostic_loader.errors import (
     require_one,
     require_positive,
 )
-from agnostic_loader.errors.messages import warn
-from agnostic_loader.execution.common import Cut, either, true_lengths
-from agnostic_loader.execution.extension import Extended
+from agnostic_loader.execution.common import Extended
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, needed_in_part
-from agnostic_loader.schema.schema import Field, Schema, Starts, rescale
+from agnostic_loader.execution.view import Need
+from agnostic_loader.schema.schema import Schema, Starts, rescale, with_bounds
 from agnostic_loader.schema.timelines import (
     advanced,
-    is_waveform,
     refuse_unequal,
+    require_frames,
     sets_start,
+    warn_if_seconds_were_meant,
     with_starts,
 )
-from agnostic_loader.transforms.base import BuiltIn
-
-_SHORTEST_LIKELY_SECONDS = 0.02
-
-
-def require_frames(frames: Any) -> int:
-    if isinstance(frames, float) and frames > 0:
-        raise UsageError(
-            f"frames must be an integer, but is {frames!r}. For a duration, pass seconds={frames}."
-        )
-    return require_int("frames", frames)
-
-
-def warn_if_seconds_were_meant(call: str, frames: int, field: Field) -> None:
-    """Of a waveform, `frames` counts samples."""
-    if is_waveform(field) and frames / (rate := np.min(field.rate)) < _SHORTEST_LIKELY_SECONDS:
-        warn(
-            f"{call}({frames}) on audio means {frames} sample(s), which last "
-            f"{1000 * frames / rate:.3g} ms. For seconds, write {call}(seconds={frames}). For "
-            "frames of features, map the front end first."
-        )
+from agnostic_loader.transforms.base import BuiltIn, Contract
 
 
 def row_ratios(schema: Schema, by: str, records: Records | None = None) -> dict[str, Any]:
@@ -59,19 +38,14 @@ def row_ratios(schema: Schema, by: str, records: Records | None = None) -> dict[
     return {name: rate / rates[by] for name, rate in rates.items()}
 
 
-def with_bounds(schema: Schema, name: str, lower: Array, upper: Array) -> Schema:
-    least = None if np.array_equal(lower, upper) else lower
-    field = dataclasses.replace(schema.fields[name], lengths=upper, min_lengths=least)
-    return schema.with_field(name, field)
-
-
 class Cutting(BuiltIn):
-    moves_in_time = True
     field: str | None
 
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        for by in self._measured(schema):
-            needed_in_part(needs, schema.aligned_with(by), repr(self))
+    def _cutting(self, schema: Schema, **facts: Any) -> Contract:
+        """`schema` is the declared one."""
+        names = [name for by in self._measured(schema) for name in schema.aligned_with(by)]
+        needs = [Need(name, name, cuts=True) for name in names]
+        return Contract(schema, needs, moves_in_time=True, **facts)
 
     def _measured(self, schema: Schema) -> list[str]:
         """`field`; or else the primary field, and then one for each other timeline."""
@@ -107,6 +81,8 @@ class Trim(Cutting):
         ((140, 80), (130, 80))
     """
 
+    stored_order = "n field"
+
     n: int
     _: dataclasses.KW_ONLY
     field: str | None = None
@@ -114,7 +90,7 @@ class Trim(Cutting):
     def __post_init__(self) -> None:
         require_int("n", self.n, 0)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         for by in self._measured(schema):
             refuse_unequal(schema, by, type(self).__name__)
             measured = schema.fields[by]
@@ -127,14 +103,13 @@ class Trim(Cutting):
                 schema = with_bounds(schema, name, lower, upper)
             if self.n and sets_start(schema, by):
                 schema = advanced(schema, self.n, measured.rate)
-        return schema
+        return self._cutting(schema)
 
     def prepare(self, records: Records) -> None:
         for by in self._measured(records.schema):
-            stops = records.with_true_length(by).lengths - self.n
+            stops = records[by].lengths - self.n
             for name, ratio in row_ratios(records.schema, by, records).items():
-                first, last = rescale(self.n, ratio), rescale(stops, ratio)
-                records.arrays[name] = Cut(records.arrays[name], first, last)
+                records.cut(name, rescale(self.n, ratio), rescale(stops, ratio))
             if self.n and sets_start(records.schema, by):
                 records.advance(self.n, records.rates(by))
 
@@ -165,6 +140,8 @@ class Crop(Cutting):
         (48000,)
     """
 
+    stored_order = "frames field seconds short"
+
     frames: int | None = None
     _: dataclasses.KW_ONLY
     field: str | None = None
@@ -179,11 +156,7 @@ class Crop(Cutting):
             require_positive("seconds", self.seconds)
         require_choice("short", self.short, ("keep", "pad", "wrap"))
 
-    @property
-    def is_random(self) -> bool:
-        return True
-
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         for by in self._measured(schema):
             refuse_unequal(schema, by, type(self).__name__)
             measured = schema.fields[by]
@@ -203,34 +176,33 @@ class Crop(Cutting):
                 schema = with_bounds(schema, name, *bounds)
             if sets_start(schema, by) and last_start.any():
                 schema = with_starts(schema, Starts.DRAWN)
-        return schema
+        return self._cutting(schema, draws=True)
 
     def prepare(self, records: Records) -> None:
         draws = records.draws()
         for by in self._measured(records.schema):
-            records.arrays[by] = records.arrays[by].with_header_lengths()
             frames = self._frames(records.rates(by) if self.seconds else None)
-            lengths = true_lengths(records.arrays[by])
+            lengths = records.measure(by)
             starts = draws.below(np.maximum(0, lengths - frames) + 1)
             for name, ratio in row_ratios(records.schema, by, records).items():
                 first, size = rescale(starts, ratio), rescale(frames, ratio)
-                source = records.arrays[name]
                 if self.short != "keep":
                     # All fields repeat after the same time, whatever their last rows add to it.
                     periods = np.where(lengths < frames, rescale(lengths, ratio), first + size)
-                    source = self._lengthened(records, name, periods, first + size)
-                records.arrays[name] = Cut(source, first, first + size)
+                    self._lengthen(records, name, periods, first + size)
+                records.cut(name, first, first + size)
             if sets_start(records.schema, by):
                 records.advance(starts, records.rates(by))
 
     def _frames(self, rate: Any) -> Any:
         return self.frames or np.maximum(1, rescale(self.seconds, rate))
 
-    def _lengthened(self, records: Records, name: str, periods: Array, stops: Array) -> Operation:
-        """The field with at least `stops` rows. Records that have as many are left as they are."""
-        source = records.with_true_length(name, records.arrays[name].min_lengths < stops)
-        longer = Extended(source, stops, "constant")
-        if self.short == "wrap":
-            longer = Extended(Extended(source, np.maximum(periods, 1), "constant"), stops, "wrap")
-        is_short = (source.lengths < stops) | (periods < stops)
-        return either(is_short, longer, source)
+    def _lengthen(self, records: Records, name: str, periods: Array, stops: Array) -> None:
+        """To at least `stops` rows. Records that have as many are left as they are."""
+
+        def longer(source: Operation) -> Operation:
+            if self.short == "pad":
+                return Extended(source, stops, "constant")
+            return Extended(Extended(source, np.maximum(periods, 1), "constant"), stops, "wrap")
+
+        records.change(name, np.minimum(records.lower(name), periods) < stops, longer)

@@ -16,7 +16,7 @@ from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema
-from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.base import BuiltIn, Contract
 
 _VALUES_AT_ONCE = 2**18
 
@@ -40,6 +40,8 @@ class Frame(BuiltIn):
         (98, 400)
     """
 
+    stored_order = "size hop field"
+
     size: int
     hop: int
     _: dataclasses.KW_ONLY
@@ -49,18 +51,18 @@ class Frame(BuiltIn):
         require_int("size", self.size)
         require_int("hop", self.hop)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field)
         new = old.resized(
             lambda rows: np.maximum(0, (rows - self.size) // self.hop + 1),
             shape=(self.size, *old.shape),
             rate=_slower(old, self.hop),
         )
-        return schema.with_field(self.field or schema.primary, new)
+        return Contract(schema.with_field(self.field or schema.primary, new))
 
     def prepare(self, records: Records) -> None:
         name = self.field or records.schema.primary
-        records.arrays[name] = _Windows(records.with_true_length(name), self.size, self.hop)
+        records[name] = _Windows(records[name], self.size, self.hop)
 
 
 class _Windows(Mapper):
@@ -94,6 +96,8 @@ class Stack(BuiltIn):
         ((140, 80), (46, 240))
     """
 
+    stored_order = "n field"
+
     n: int
     _: dataclasses.KW_ONLY
     field: str = "features"
@@ -101,14 +105,14 @@ class Stack(BuiltIn):
     def __post_init__(self) -> None:
         require_int("n", self.n)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field)
         width = self.n * math.prod(old.shape)
         new = old.resized(lambda rows: rows // self.n, shape=(width,), rate=_slower(old, self.n))
-        return schema.with_field(self.field, new)
+        return Contract(schema.with_field(self.field, new))
 
     def prepare(self, records: Records) -> None:
-        records.arrays[self.field] = _Stacked(records.with_true_length(self.field), self.n)
+        records[self.field] = _Stacked(records[self.field], self.n)
 
 
 class _Stacked(Mapper):
@@ -145,6 +149,8 @@ class Splice(BuiltIn):
         (140, 143)
     """
 
+    stored_order = "context by_coefficient field"
+
     context: int
     by_coefficient: bool = False
     _: dataclasses.KW_ONLY
@@ -153,14 +159,14 @@ class Splice(BuiltIn):
     def __post_init__(self) -> None:
         require_int("context", self.context, 0)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field)
         width = (2 * self.context + 1) * math.prod(old.shape)
-        return schema.with_field(self.field, dataclasses.replace(old, shape=(width,)))
+        return Contract(schema.with_field(self.field, dataclasses.replace(old, shape=(width,))))
 
     def prepare(self, records: Records) -> None:
-        source, copies = records.with_true_length(self.field), 2 * self.context + 1
-        records.arrays[self.field] = _FromNeighbours(source, self.context, copies, self._splice)
+        source, copies = records[self.field], 2 * self.context + 1
+        records[self.field] = _FromNeighbours(source, self.context, copies, self._splice)
 
     def _splice(self, shifted: list[Array], out: Array) -> None:
         frames = out.shape[:2]
@@ -184,6 +190,8 @@ class Deltas(BuiltIn):
         (140, 39)
     """
 
+    stored_order = "order window field"
+
     order: int = 2
     window: int = 2
     _: dataclasses.KW_ONLY
@@ -193,15 +201,15 @@ class Deltas(BuiltIn):
         require_int("order", self.order)
         require_int("window", self.window)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field)
         width = (self.order + 1) * math.prod(old.shape)
         new = dataclasses.replace(old, shape=(width,), dtype="float32")
-        return schema.with_field(self.field, new)
+        return Contract(schema.with_field(self.field, new))
 
     def prepare(self, records: Records) -> None:
-        source, reach = records.with_true_length(self.field), self.order * self.window
-        records.arrays[self.field] = _FromNeighbours(
+        source, reach = records[self.field], self.order * self.window
+        records[self.field] = _FromNeighbours(
             source, reach, self.order + 1, self._differentiate, np.float32
         )
 

@@ -8,12 +8,13 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.resampling import resample, resampled_length
 from agnostic_loader.errors import UsageError, require_int, require_positive
-from agnostic_loader.execution.common import EachRecord, either
+from agnostic_loader.execution.common import EachRecord
+from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, needed_whole
+from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.schema import Schema, Starts
 from agnostic_loader.schema.timelines import sets_start, with_starts
-from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.base import BuiltIn, Contract
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,6 +34,8 @@ class Resample(BuiltIn):
         ((11399,), 8000)
     """
 
+    stored_order = "rate field"
+
     rate: int
     _: dataclasses.KW_ONLY
     field: str = "audio"
@@ -40,7 +43,7 @@ class Resample(BuiltIn):
     def __post_init__(self) -> None:
         require_int("rate", self.rate)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field)
         if old.rate is None:
             raise UsageError(f"The field {self.field!r} has no rate to resample from.")
@@ -48,16 +51,12 @@ class Resample(BuiltIn):
         if self._sets_sample_rate(schema):
             rates = np.broadcast_to(self.rate, len(schema))
             schema = dataclasses.replace(schema, columns={**schema.columns, "sample_rate": rates})
-        return schema.with_field(self.field, new)
+        return Contract(schema.with_field(self.field, new), _needs(self.field, old.rate, self.rate))
 
     def prepare(self, records: Records) -> None:
         _resample(records, self.field, records.rates(self.field), self.rate)
         if self._sets_sample_rate(records.schema):
             records.set_column("sample_rate", itertools.repeat(self.rate))
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if np.any(schema.fields[self.field].rate != self.rate):
-            needed_whole(needs, self.field, f"{self!r} resamples whole records")
 
     def _sets_sample_rate(self, schema: Schema) -> bool:
         is_main_audio = self.field == "audio" or "audio" not in schema.fields
@@ -83,8 +82,6 @@ class Speed(BuiltIn):
         ((22798,), (20725,))
     """
 
-    moves_in_time = True
-
     factors: tuple[float, ...]
     field: str = "audio"
 
@@ -97,11 +94,7 @@ class Speed(BuiltIn):
         object.__setattr__(self, "factors", checked)
         object.__setattr__(self, "field", field)
 
-    @property
-    def is_random(self) -> bool:
-        return len(set(self.factors)) > 1
-
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         old = schema.varying(self.field)
         if others := [name for name in schema.aligned_with(self.field) if name != self.field]:
             raise UsageError(
@@ -115,24 +108,31 @@ class Speed(BuiltIn):
         new = dataclasses.replace(old, lengths=upper, min_lengths=lower)
         if set(self.factors) != {1} and sets_start(schema, self.field):
             schema = with_starts(schema, Starts.STRETCHED)
-        return schema.with_field(self.field, new)
+        return Contract(
+            schema.with_field(self.field, new),
+            _needs(self.field, np.array(self.factors), 1),
+            draws=len(set(self.factors)) > 1,
+            moves_in_time=True,
+        )
 
     def prepare(self, records: Records) -> None:
-        factors = np.array(self.factors)[records.draws().below(len(self.factors))]
+        factors = np.full(len(records.request), self.factors[0])
+        if len(set(self.factors)) > 1:
+            factors = np.array(self.factors)[records.draws().below(len(self.factors))]
         if sets_start(records.schema, self.field):
             records.speeds = records.speeds * factors
         _resample(records, self.field, factors, 1)
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if set(self.factors) != {1}:
-            needed_whole(needs, self.field, f"{self!r} resamples whole records")
 
 
 def _resample(records: Records, name: str, old_rates: Array, new_rate: int) -> None:
     def resampled(record: int, samples: Array) -> Array:
         return resample(samples, old_rates.item(record), new_rate)
 
-    differs = old_rates != new_rate
-    source = records.with_true_length(name, differs)
-    changed = EachRecord(source, resampled, resampled_length(source.lengths, old_rates, new_rate))
-    records.arrays[name] = either(differs, changed, source)
+    def changed(source: Operation) -> Operation:
+        return EachRecord(source, resampled, resampled_length(source.lengths, old_rates, new_rate))
+
+    records.change(name, old_rates != new_rate, changed)
+
+
+def _needs(name: str, old_rates: Array, new_rate: int) -> list[Need]:
+    return [Need(name, name, "resamples whole records")] if np.any(old_rates != new_rate) else []

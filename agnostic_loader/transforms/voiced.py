@@ -13,9 +13,10 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.formats.kaldi.table import KaldiTable, as_table
 from agnostic_loader.formats.kaldi.vectors import blocks, float_vectors
 from agnostic_loader.schema.ragged import Ragged, Spans
-from agnostic_loader.schema.schema import Schema
+from agnostic_loader.schema.schema import Schema, with_bounds
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.transforms.cuts import Cutting, with_bounds
+from agnostic_loader.transforms.base import Contract
+from agnostic_loader.transforms.cuts import Cutting
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,9 +48,11 @@ class KeepVoiced(Cutting):
 
     def __post_init__(self) -> None:
         require_choice("on_error", self.on_error, ("raise", "drop"))
-        object.__setattr__(self, "vad", as_table(self.vad, "vector"))
 
-    def declare(self, schema: Schema) -> Schema:
+    def load_settings(self) -> dict[str, Any]:
+        return {"vad": as_table(self.vad, "vector")}
+
+    def contract(self, schema: Schema) -> Contract:
         by = self._measured(schema)[0]
         frames, aligned = schema.fields[by].upper, schema.aligned_with(by)
         for name in aligned:
@@ -73,15 +76,16 @@ class KeepVoiced(Cutting):
                     ) from None
         for name in aligned:
             schema = with_bounds(schema, name, lengths, lengths)
-        return schema.rejecting(lengths == 0, "no usable voice activity decisions")
+        schema = schema.rejecting(lengths == 0, "no usable voice activity decisions")
+        return self._cutting(schema, has_outside_data=True)
 
     def prepare(self, records: Records) -> None:
         by = self.field or records.schema.primary
-        frames = records.arrays[by].lengths.tolist()
+        frames = records[by].lengths.tolist()
         found = records.request.for_each(self._voiced, records.column("id"), frames)
         voiced = [np.empty(0, np.int64) if rows is None else rows for rows in found]
         for name in records.schema.aligned_with(by):
-            records.arrays[name] = _ChosenRows(records.with_true_length(name), voiced)
+            records[name] = _ChosenRows(records[name], voiced)
 
     def _voiced(self, id_: str, frames: int) -> Array:
         assert isinstance(self.vad, Mapping)

@@ -34,10 +34,18 @@ def test_the_shipped_corpus_is_small():
     assert len(al.synthetic_corpus()) == 120
 
 
-@pytest.mark.parametrize("line", ["from agnostic_loader.loader import x", "import grain"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from agnostic_loader.cli import x",
+        "import grain",
+        "from agnostic_loader.transforms.cmvn import Cmvn",
+        "from agnostic_loader.planning.lanes.lanes import Lanes",
+    ],
+)
 def test_the_check_of_imports_can_fail(tmp_path, line):
-    (tmp_path / "agnostic_loader/formats").mkdir(parents=True)
-    (tmp_path / "agnostic_loader/formats/bad.py").write_text(line)
+    (tmp_path / "agnostic_loader/jobs").mkdir(parents=True)
+    (tmp_path / "agnostic_loader/jobs/bad.py").write_text(line)
     command = [sys.executable, ROOT / "scripts/check_imports.py", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout[:17]) == (1, "formats/bad.py:1:")
+    assert (done.returncode, done.stdout[:14]) == (1, "jobs/bad.py:1:")

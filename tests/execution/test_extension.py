@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from support import corpus_of
 
-from agnostic_loader.execution.common import Cut, Loaded
-from agnostic_loader.execution.extension import Extended
+from agnostic_loader.execution.common import Cut, Extended, Loaded
 from agnostic_loader.execution.operation import read_arrays
 from agnostic_loader.execution.request import Execution
 

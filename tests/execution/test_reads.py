@@ -1,5 +1,7 @@
 """What is read from files: each record once, and only the rows that `explain()` says."""
 
+import re
+
 import numpy as np
 import pytest
 from support import (
@@ -158,9 +160,8 @@ def test_explain_says_what_is_read_in_part_and_why(tmp_path, reads, kind, steps,
     first, *between, last = loader.explain().splitlines()
     assert not reads["together"]
     assert said in first
-    assert [line.partition(":")[0] for line in between] == [
-        getattr(s, "__name__", repr(s)) for s in steps
-    ]
+    own = [re.split("[:(]", line)[0] for line in between if not line.startswith(("from", " "))]
+    assert own == [getattr(step, "__name__", type(step).__name__) for step in steps]
     assert "Batches(size=8)" in last
     loader.batch(0)
     assert {asked < rows for _, rows, asked in reads["together"]} == {"in part" in said}
@@ -175,7 +176,7 @@ def test_explain_shows_each_source_joined_tables_and_what_is_not_read(tmp_path):
     plain, normalised = text.split("from source 'normalised':")
     assert "read features from kaldi files: in part, since chunk(frames=100)" in plain
     assert "read features from kaldi files: whole, since Cmvn()" in normalised
-    assert "join labels: read value from kaldi files: in part" in normalised
+    assert "table of 'labels':\n    read value from kaldi files: in part" in normalised
 
     tokens = corpus.with_column("text", ["ab"] * 8).map(al.Tokenize(al.Vocabulary("ab")))
     assert "features is not read" in al.Loader(tokens, al.TokenStream(2, 4)).explain()
@@ -216,3 +217,17 @@ def test_log_mel_reads_only_what_a_crop_needs(tmp_path, reads, engine):
     al.from_folder(tmp_path).map(al.LogMel(engine=engine), al.Crop(100))[0]
     ((_, _, rows),) = reads["together"]
     assert rows <= {"numba": 99 * 160 + 400, "numpy": 2 * 216 * 160 + 400}[engine]
+
+
+@pytest.mark.parametrize("transform", [al.AddNoise, al.Reverb])
+def test_the_sounds_of_a_batch_are_read_together(tmp_path, monkeypatch, transform):
+    for number in range(9):
+        write_wav(tmp_path / f"{number}.wav", noise(9000, number))
+    speech = al.from_records([{"audio": noise(500, n), "sample_rate": 16000} for n in range(32)])
+    calls, real = [], Audio.read_many
+    monkeypatch.setattr(Audio, "read_many", lambda *a: calls.append(a[2].spans.lengths) or real(*a))
+    loader = al.Loader(speech.map(transform(al.open(tmp_path))), al.Batches(32))
+    loader.batch(0)
+    rows, amount = (500, "in part") if transform is al.AddNoise else (9000, "whole")
+    assert [lengths.tolist() for lengths in calls] == [[rows] * 32]
+    assert f":\n  read audio from audio files: {amount}, since" in loader.explain()

@@ -207,6 +207,19 @@ def test_joined_archives_that_do_not_fit_together(server, bucket, tmp_path, monk
     assert server.reset()["bytes"] < 1.01 * size_of(tmp_path, "*.ark")
 
 
+@pytest.mark.parametrize("transform", [al.AddNoise, al.Reverb])
+def test_sounds_in_a_bucket_are_foreseen(server, bucket, tmp_path, small_cache, late, transform):
+    sounds = [{"audio": noise(9000 + n, n), "sample_rate": 8000} for n in range(40)]
+    local = al.export(al.from_records(sounds), tmp_path, format="tar")
+    remote = al.open(upload(tmp_path, bucket))
+    speech = al.from_records([{"audio": noise(900, n), "sample_rate": 8000} for n in range(24)])
+    server.reset()
+    assert_same_batches(
+        *(epoch(speech.map(transform(c, probability=0.5))) for c in (remote, local))
+    )
+    assert 0 < server.reset()["bytes"] < size_of(tmp_path, "*.tar") / 2 and not late
+
+
 def test_users_code_runs_once_for_each_record(bucket, tmp_path, small_cache, late):
     local = al.export(varied_corpus(32, width=64), tmp_path, format="tar")
     calls = []

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support import corpus_of, cuts_a_few_samples, noise, one, write_wav
@@ -72,6 +74,24 @@ def test_silent_or_missing_noise(tmp_path):
     (tmp_path / "quiet.wav").unlink()
     with pytest.raises(al.DataError, match=r"'a'.*quiet\.wav does not exist"):
         corpus[0]
+
+
+@pytest.mark.parametrize("steps", [(), (al.Gain(), lambda record: record)])
+def test_a_bad_noise_costs_only_the_records_that_drew_it(tmp_path, steps):
+    for name in ("fan", "hum", "rain"):
+        write_wav(tmp_path / f"{name}.wav", noise(900, len(name)), RATE)
+    speech = al.from_records([{"audio": noise(500, n), "sample_rate": RATE} for n in range(30)])
+    corpus = speech.map(al.AddNoise(al.open(tmp_path).map(*steps), probability=0.8))
+    loader = al.Loader(corpus, al.Batches(30), shuffle=False, on_error="skip")
+    expected = loader.batch(0)["audio"]
+    write_wav(tmp_path / "hum.wav", np.zeros(900), RATE)
+    drew_it = (loader.batch(0)["audio"] != expected).any(axis=1)
+    (tmp_path / "hum.wav").unlink()
+    batch = loader.batch(0)
+    assert 0 < drew_it.sum() < 20 and (batch["valid"] == ~drew_it).all()
+    np.testing.assert_array_equal(batch["audio"][~drew_it], expected[~drew_it])
+    first = f"record '{drew_it.argmax()}'"
+    assert re.match(f"{first}.* noises, record 'hum'", loader.describe().figures["skipped"][0])
 
 
 def test_reverberation_equals_a_plain_convolution_with_a_real_room(data):

@@ -1,12 +1,15 @@
 """For every transform: declared lengths are true, and a chunk is the slice of the whole."""
 
+import dataclasses
 import struct
 
 import numpy as np
 import pytest
-from support import matrices, noise, write_ark, write_wav
+from support import assert_same_batches, matrices, noise, write_ark, write_wav
 
 import agnostic_loader as al
+from agnostic_loader.execution.common import Loaded
+from agnostic_loader.transforms.base import loaded
 
 
 def any_of(rng, *choices):
@@ -43,7 +46,9 @@ ON_AUDIO = {
     "AddNoise": lambda r, c: al.AddNoise(
         [{"audio": noise(count(r, 9, 9999)), "sample_rate": 11025}]
     ),
-    "Reverb": lambda r, c: al.Reverb([{"audio": noise(count(r, 9, 999)), "sample_rate": 8000}]),
+    "Reverb": lambda r, c: al.Reverb(
+        [{"audio": noise(count(r, 9, 999), n), "sample_rate": 8000} for n in range(3)]
+    ),
     "Frame": lambda r, c: al.Frame(count(r, 1, 400), count(r, 30, 200)),
 }
 ON_FEATURES = {
@@ -112,6 +117,51 @@ def test_declared_shapes_are_true_and_a_chunk_is_a_slice(name, seed):
         np.testing.assert_array_equal(piece[primary], expected)
         np.testing.assert_array_equal(batch[primary][row, : len(expected)], expected)
         assert batch[f"{primary}_lengths"][row] == len(expected) <= pieces.lengths()[row]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", [*ON_AUDIO, *ON_FEATURES])
+def test_a_contract_says_what_the_operations_do(name, seed, monkeypatch):
+    rng = np.random.default_rng([seed, *name.encode()])
+    corpus = al.synthetic_corpus().map(al.Resample(8000))
+    record = {"audio": np.concatenate([each["audio"] for each in corpus[:30]]), "sample_rate": 8000}
+    if name in ON_FEATURES:
+        record = {"features": rng.normal(size=(3000, 3)), "vector": [1.5, 2.5], "text": "a"}
+    corpus = al.from_records([record] * 9)
+    step = (ON_AUDIO | ON_FEATURES)[name](rng, corpus)
+    contract, mapped = loaded(step).contract(corpus.schema), corpus.map(step)
+
+    loader = al.Loader(mapped, al.Batches(9), shuffle=False)
+    first, second = (loader.batch(0, epoch)[mapped.schema.primary] for epoch in range(2))
+    assert contract.draws == (not np.array_equal(first, second))
+
+    size, asked, real = len(corpus[0][corpus.schema.primary]), [], Loaded.read
+
+    def read(self, out):
+        asked.extend(out.spans.lengths[self.lengths[out.spans.records] == size])
+        return real(self, out)
+
+    monkeypatch.setattr(Loaded, "read", read)
+    loader = al.Loader(
+        mapped.map(al.Trim(int(mapped.schema.varying().lower.min() - 1) // 2)), al.Batches(9)
+    )
+    loader.batch(0)
+    is_whole = any(need.whole for need in contract.needs if need.field == corpus.schema.primary)
+    assert is_whole == (max(asked) == size)
+
+
+@pytest.mark.parametrize("name", [*ON_AUDIO, *ON_FEATURES])
+def test_settings_are_plain_data(name):
+    rng = np.random.default_rng(0)
+    corpus = random_corpus(name, rng)
+    step = (ON_AUDIO | ON_FEATURES)[name](rng, corpus)
+    settings = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+    corpus.map(step)
+    as_in_json = {n: list(v) if isinstance(v, tuple) else v for n, v in settings.items()}
+    rebuilt = type(step).from_dict(as_in_json)
+    assert all(getattr(step, name) is value for name, value in settings.items())
+    loaders = (al.Loader(corpus.map(s), al.Batches(8), on_error="skip") for s in (step, rebuilt))
+    assert_same_batches(*(loader.iterate(1) for loader in loaders))
 
 
 LOSSY = {"OGG/VORBIS": 1e-6, "OGG/OPUS": 2e-3, "MP3/MPEG_LAYER_III": 1e-6}

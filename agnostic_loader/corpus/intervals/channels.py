@@ -11,7 +11,7 @@ from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.channels import SEVERAL, UNNAMED, number_in, unless_mono
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.schema.timelines import is_waveform
@@ -32,6 +32,8 @@ def on_channels(view: View, found: Matched, rows: Array, firsts: Array, stops: A
 
 class _OnChannels(View):
     """Files give that channel, or the mean of several. A waveform that has all loses the others."""
+
+    summary = "take the channel that the intervals name"
 
     def __init__(self, parent: View, channels: Array, may_be_mono: bool) -> None:
         super().__init__(parent)
@@ -75,10 +77,7 @@ class _OnChannels(View):
     def prepare(self, records: Records) -> None:
         for name in self._picked:
             channels = self._channels[records.request.rows]
-            records.arrays[name] = _OneChannel(records.with_true_length(name), channels)
-
-    def explain(self, needs: Needs) -> list[str]:
-        return ["take the channel that the intervals name"]
+            records[name] = _OneChannel(records[name], channels)
 
     def provenance(self, request: Request) -> object:
         return self._channels[request.rows].tolist()

@@ -15,22 +15,20 @@ from agnostic_loader.corpus.intervals.targets import (
     true_frames,
     with_column,
 )
+from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.common import EachRecord, Loaded
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, View
-from agnostic_loader.schema.schema import Field
+from agnostic_loader.execution.view import View
+from agnostic_loader.schema.schema import FRAME_TOLERANCE, Field
 from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 RATE, _TOKENS = "_rate", "_tokens"
 
 
 class Durations(View):
-    """Adds the fields `<name>` and `<name>_tokens`, and the column `<name>_rate`.
-
-    That column, in `whole_only`, is what marks durations, since exports and concatenations keep it.
-    """
+    """Adds the fields `<name>` and `<name>_tokens`, and the column `<name>_rate`."""
 
     def __init__(self, found: Matched, name: str, rate: Any, vocabulary: Vocabulary | None) -> None:
         super().__init__(found.view)
@@ -44,26 +42,22 @@ class Durations(View):
         schema = old.without(name).with_field(name, field).with_field(name + _TOKENS, field)
         self.schema = with_column(schema, name + RATE, self._rates)
         whole_only = self.structure.whole_only | {name + RATE}
-        self.structure = dataclasses.replace(self.structure, whole_only=whole_only)
+        rules: Any = (*self.structure.rules, SumsToFrames(name))
+        self.structure = dataclasses.replace(self.structure, whole_only=whole_only, rules=rules)
+        self.summary = f"add {name} and {name}{_TOKENS}, from intervals"
         self._is_exact = old.fields[clock_of(old)].duration.min_lengths is None
 
     def prepare(self, records: Records) -> None:
         name, rows = self._name, records.request.rows
         spans = list(map(slice, self._bounds[rows].tolist(), self._bounds[rows + 1].tolist()))
-        records.remove(name)
         for field, values in ((name, self._durations), (name + _TOKENS, self._tokens)):
-            records.arrays[field] = Loaded(records.request, [values[s] for s in spans], (), "int32")
+            records[field] = Loaded(records.request, [values[s] for s in spans], (), "int32")
         if not self._is_exact:
-            records.arrays[name] = fitted_to_frames(records, name, self._rates[rows])
+            records[name] = _fitted_to_frames(records, name, self._rates[rows])
         records.set_column(name + RATE, self._rates[rows].tolist())
 
-    def explain(self, needs: Needs) -> list[str]:
-        for name in (self._name, self._name + _TOKENS):
-            needs.pop(name, None)
-        return [f"add {self._name} and {self._name}{_TOKENS}, from intervals"]
 
-
-def fitted_to_frames(records: Records, name: str, rates: Array) -> Operation:
+def _fitted_to_frames(records: Records, name: str, rates: Array) -> Operation:
     """The durations, with the last ones changed so that they sum to the true frames."""
     totals = true_frames(records, rates)
 
@@ -73,7 +67,7 @@ def fitted_to_frames(records: Records, name: str, rates: Array) -> Operation:
         fitted: Array = np.diff(ends, prepend=0)
         return fitted
 
-    return EachRecord(records.arrays[name], fit)
+    return EachRecord(records[name], fit)
 
 
 def _lay_out(
@@ -105,3 +99,66 @@ def _lay_out(
     durations = np.stack([gaps, stops - firsts], 1)[is_kept].astype(np.int32)
     tokens = np.stack([np.full_like(labels, gap), labels], 1)[is_kept]
     return owners.repeat(is_kept.sum(1)), durations, tokens
+
+
+@dataclasses.dataclass(frozen=True)
+class SumsToFrames:
+    """The rule for the durations in the field `name`.
+
+    Feature extraction and joins take a few frames off a record's end, and the last durations
+    follow. Any other change of the frames is refused.
+    """
+
+    name: str
+
+    def __call__(self, before: View, after: View) -> View:
+        name, schema, views = self.name, after.schema, after.chain()
+        if not (name in schema.fields and name + RATE in schema.columns and schema.timed):
+            return after
+        steps = [view for view in views[: views.index(before)] if not isinstance(view, Selected)]
+        moves = [_moves_the_end(step, name) for step in steps]  # Any step may refuse.
+        return _Refitted(after, name) if any(moves) else after
+
+
+class _Refitted(View):
+    def __init__(self, parent: View, name: str) -> None:
+        super().__init__(parent)
+        self._name, self.summary = name, f"fit the last of {name} to the record's frames"
+
+    def prepare(self, records: Records) -> None:
+        rates = np.asarray(self.schema.columns[self._name + RATE])[records.request.rows]
+        records[self._name] = _fitted_to_frames(records, self._name, rates)
+
+
+def _moves_the_end(step: View, name: str) -> bool:
+    """Whether a record's last frames come or go. It raises for any other change."""
+    assert step.parent is not None
+    old, new = step.parent.schema, step.schema
+    if name + RATE not in old.columns or not old.timed:
+        return False
+    rates = np.asarray(old.columns[name + RATE])
+    had_audio, has_audio = clock_of(old) == "audio", clock_of(new) == "audio"
+    clock_before, clock = old.fields[clock_of(old)], new.fields[clock_of(new)]
+    before, after = frames_field(old, rates), frames_field(new, rates)
+    is_same = _same_lengths(before, after)
+    is_transform = step.applied.transform_count > step.parent.applied.transform_count
+    is_other_rate = not (has_audio or np.all(clock.rate == clock_before.rate)) and not np.allclose(
+        clock.rate, rates
+    )
+    if (
+        step.applied.moved_in_time
+        or is_other_rate
+        or (not is_same and is_transform and not had_audio)
+        or np.abs(after.upper - before.upper).max(initial=0) >= FRAME_TOLERANCE
+    ):
+        raise UsageError(
+            f"{step.title if is_transform else 'This join'} changes the records' frames, so the "
+            f"durations in {name!r} would no longer sum to them. Join the durations after it. To "
+            "cut records, use chunk() or segment() first, or join kind='labels', which any cut "
+            "keeps aligned."
+        )
+    return not is_same or (clock is not clock_before and clock.min_lengths is not None)
+
+
+def _same_lengths(one: Field, other: Field) -> bool:
+    return np.array_equal(one.upper, other.upper) and np.array_equal(one.lower, other.lower)

@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.intervals.layout import Layout
+from agnostic_loader.corpus.selection import WithoutColumns
+from agnostic_loader.errors import UsageError
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
 from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.ragged import ranges_joined
@@ -72,3 +75,18 @@ class Parts:
     def _of(self, pieces: Array) -> tuple[Array, Array]:
         placed, owners = ranges_joined(self.firsts[pieces], self.stops[pieces])
         return self.rows[placed], owners
+
+
+def without_stale_parts(before: View, after: View) -> View:
+    """The rule for `parts`, whose times no longer hold once a window's frames are cut or moved."""
+    has_moved = after.applied.moved_in_time and not before.applied.moved_in_time
+    if not (has_moved and "parts" in after.schema.columns):
+        return after
+    if "parts" in after.applied.used_columns:
+        raise UsageError(
+            "Tokens have been made from the times in 'parts', so the audio cannot be cut or "
+            "played at another speed: those times would be wrong."
+        )
+    view = WithoutColumns(after, ("parts",))
+    view.report = view.report.adding(note="'parts' is removed, since the frames have moved")
+    return view

@@ -7,7 +7,7 @@ from agnostic_loader.basics.settings import Settings
 from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.layout import Layout
 from agnostic_loader.corpus.intervals.matching import matched
-from agnostic_loader.corpus.intervals.parts import Parts
+from agnostic_loader.corpus.intervals.parts import Parts, without_stale_parts
 from agnostic_loader.corpus.pieces import Cuts, Pieces
 from agnostic_loader.errors import require_choice, require_positive
 from agnostic_loader.execution.records import Records
@@ -60,9 +60,10 @@ class Segments(Pieces):
         schema = self.schema.without(*self._own)
         self.schema = dataclasses.replace(schema, columns={**schema.columns, **self._own})
         whole_only = self.structure.whole_only | (self._own.keys() - {"speaker"})
-        self.structure = dataclasses.replace(self.structure, whole_only=whole_only)
-        tokenized = self.applied.tokenized - self._own.keys()
-        self.applied = dataclasses.replace(self.applied, tokenized=tokenized)
+        rules = self.structure.rules + ((without_stale_parts,) if "parts" in self._own else ())
+        self.structure = dataclasses.replace(self.structure, whole_only=whole_only, rules=rules)
+        used_columns = self.applied.used_columns - self._own.keys()
+        self.applied = self.applied._replace(used_columns=used_columns)
 
     def prepare(self, records: Records) -> None:
         super().prepare(records)

@@ -14,7 +14,7 @@ from agnostic_loader.corpus.intervals.matching import MARGIN, Matched, clock_of,
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.operation import Reader
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs, View
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.table import GAP, Intervals
 from agnostic_loader.schema.ragged import Ragged, ranges_joined
 from agnostic_loader.schema.schema import Column, Field, Schema
@@ -38,10 +38,8 @@ def frames_field(schema: Schema, rate: Any) -> Field:
 
 def true_frames(records: Records, rates: Array) -> Array:
     """As the lengths of `frames_field`, where the index only estimates them."""
-    name = clock_of(records.schema)
-    if (unpadded := records.schema.fields[name].unpadded) and unpadded.column in records.numbers:
-        return whole_frames(records.numbers[unpadded.column], rates / unpadded.audio.rate)
-    return whole_frames(records.with_true_length(name).lengths, rates / records.rates(name))
+    lengths, own_rates = records.duration(clock_of(records.schema))
+    return whole_frames(lengths, rates / own_rates)
 
 
 def ends_before_next(intervals: Intervals) -> Array:
@@ -76,16 +74,12 @@ class _Targets(View, abc.ABC):
         super().__init__(found.view)
         self._found, self._name, self._ends = found, name, ends
         self.schema = self.schema.without(name).with_field(name, field)
+        self.summary = f"compute the rows of {name} that are needed, from intervals"
 
     def prepare(self, records: Records) -> None:
         field = self.schema.fields[self._name]
         lengths = true_frames(records, field.rates_of(records.request.rows))
-        records.remove(self._name)
-        records.arrays[self._name] = _Computed(self, records, lengths, field)
-
-    def explain(self, needs: Needs) -> list[str]:
-        needs.pop(self._name, None)
-        return [f"compute the rows of {self._name} that are needed, from intervals"]
+        records[self._name] = _Computed(self, records, lengths, field)
 
     def marks(self, rows: Array, out: Ragged) -> Iterator[tuple[int, int, int]]:
         """Each interval that has frames in `out`: its row, and its range in `out.values`."""

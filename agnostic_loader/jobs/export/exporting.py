@@ -7,7 +7,7 @@ from typing import Literal
 
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.basics.randomness import derive, permutation
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import (
     DataError,
     LoaderError,
@@ -16,6 +16,7 @@ from agnostic_loader.errors import (
     require_positive,
 )
 from agnostic_loader.errors.messages import Message, warn
+from agnostic_loader.execution.view import view_of
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.jobs.export.claiming import claim_folder
 from agnostic_loader.jobs.export.job import Job, Options

@@ -181,8 +181,9 @@ def _differ(job: Job, name: str, stored: Any, current: Any) -> bool:
     now = now.astype(np.result_type(now, np.float64))
     errors, sizes = np.maximum(np.abs(then - now) - step, 0), np.abs(now)
     applied = job.view.applied
-    # Cuts have identities but do not count, and the transforms of an earlier export only count.
-    is_computed = applied.count and (applied.identities or applied.runs_user_code)
+    # The loose tolerance is only for a pipeline that runs a transform. A cut has an identity but
+    # is no transform, and an export that is read again keeps the count but no identity.
+    is_computed = applied.transform_count and (applied.identities or applied.runs_user_code)
     of_mean, of_largest = _TOLERANCES_OF_TRANSFORMS if is_computed else _TOLERANCES_OF_DECODERS
     is_close = errors.sum() <= of_mean * sizes.sum()
     return not (is_close and errors.max(initial=0) <= of_largest * sizes.max(initial=0))

@@ -66,8 +66,8 @@ class ToShards(Target):
             }
             | ({"timeline": field.timeline} if field.timeline else {})
             | (
-                {"unpadded": (field.unpadded.column, field.duration.rate)}
-                if field.unpadded and field.unpadded.column in job.scalars
+                {"unpadded": (field.length_column, field.duration.rate)}
+                if field.length_column in job.scalars
                 else {}
             )
             for name, field in job.arrays.items()
@@ -93,7 +93,7 @@ class ToShards(Target):
                 "history": {
                     "are_pieces": structure.are_pieces,
                     "moved_in_time": applied.moved_in_time,
-                    "transform_count": applied.count,
+                    "transform_count": applied.transform_count,
                     "sources": structure.sources,
                     **({"prefixes": structure.prefixes} if structure.prefixes else {}),
                     **({"labels": structure.labels} if structure.labels else {}),

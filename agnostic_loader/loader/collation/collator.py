@@ -1,13 +1,13 @@
 """Filling a batch with the records that a plan places in it. All batching policies use this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.operation import Operation, run
-from agnostic_loader.execution.pipeline import prepare
+from agnostic_loader.execution.pipeline import in_parts
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import View
@@ -20,7 +20,6 @@ from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 
 _INT32, _BOOL = np.dtype("int32"), np.dtype("bool")
-_MOST_RECORDS_HELD = 64
 _STREAM_MASKS = ("inputs_mask", "targets_mask")
 
 
@@ -87,7 +86,7 @@ class Collator:
         weight = self.weight_scale / placement.global_count
         _fill_bookkeeping(batch, slots, request.rows, weight)
         added = []
-        for some, records in self._prepared(request):
+        for some, records in in_parts(self.view, request):
             operations = {name: self._within_plan(records, name) for name in varying}
             self._refuse_empty(operations)
             added += self._added.values_of(records)
@@ -95,7 +94,7 @@ class Collator:
             # gap in each of them, and the fields of a packed row stay aligned.
             for name, operation in operations.items():
                 varying[name].reserve(some, operation)
-                if fields[name].unpadded:
+                if fields[name].length_column:
                     varying[name].note_padding(some, records.real_lengths(name))
             records.announce()
             for name, operation in operations.items():
@@ -129,7 +128,7 @@ class Collator:
         rows, offsets, row_lengths = placement.batch_rows, placement.offsets, placement.row_lengths
         assert offsets is not None and row_lengths is not None
         tokens = np.full((len(row_lengths), stream.length + 1), stream.blank, np.int32)
-        for some, records in self._prepared(request):
+        for some, records in in_parts(self.view, request):
             operation = self._within_plan(records, stream.field)
             # Only the part of each transcript that lies within its row is read.
             bounds = np.array([-offsets[some], row_lengths[rows[some]] - offsets[some]])
@@ -147,18 +146,9 @@ class Collator:
         for name in _STREAM_MASKS if self._masks else ():
             batch[name][...] = is_token
 
-    def _prepared(self, request: Request) -> Iterator[tuple[slice, Records]]:
-        """A few records at a time if `prepare` has to decode them, to bound memory; else all."""
-        applied = self.view.applied
-        holds_records = applied.runs_user_code or applied.has_estimated_lengths
-        size = _MOST_RECORDS_HELD if holds_records else max(len(request), 1)
-        for first in range(0, len(request), size):
-            some = slice(first, first + size)
-            yield some, prepare(self.view, request[some])
-
     def _within_plan(self, records: Records, name: str) -> Operation:
         """The field's operation with its true lengths, which must be within the planned ones."""
-        operation, field = records.with_true_length(name), self.view.schema.fields[name]
+        operation, field = records[name], self.view.schema.fields[name]
         rows = records.request.rows
         lengths, planned = operation.lengths, field.upper[rows]
         is_wrong = lengths > planned
@@ -202,8 +192,8 @@ def _fill_slots(array: Array, slots: Array, records: Records, name: str) -> None
         return
     # An array of fixed shape fills its slot as an array of varying length fills its row.
     padded = PaddedArray(array, slots)
-    padded.reserve(ALL, records.arrays[name])
-    padded.read(ALL, records.arrays[name])
+    padded.reserve(ALL, records[name])
+    padded.read(ALL, records[name])
 
 
 def _by_slot(batch: Batch, name: str) -> Array:

@@ -28,7 +28,9 @@ def run(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element,
     else:
         # Threads beyond the cores only slow each other down, unless some of them wait.
         view = steps.maker.collator.view
-        is_remote = (files := view.schema.record_files) and files.any_remote
+        is_remote = (
+            (files := view.schema.record_files) and files.any_remote
+        ) or view.remote_inputs()
         may_wait = is_remote or view.applied.runs_user_code or steps.maker.collator.functions
         at_first = workers if may_wait else min(workers, usable_cores())
         yield from _on_threads(steps, at_first, workers)

@@ -12,10 +12,11 @@ from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.basics.cancellation import Cancelled, watch
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.execution.request import Wanted
-from agnostic_loader.loader.maker import BatchMaker, Planned
+from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.remote.reading_ahead import ReadingAhead
 from agnostic_loader.loader.task import StepResult, Task
 from agnostic_loader.loader.workers.waiting import WaitingTime
+from agnostic_loader.planning.epoch import Planned
 
 MOST_IDLE_BUFFERS = 16
 _STEPS_OF_A_START = 16

@@ -23,7 +23,8 @@ from agnostic_loader.schema.strings import WORTH_CACHING
 from agnostic_loader.storage.cache.arrays import cached_array
 
 WINDOWS_IN_USE = ROUNDS_CARRIED + 2
-"""Of each lane, by one round: those that rows are carried from, and two that it straddles."""
+"""The most shard windows that a lane reads in one round: those that rows are carried from, and the
+two that the round straddles."""
 
 
 class Lanes:
@@ -100,12 +101,11 @@ class LanePass:
             only_full=rules.only_full,
         )
         self.steps = self._rounds.steps.sum(axis=1)
-        """Of each round. Some may have none."""
+        """The number of steps in each round. Some may have none."""
         self.most_copies = 1 if visits.copies is None else int(visits.copies.max()) + 1
+        self.copies_before = 0
+        """Copies of a record need only differ, so a later pass counts on from the most before."""
         self._windows: dict[int, _Rows] = {}
-
-    def __len__(self) -> int:
-        return int(self.steps.sum())
 
     @property
     def uneven_share(self) -> float:
@@ -156,7 +156,9 @@ class LanePass:
             widths = {name: values[shapes] for name, values in rules.widths.items()}
         stops, copies = row_starts[first_rows + rows], self._visits.copies
         plan = Plan(records, starts, stops, rows, widths, rules.segments, row_starts, first_rows)
-        plan.occurrences = np.zeros_like(records) if copies is None else copies[ordered]
+        if copies is not None or self.copies_before:
+            own_copies = np.zeros_like(records) if copies is None else copies[ordered]
+            plan.occurrences = own_copies + self.copies_before
         return plan.taking(self._seed.shuffled(np.arange(len(plan)), "steps", number))
 
     def _taken(self, number: int, lane: int, windows: range) -> _Rows:
@@ -176,7 +178,7 @@ class LanePass:
         return _Rows(positions, starts[order], stops[order])
 
     def _window(self, number: int) -> _Rows:
-        """Its rows by bucket, and shuffled within each."""
+        """The rows of one window of shards: by bucket, and shuffled within each."""
         rules, visits, rounds = self._rules, self._visits, self._rounds
         numbers, seed = rounds.visits_of(range(number, number + 1)), self._seed.of_window(number)
         if rules.pack:

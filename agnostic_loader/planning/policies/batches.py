@@ -9,6 +9,7 @@ from agnostic_loader.basics.randomness import Draws, words
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import Option
+from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -20,7 +21,6 @@ from agnostic_loader.planning.plan import (
 )
 from agnostic_loader.planning.policies.groups import GroupPlanner
 from agnostic_loader.schema.groups import group_rows
-from agnostic_loader.schema.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -53,6 +53,8 @@ class Batches(Policy, Settings):
         ['f4-02', 'f4-06', 'm7-01', 'm7-17']
     """
 
+    stored_order = "size by_length balance drop_remainder group per_group"
+
     size: int
     _: dataclasses.KW_ONLY
     by_length: bool = False
@@ -79,7 +81,7 @@ class Batches(Policy, Settings):
         if self.group is not None and (self.by_length or self.balance):
             raise UsageError("group= decides a batch's rows, so it takes no by_length or balance.")
 
-    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None) -> Planner:
         require_equal_parts("size", self.size, lanes)
         if lanes and self.group is not None:
             raise UsageError(
@@ -89,13 +91,14 @@ class Batches(Policy, Settings):
                 ", since each lane fills its rows by itself and two could choose the same group.",
             )
         if self.group is not None and self.per_group:
-            return GroupPlanner(schema, self.size, self.group, self.per_group)
-        return _BatchPlanner(schema, self)
+            return GroupPlanner(view, self.size, self.group, self.per_group)
+        return _BatchPlanner(view, self)
 
 
 class _BatchPlanner(Planner):
-    def __init__(self, schema: Schema, policy: Batches) -> None:
-        super().__init__(schema)
+    def __init__(self, view: View, policy: Batches) -> None:
+        super().__init__(view)
+        schema = view.schema
         self._policy, self._count = policy, len(schema)
         self._primary = schema.varying().upper if policy.by_length else None
         self._groups: list[Array] = []

@@ -12,6 +12,7 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.errors.messages import Message
+from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -27,7 +28,7 @@ from agnostic_loader.planning.policies.edges import optimal_edges, padded
 from agnostic_loader.schema.counting import histogram, looked_up
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
-from agnostic_loader.schema.schema import Schema, rescale
+from agnostic_loader.schema.schema import rescale
 
 MAX_BUCKETS = 1000
 MAX_FIELDS = 4
@@ -64,6 +65,8 @@ class Buckets(Policy, Settings):
         [(20, 96, 80), (14, 138, 80), (10, 182, 80)]
     """
 
+    stored_order = "count seconds frames row_multiple length_multiple by cells max_rows"
+
     count: int
     _: dataclasses.KW_ONLY
     seconds: float | None = None
@@ -96,15 +99,16 @@ class Buckets(Policy, Settings):
                 )
             object.__setattr__(self, "by", tuple(self.by))
 
-    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
-        return _BucketPlanner(schema, self, lanes or 1)
+    def planner(self, view: View, lanes: int | None = None) -> Planner:
+        return _BucketPlanner(view, self, lanes or 1)
 
 
 class _BucketPlanner(Planner):
     """Bucket 0 is the largest, and none is covered by a later one."""
 
-    def __init__(self, schema: Schema, policy: Buckets, lanes: int) -> None:
-        super().__init__(schema)
+    def __init__(self, view: View, policy: Buckets, lanes: int) -> None:
+        super().__init__(view)
+        schema = view.schema
         by = policy.by or schema.primary
         self._policy, self._names = policy, [by] if isinstance(by, str) else list(by)
         powers, first = collections.Counter(self._names), self._names[0]

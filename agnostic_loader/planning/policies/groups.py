@@ -4,16 +4,17 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
+from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import BatchShape, EpochSeed, Plan, Planner
 from agnostic_loader.schema.groups import group_codes, occurrences
-from agnostic_loader.schema.schema import Schema
 
 
 class GroupPlanner(Planner):
     """A *set* is `per_group` records of one group. A batch is sets of different groups."""
 
-    def __init__(self, schema: Schema, size: int, column: str, per_group: int) -> None:
-        super().__init__(schema)
+    def __init__(self, view: View, size: int, column: str, per_group: int) -> None:
+        super().__init__(view)
+        schema = view.schema
         self._size, self.rows_together = size, per_group
         values, self._codes = group_codes(schema.column(column))
         if None in values:

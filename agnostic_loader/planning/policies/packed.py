@@ -8,6 +8,7 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import require_int
 from agnostic_loader.errors.messages import Message
+from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -25,7 +26,6 @@ from agnostic_loader.planning.policies.budget import (
 )
 from agnostic_loader.planning.policies.packing import pack
 from agnostic_loader.schema.long_columns import slices
-from agnostic_loader.schema.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -53,6 +53,8 @@ class Packed(Policy, Settings):
         ((4, 500, 80), (4, 500), (4, 13))
     """
 
+    stored_order = "rows seconds frames by"
+
     rows: int
     _: dataclasses.KW_ONLY
     seconds: float | None = None
@@ -63,14 +65,15 @@ class Packed(Policy, Settings):
         require_int("rows", self.rows)
         check_budget(self.seconds, self.frames)
 
-    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None) -> Planner:
         require_equal_parts("rows", self.rows, lanes)
-        return _PackPlanner(schema, self)
+        return _PackPlanner(view, self)
 
 
 class _PackPlanner(Planner):
-    def __init__(self, schema: Schema, policy: Packed) -> None:
-        super().__init__(schema)
+    def __init__(self, view: View, policy: Packed) -> None:
+        super().__init__(view)
+        schema = view.schema
         self._rows, self._by = policy.rows, policy.by or schema.primary
         by, room = self._by, budget_in_rows(schema, self._by, policy.seconds, policy.frames)
         lengths = schema.varying(by).upper

@@ -7,6 +7,7 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int
+from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import (
     BatchShape,
     EpochSeed,
@@ -17,7 +18,6 @@ from agnostic_loader.planning.plan import (
     Step,
 )
 from agnostic_loader.schema.ragged import ranges_joined
-from agnostic_loader.schema.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -45,6 +45,8 @@ class TokenStream(Policy, Settings):
         ((8, 5), [0, 11, 14, 8, 1], [11, 14, 8, 1, 11])
     """
 
+    stored_order = "lanes length blank field"
+
     lanes: int
     length: int
     _: dataclasses.KW_ONLY
@@ -56,13 +58,14 @@ class TokenStream(Policy, Settings):
         require_int("length", self.length)
         require_int("blank", self.blank, 0)
 
-    def planner(self, schema: Schema, lanes: int | None = None) -> Planner:
-        return _StreamPlanner(schema, self)
+    def planner(self, view: View, lanes: int | None = None) -> Planner:
+        return _StreamPlanner(view, self)
 
 
 class _StreamPlanner(Planner):
-    def __init__(self, schema: Schema, policy: TokenStream) -> None:
-        super().__init__(schema)
+    def __init__(self, view: View, policy: TokenStream) -> None:
+        super().__init__(view)
+        schema = view.schema
         self._policy, self._field = policy, schema.varying(policy.field)
         if (
             self._field.shape

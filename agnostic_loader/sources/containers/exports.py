@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.corpus.intervals.durations import RATE, SumsToFrames
+from agnostic_loader.corpus.intervals.parts import without_stale_parts
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import (
     DataError,
@@ -16,7 +18,7 @@ from agnostic_loader.errors import (
     printable,
 )
 from agnostic_loader.execution.history import UNINDEXED, Dropped
-from agnostic_loader.execution.view import View
+from agnostic_loader.execution.view import Annotated, View
 from agnostic_loader.formats.entries import WAY_OUT
 from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.findings import Findings
@@ -75,7 +77,8 @@ def open_exports(paths: list[str], options: Options) -> Corpus:
         folder = urls.join(urls.absolute(written), "")
         distrust(folder)
         index = cached_index(("export", folder), lambda: _index(folder))
-        return index if options.on_error == "raise" else _without_lost_shards(index, folder)
+        view = index if options.on_error == "raise" else _without_lost_shards(index, folder)
+        return _with_rules(view)
 
     return open_each(paths, open_one, options.marks, renames=False)
 
@@ -190,3 +193,15 @@ def _without_lost_shards(index: Index, folder: str) -> View:
     )
     dropped = Dropped(UNINDEXED, len(faults), len(is_lost), faults)
     return Selected(index, np.flatnonzero(~is_lost), dropped)
+
+
+def _with_rules(view: View) -> View:
+    """The format holds a corpus's `Structure.rules` as names in `whole_only`."""
+    names = sorted(view.structure.whole_only)
+    rules: list[Any] = [SumsToFrames(n.removesuffix(RATE)) for n in names if n.endswith(RATE)]
+    if "parts" in names:
+        rules.append(without_stale_parts)
+    if rules:
+        view = Annotated(view)
+        view.structure = dataclasses.replace(view.structure, rules=tuple(rules))
+    return view

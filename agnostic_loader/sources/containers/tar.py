@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import DataError, MissingFileError, UsageError, printable
 from agnostic_loader.errors.messages import Message, Option, warn
 from agnostic_loader.execution.history import UNINDEXED, Dropped
+from agnostic_loader.execution.view import view_of
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Channel
 from agnostic_loader.index.cache import cached_index, current_index
 from agnostic_loader.index.index import Index

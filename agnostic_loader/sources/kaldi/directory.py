@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array, PathLike
-from agnostic_loader.corpus.corpus import Corpus, view_of
+from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, printable, require_choice
-from agnostic_loader.execution.view import View
+from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.formats.kaldi import archives
 from agnostic_loader.formats.kaldi.entries import (

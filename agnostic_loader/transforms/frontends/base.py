@@ -11,15 +11,13 @@ from agnostic_loader.dsp.extractor import Extractor
 from agnostic_loader.errors import DataError, UsageError, import_extra, require_choice
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs
+from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.schema import Schema
-from agnostic_loader.transforms.base import BuiltIn
+from agnostic_loader.transforms.base import BuiltIn, Contract
 from agnostic_loader.transforms.frontends.engines import ENGINES
 
 
 class FrontEnd(BuiltIn):
-    """Each subclass declares these options itself, since their order shows in saved states."""
-
     sample_rate: float | None
     field: str
     into: str
@@ -30,7 +28,7 @@ class FrontEnd(BuiltIn):
         if self.engine == "numba":
             import_extra("numba", "numba")
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         audio, name = schema.varying(self.field), self.stored_name or type(self).__name__
         if audio.shape:
             raise UsageError(
@@ -57,19 +55,17 @@ class FrontEnd(BuiltIn):
             dtype="float32",
             rate=rate / extractor.shift,
         )
-        return schema.without(self.field).with_field(self.into, features)
+        declared = schema.without(self.field).with_field(self.into, features)
+        needs = [Need(self.into, self.field, self._why_whole())]
+        return Contract(declared, needs, draws=bool(extractor.options.dither))
 
     def prepare(self, records: Records) -> None:
-        audio = records.with_true_length(self.field)
-        keys = records.draws().word() if self.is_random else np.zeros_like(audio.lengths)
+        audio = records[self.field]
         extractor = _shared_extractor(self, records.schema.fields[self.field].rate)
-        records.remove(self.field, self.into)
+        keys = records.draws().word() if extractor.options.dither else np.zeros_like(audio.lengths)
+        records.remove(self.field)
         frames = ENGINES[self.engine](self._signal(extractor, audio), extractor, keys)
-        records.arrays[self.into] = self._finished(frames)
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        if need := needs.pop(self.into, None):
-            needs[self.field] = need
+        records[self.into] = self._finished(frames)
 
     @abc.abstractmethod
     def _extractor(self, rate: float) -> Extractor: ...
@@ -83,6 +79,10 @@ class FrontEnd(BuiltIn):
 
     def _finished(self, frames: Operation) -> Operation:
         return frames
+
+    def _why_whole(self) -> str:
+        """Why `_finished` needs all frames, if it does."""
+        return ""
 
 
 @functools.lru_cache(32)

@@ -17,7 +17,7 @@ from agnostic_loader.errors import (
     require_int,
     require_positive,
 )
-from agnostic_loader.execution.extension import Extended
+from agnostic_loader.execution.common import Extended
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.formats.kaldi.conf import read_conf
 from agnostic_loader.transforms.frontends.base import FrontEnd
@@ -51,6 +51,12 @@ _ONLY_AT_DEFAULT: dict[str, tuple[Any, str]] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class _MelFeatures(FrontEnd):
+    stored_order = """
+        frame_length_ms frame_shift_ms snip_edges dither remove_dc_offset preemphasis_coefficient
+        window_type blackman_coeff round_to_power_of_two low_freq high_freq raw_energy energy_floor
+        htk_compat sample_rate scale field into ceps bins use_energy
+    """
+
     frame_length_ms: float = 25.0
     frame_shift_ms: float = 10.0
     snip_edges: bool = True
@@ -117,10 +123,6 @@ class _MelFeatures(FrontEnd):
             return cls(**{**settings, **overrides})
         except UsageError as error:
             raise DataError(f"{printable(path)}: {error}") from None
-
-    @property
-    def is_random(self) -> bool:
-        return bool(self.dither)
 
     def _extractor(self, rate: float) -> Extractor:
         # Kaldi holds these options as float32, which decides where the product is truncated.

@@ -1,18 +1,30 @@
-"""Log mel spectrograms as librosa and torch compute them."""
+"""Log mel spectrograms as librosa computes them, and as pretrained models vary them."""
 
 import dataclasses
 from numbers import Real
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import scratch
 from agnostic_loader.dsp import librosa_mel
 from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import UsageError, require_choice, require_int, require_positive
-from agnostic_loader.errors.messages import warn
-from agnostic_loader.execution.extension import Extended
-from agnostic_loader.execution.operation import Operation
-from agnostic_loader.schema.schema import Schema
+from agnostic_loader.errors.messages import Message, Option, warn
+from agnostic_loader.execution.common import EachRecord, Extended, WholeRecords
+from agnostic_loader.execution.operation import Mapper, Operation
+from agnostic_loader.execution.records import Records
+from agnostic_loader.schema.ragged import Ragged, Spans
+from agnostic_loader.schema.schema import Field, Schema, with_bounds
+from agnostic_loader.transforms.base import Contract
 from agnostic_loader.transforms.frontends.base import FrontEnd
+
+_WHISPER_RATE, _WHISPER_SAMPLES = 16_000, 480_000
+_WHISPER_DECADES = 8
+"""How far below a record's peak its energies are clipped."""
+_NEMO_PREEMPHASIS = 0.97
+_NEMO_STD_OFFSET = 1e-5
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -52,6 +64,11 @@ class LogMel(FrontEnd):
         >>> corpus = al.synthetic_corpus().map(al.LogMel(80, n_fft=512, win_length=400))
         >>> corpus[0]["features"].shape
         (143, 80)
+    """
+
+    stored_order = """
+        bins n_fft hop win_length window center pad_mode power fmin fmax htk norm amin sample_rate
+        field into
     """
 
     bins: int = 80
@@ -97,8 +114,6 @@ class LogMel(FrontEnd):
         require_choice("norm", self.norm, ("slaney", None))
         super().__post_init__()
 
-    # The presets are subclasses, so their module imports this one.
-
     @staticmethod
     def whisper(bins: int = 80, **options: Any) -> "LogMel":
         """Computes Whisper's input from audio of up to 30 s at 16 kHz.
@@ -116,7 +131,6 @@ class LogMel(FrontEnd):
             >>> record["features"].shape, record["features_samples"]
             ((3000, 80), 22798)
         """
-        from agnostic_loader.transforms.frontends.presets import Whisper
 
         return Whisper(bins, **options)
 
@@ -137,7 +151,6 @@ class LogMel(FrontEnd):
             >>> corpus.map(al.LogMel.hifigan())[0]["features"].shape
             (32, 80)
         """
-        from agnostic_loader.transforms.frontends.presets import HifiGan
 
         return HifiGan(bins, **options)
 
@@ -158,14 +171,13 @@ class LogMel(FrontEnd):
             >>> al.synthetic_corpus().map(al.LogMel.nemo(128))[0]["features"].shape
             (142, 128)
         """
-        from agnostic_loader.transforms.frontends.presets import Nemo
 
         return Nemo(bins, normalize=normalize, **options)
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         if self.into != self.field and self.into in (*schema.fields, *schema.columns, "id"):
             raise UsageError(f"The corpus has {self.into!r} already. Give another name as into=.")
-        return super().declare(schema)
+        return super().contract(schema)
 
     def _extractor(self, rate: float) -> Extractor:
         low, high = self.fmin, rate / 2 if self.fmax is None else self.fmax
@@ -205,3 +217,164 @@ class LogMel(FrontEnd):
     def _samples_before(self, extractor: Extractor) -> int:
         """How far before the audio the first window starts. A short one lies amid its frame."""
         return self._padding() - (self.n_fft - extractor.length) // 2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Whisper(LogMel):
+    """The audio is followed by zeros up to 30 s. The frames of only those are not computed."""
+
+    stored_name = "LogMel.whisper"
+
+    pad_mode: Literal["constant", "reflect"] = "reflect"
+    sample_rate: float | None = _WHISPER_RATE
+
+    def __post_init__(self) -> None:
+        require_choice("sample_rate", self.sample_rate, [_WHISPER_RATE])
+        super().__post_init__()
+
+    def contract(self, schema: Schema) -> Contract:
+        contract, audio = super().contract(schema), schema.fields[self.field]
+        schema.refuse(
+            audio.upper > _WHISPER_SAMPLES,
+            lambda row: (
+                f"it lasts up to {audio.upper[row] / _WHISPER_RATE:.8g} s, "
+                "but Whisper takes at most 30 s"
+            ),
+            Message(
+                "Leave such records out with ",
+                Option("max_seconds", 30, "filter(max_seconds=30)"),
+                " after any Speed, or cut them with segment(intervals, max_seconds=30) or "
+                "chunk(seconds=30).",
+            ),
+        )
+        features = contract.schema.fields[self.into]
+        declared = with_bounds(contract.schema, self.into, features.lower, features.upper)
+        padded = declared.fields[self.into].padded_from(audio, self._column)
+        declared = declared.with_field(self.into, padded).with_field(
+            self._column, Field((), "int32")
+        )
+        columns = {**declared.columns, self._column: audio.upper.astype(np.int32)}
+        return contract._replace(schema=dataclasses.replace(declared, columns=columns))
+
+    def prepare(self, records: Records) -> None:
+        records.numbers[self._column] = samples = records[self.field].lengths
+        records.set_column(self._column, samples.tolist())
+        super().prepare(records)
+
+    @property
+    def _column(self) -> str:
+        return f"{self.into}_samples"
+
+    def _options(self) -> Options:
+        """The scale adds 4 to each log10, and `_WhisperScale` applies the floor."""
+        return super()._options()._replace(scale=1e4 ** (1 / self.power), log_floor=0)
+
+    def _frame_count(self, extractor: Extractor, samples: Array) -> Any:
+        return (samples > 0) * (_WHISPER_SAMPLES // self.hop)
+
+    def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
+        before = self._samples_before(extractor)
+        sounding = -(-(audio.lengths + before) // self.hop)
+        lengths = extractor.samples_covered(sounding.clip(1, _WHISPER_SAMPLES // self.hop))
+        # What is reflected at the far end is the padded audio, and mostly only its zeros.
+        padded = Extended(audio, np.minimum(lengths, _WHISPER_SAMPLES), "constant")
+        return Extended(padded, lengths, self.pad_mode, before)
+
+    def _finished(self, frames: Operation) -> Operation:
+        return WholeRecords(_WhisperScale(frames, _WHISPER_SAMPLES // self.hop, self.amin))
+
+    def _why_whole(self) -> str:
+        return "scales by the whole record's peak"
+
+
+class _WhisperScale(Mapper):
+    """Natural logs to a quarter of log10, and silence up to `frames`. It takes whole records."""
+
+    in_place = True
+
+    def __init__(self, source: Operation, frames: int, least_energy: float) -> None:
+        super().__init__(source, frames * (source.lengths > 0))
+        self._silence = np.float32((np.log10(least_energy) + 4) / 4)
+
+    def needs(self, spans: Spans) -> Spans:
+        return Spans.whole(self.source.lengths, spans.records)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        for logs, whole in zip(values.arrays(), out.arrays(), strict=True):
+            logs *= np.float32(1 / (4 * np.log(10)))
+            floor = np.maximum(logs.max() - _WHISPER_DECADES / 4, self._silence)
+            whole[len(logs) :] = floor
+            # NumPy's maximum is three times faster against an array than against a number.
+            floors = scratch("mels", *logs.shape)
+            floors[...] = floor
+            np.maximum(logs, floors, out=logs)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class HifiGan(LogMel):
+    stored_name = "LogMel.hifigan"
+
+    n_fft: int = 1024
+    hop: int = 256
+    pad_mode: Literal["constant", "reflect"] = "reflect"
+    power: float = 1.0
+    fmax: float | None = 8000.0
+    amin: float = 1e-5
+    sample_rate: float | None = 22050
+
+    def _options(self) -> Options:
+        return super()._options()._replace(power_offset=1e-9)
+
+    def _padding(self) -> int:
+        return max(0, self.n_fft - self.hop) // 2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Nemo(LogMel):
+    """`amin` is added to the energies, as NeMo's `log_zero_guard_value` is."""
+
+    stored_name = "LogMel.nemo"
+    _has_periodic_window = False
+
+    n_fft: int = 512
+    win_length: int | None = 400
+    amin: float = 2**-24
+    sample_rate: float | None = 16000
+    normalize: bool = True
+
+    def _options(self) -> Options:
+        return super()._options()._replace(log_offset=self.amin)
+
+    def _frame_count(self, extractor: Extractor, samples: Array) -> Any:
+        """NeMo masks the last frame."""
+        return np.maximum(0, super()._frame_count(extractor, samples) - 1)
+
+    def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
+        return super()._signal(extractor, _Emphasised(audio))
+
+    def _finished(self, frames: Operation) -> Operation:
+        return EachRecord(frames, _normalised_as_by_nemo) if self.normalize else frames
+
+    def _why_whole(self) -> str:
+        return "takes the mean of all frames" if self.normalize else ""
+
+
+class _Emphasised(Mapper):
+    """Pre-emphasis over the whole signal, where Kaldi emphasises each frame by itself."""
+
+    def needs(self, spans: Spans) -> Spans:
+        return Spans(spans.records, np.maximum(0, spans.starts - 1), spans.stops)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        for samples, result in zip(values.arrays(), out.arrays(), strict=True):
+            result[0] = samples[0]  # This stays only at the start of a record.
+            rest = result[len(result) - len(samples) + 1 :]
+            np.multiply(samples[:-1], np.float32(_NEMO_PREEMPHASIS), out=rest)
+            np.subtract(samples[1:], rest, out=rest)
+
+
+def _normalised_as_by_nemo(record: int, frames: Array) -> Array:
+    frames -= frames.mean(axis=0, dtype=np.float64).astype(np.float32)
+    variance = np.square(frames).sum(axis=0, dtype=np.float64) / max(1, len(frames) - 1)
+    frames /= (np.sqrt(variance) + _NEMO_STD_OFFSET).astype(np.float32)
+    return frames

@@ -1,6 +1,7 @@
 """Transcripts to token numbers."""
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 import pickle
@@ -15,13 +16,12 @@ from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Needs
+from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.storage.cache.arrays import cached_array
-from agnostic_loader.transforms.base import BuiltIn
-from agnostic_loader.transforms.text.unknown_tokens import unknown_token
+from agnostic_loader.transforms.base import BuiltIn, Contract
 from agnostic_loader.transforms.text.vocabulary import Vocabulary, count_characters
 
 _TEXTS_CHECKED = 250
@@ -59,6 +59,8 @@ class Tokenize(BuiltIn):
         ('four zero nine one', (18,))
     """
 
+    stored_order = "tokenizer field into on_error"
+
     tokenizer: Tokenizer | Callable[..., Any]
     _: dataclasses.KW_ONLY
     field: str | Sequence[str] = "text"
@@ -94,7 +96,7 @@ class Tokenize(BuiltIn):
     def _names(self) -> Sequence[str]:
         return [self.field] if isinstance(self.field, str) else self.field
 
-    def declare(self, schema: Schema) -> Schema:
+    def contract(self, schema: Schema) -> Contract:
         columns = [self._column(schema, name) for name in self._names]
 
         def is_current(known: Array) -> bool:
@@ -120,18 +122,19 @@ class Tokenize(BuiltIn):
                 "It may expect another case or script; with_column() replaces the text."
             )
         tokenized = schema.with_field(self.into, Field((), "int32", lengths))
-        return tokenized.rejecting(failed, f"{' and '.join(self._names)} cannot be tokenized")
+        return Contract(
+            tokenized.rejecting(failed, f"{' and '.join(self._names)} cannot be tokenized"),
+            [Need(self.into, None)],
+            columns=self._names,
+            has_outside_data=type(self.tokenizer) is not Vocabulary,
+        )
 
     def prepare(self, records: Records) -> None:
         def encode(*values: object) -> Array:
             return cast(np.asarray(self._encode(*values)), np.dtype(np.int32))
 
         tokens = records.request.for_each_by_user(encode, *map(records.column, self._names))
-        records.remove(self.into)
-        records.arrays[self.into] = Loaded(records.request, tokens, (), np.int32)
-
-    def explain_needs(self, needs: Needs, schema: Schema) -> None:
-        needs.pop(self.into, None)
+        records[self.into] = Loaded(records.request, tokens, (), np.int32)
 
     @property
     def _is_function(self) -> bool:
@@ -146,7 +149,7 @@ class Tokenize(BuiltIn):
 
     def _count(self, schema: Schema, rows: Array) -> Array:
         """The tokens of each row, or -1 if it cannot be encoded; and last, all unknown tokens."""
-        counts, unknown = np.full(len(rows) + 1, -1), unknown_token(self.tokenizer)
+        counts, unknown = np.full(len(rows) + 1, -1), _unknown_token(self.tokenizer)
         unknown_total, columns = 0, list(map(schema.column, self._names))
         for first in range(0, len(rows), _TEXTS_AT_ONCE):
             values = [column.take(rows[first:][:_TEXTS_AT_ONCE]).tolist() for column in columns]
@@ -218,3 +221,23 @@ def _is_a_row(numbers: Any) -> bool:
     if not len(numbers) or type(first := numbers[0]) is int:
         return True
     return not isinstance(first, str) and not np.ndim(first)
+
+
+def _unknown_token(tokenizer: Any) -> int | None:
+    """The number of a tokenizer's unknown token. None if it has none, or if that cannot be told."""
+    while isinstance(tokenizer, functools.partial):
+        tokenizer = tokenizer.func
+    tokenizer = getattr(tokenizer, "__self__", tokenizer)  # A method, such as `encode`.
+    number: Any = None
+    if isinstance(tokenizer, Vocabulary):
+        number = None if tokenizer.unknown is None else tokenizer.symbols.index(tokenizer.unknown)
+    elif hasattr(tokenizer, "unk_token_id"):  # Transformers
+        # A byte-level tokenizer, such as Whisper's, knows everything, and names its end token here.
+        is_the_end = tokenizer.unk_token_id == getattr(tokenizer, "eos_token_id", None)
+        number = None if is_the_end else tokenizer.unk_token_id
+    elif callable(getattr(tokenizer, "unk_id", None)):  # SentencePiece
+        number = tokenizer.unk_id()
+    elif hasattr(tokenizer, "token_to_id") and hasattr(tokenizer, "model"):  # Tokenizers
+        # A Unigram model does not show its own.
+        number = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", "<unk>") or "")
+    return number if isinstance(number, int) else None

@@ -185,7 +185,7 @@ def test_whispers_lengths_follow_a_random_speed_and_masks_fall_on_the_sound():
     ],
 )
 def test_whispers_features_are_not_cut(cut):
-    with pytest.raises(al.UsageError, match="Cut the audio, before LogMel.whisper"):
+    with pytest.raises(al.UsageError, match="Cut the audio, before the front end"):
         cut(clips(8000).map(al.LogMel.whisper()))
 
 

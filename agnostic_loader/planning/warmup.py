@@ -1,52 +1,58 @@
 """One step of each shape, so that a run compiles everything and meets its peak memory at once."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.basics.aliases import Array, Batch
-from agnostic_loader.loader.maker import BatchMaker, Planned
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.planning.epoch import Planned
 from agnostic_loader.planning.plan import BatchShape, Plan, Planner, Step
+from agnostic_loader.planning.rank import Rank
 
 
 class _Found(NamedTuple):
     size: tuple[float, int]
-    """Its cells and records."""
+    """The step's cells and records."""
     plan: Plan
     step: Step
 
 
-def warmup_batches(maker: BatchMaker) -> Iterator[Batch]:
-    schedule, parts, shapes = maker.schedule, [], []
+def warmup_steps(rank: Rank, *, drops_filler: bool) -> list[Planned]:
+    """The largest first."""
+    schedule, planner, parts, shapes = rank.schedule, rank.schedule.planner, [], []
     for shape in schedule.shapes():
-        if (own := maker.own_part(shape)) not in parts:  # Ranks may get as many rows of two shapes.
+        if (own := rank.own_part(shape)) not in parts:  # Ranks may get as many rows of two shapes.
             parts.append(own)
             shapes.append(shape)
     are_closed = [bool(shape.rows) and None not in shape.widths.values() for shape in shapes]
     largest: list[_Found | None] = [None] * len(shapes)
     for plan in schedule.epoch(0).plans:
         for number, (shape, best) in enumerate(zip(shapes, largest, strict=True)):
-            if (found := _largest_step(maker, plan, shape)) and (not best or found[0] >= best[0]):
+            found = _largest_step(planner, plan, shape, drops_filler)
+            if found and (not best or found.size >= best.size):
                 largest[number] = found
         if schedule.lanes and all(are_closed) and all(largest):
             break  # Later rounds would need other shards.
     for number, shape in enumerate(shapes):
         if are_closed[number] and not largest[number]:
-            largest[number] = _largest_step(maker, _made_up_plan(schedule.planner, shape), shape)
-    for _, plan, step in sorted(filter(None, largest), key=lambda each: each.size, reverse=True):
-        yield maker.make(Planned(0, plan, step)).batch
+            largest[number] = _largest_step(
+                planner, _made_up_plan(planner, shape), shape, drops_filler
+            )
+    in_order = sorted(filter(None, largest), key=lambda each: each.size, reverse=True)
+    return [Planned(0, plan, step) for _, plan, step in in_order]
 
 
-def _largest_step(maker: BatchMaker, plan: Plan, shape: BatchShape) -> _Found | None:
+def _largest_step(
+    planner: Planner, plan: Plan, shape: BatchShape, drops_filler: bool
+) -> _Found | None:
     """A size that `shape` leaves open may be any."""
     fits = np.ones(len(plan), bool) if shape.rows is None else plan.rows == shape.rows
     for name, widths in plan.widths.items():
         fits &= shape.widths[name] is None or widths == shape.widths[name]
     if not fits.any():
         return None
-    cells, records = maker.schedule.planner.cells(plan), plan.stops - plan.starts
-    if maker.drops_filler:
+    cells, records = planner.cells(plan), plan.stops - plan.starts
+    if drops_filler:
         cells = cells / plan.rows * plan.filled_rows()
     number = np.lexsort((records, cells, fits)).item(-1)
     return _Found((cells.item(number), records.item(number)), plan, plan[number])
