@@ -1,11 +1,14 @@
-"""`agnostic-loader inspect`."""
+"""The commands that only open and check a corpus: `inspect`, `index` and `validate`."""
 
 import click
 import numpy as np
 
+import agnostic_loader as al
 from agnostic_loader.cli import options
 from agnostic_loader.cli.options.source import Source, source_options
-from agnostic_loader.corpus.description import lengths_of
+from agnostic_loader.corpus.description import format_duration, hours, lengths_of
+from agnostic_loader.execution.history import UNINDEXED
+from agnostic_loader.sources.suffixes import TAR_INDEX
 
 _BINS, _BAR_WIDTH = 10, 40
 
@@ -24,3 +27,41 @@ def inspect(source: Source, as_json: bool) -> None:
             bar = "#" * -(-_BAR_WIDTH * count // counts.max())
             lines.append(f"  {low:7.2f} to {high:7.2f}  {count:>9,} {bar}".rstrip())
     options.report(description.figures, lines, as_json)
+
+
+@click.command()
+@source_options("columns", "channel")
+@options.json_option
+def index(source: Source, as_json: bool) -> None:
+    """Index the tars PATHS, and save each one's index beside it for other hosts.
+
+    Run it again after an interruption, or after tars were added or changed.
+    """
+    corpus = source._replace(options=source.options | {"save_index": True}).open()
+    assert corpus.schema.record_files is not None
+    total, tars = hours(corpus.schema), len(corpus.schema.record_files.paths)
+    duration = "" if total is None else f", {format_duration(total)}"
+    lines = [
+        f"{tars:,} tar(s) hold {len(corpus):,} records{duration}. Each has its {TAR_INDEX} file.",
+        *(f"dropped  {entry}" for entry in corpus.dropped if entry.count),
+    ]
+    options.report({"records": len(corpus), "hours": total, "tars": tars}, lines, as_json)
+
+
+@click.command()
+@source_options()
+@options.workers_option
+@options.json_option
+def validate(source: Source, workers: int | None, as_json: bool) -> None:
+    """Read all of PATHS, and list every bad record with its cause."""
+    corpus = source._replace(on_error="drop").open()
+    faults = [
+        fault for entry in corpus.dropped if entry.reason == UNINDEXED for fault in entry.examples
+    ]
+    total = len(corpus) + len(faults)
+    faults += al.validate(corpus, workers=workers, executor=source.executor).values()
+    faults = [options.with_flags(fault, validate) for fault in faults]
+    lines = faults or [f"All {total:,} records are sound."]
+    options.report({"records": total, "bad": len(faults), "faults": faults}, lines, as_json)
+    if faults:
+        raise al.DataError(f"{len(faults):,} of {total:,} records are bad.")

@@ -9,13 +9,11 @@ from agnostic_loader.cli.bench import bench
 from agnostic_loader.cli.cache import cache
 from agnostic_loader.cli.demo import demo
 from agnostic_loader.cli.export import export
-from agnostic_loader.cli.index import index
-from agnostic_loader.cli.inspect import inspect
+from agnostic_loader.cli.inspect import index, inspect, validate
 from agnostic_loader.cli.options import with_flags
 from agnostic_loader.cli.plan import plan
 from agnostic_loader.cli.show import show
 from agnostic_loader.cli.stats import stats
-from agnostic_loader.cli.validate import validate
 from agnostic_loader.errors import LoaderError, printable
 
 

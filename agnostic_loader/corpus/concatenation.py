@@ -1,22 +1,26 @@
-"""The view of several corpora end to end."""
+"""The view of several corpora end to end.
+
+`corpus = al.concat([corpus, more])` in a loop nests concatenations. Each such call only adds a node
+to a tree, and checks the new part against a summary of the others. The tree is flattened once, when
+its records are first needed. So the loop takes linear time, and a read goes through one level.
+"""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.nesting import Node, Part, Summary, flattened
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.history import Applied, Report, Structure
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution, Request
 from agnostic_loader.execution.view import Input, InputRequest, Need, View
-from agnostic_loader.schema.chaining import chained
+from agnostic_loader.schema.chaining import chained, field_kinds
 from agnostic_loader.schema.groups import group_codes, occurrences
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.schema.strings import Strings
@@ -34,8 +38,8 @@ class Concatenation(View):
         """With `names`, each record gets its part's name as `source`."""
         prefixed = list(zip(parts, prefixes or [""] * len(parts), strict=True))
         self._names, self._sizes = names, [part.size for part in parts]
-        self._node = Node(
-            [Part(_content(part), (prefix,) if prefix else ()) for part, prefix in prefixed],
+        self._node = _Node(
+            [_Part(_content(part), (prefix,) if prefix else ()) for part, prefix in prefixed],
             any(map(_has_identities, parts)),
         )
         # Without `names`, the parts are files of one source, and the prefixes their paths.
@@ -55,21 +59,21 @@ class Concatenation(View):
         self.sample_rates = _sample_rates(parts)
         """The lowest and highest rate of the audio that stored features were made from."""
         self._count: int = sum(p._count if isinstance(p, Concatenation) else 1 for p in parts)
-        self._summary: Summary | None = None
+        self._summary: _Summary | None = None
         if self._count > max(len(parts), _MOST_PARTS_FLATTENED_AT_ONCE):
             self._summary = _summary_if_sound(prefixed)
         if self._summary is None:
             _ = self._flat  # This raises, with the records at fault, if the parts do not fit.
 
     def __getstate__(self) -> dict[str, Any]:
-        """Flat, since a deep tree cannot be pickled; and hashes differ from process to process."""
+        """Flattens a tree, which may be too deep to pickle. Hashes would not hold elsewhere."""
         return {"_flat": self._flat, **vars(self), "_summary": None}
 
     @forks.cached_property
     def _flat(self) -> "_Flat":
         flat = _Flat(self._node, self._names, self._sizes, self.structure.are_pieces)
-        parts = list(itertools.starmap(Part, zip(flat.parts, flat.prefixes, strict=True)))
-        self._node = Node(parts, self._node.has_identities, " ".join(flat.applied.identities))
+        parts = list(itertools.starmap(_Part, zip(flat.parts, flat.prefixes, strict=True)))
+        self._node = _Node(parts, self._node.has_identities, " ".join(flat.applied.identities))
         return flat
 
     @property
@@ -144,13 +148,88 @@ class Concatenation(View):
                 record["source"] = self._name_of(number)
 
 
+class _Part(NamedTuple):
+    content: Union[View, "_Node"]
+    prefixes: tuple[str, ...]
+    """The prefixes that its ids get, from the outermost concatenation in."""
+
+
+class _Node(NamedTuple):
+    parts: list[_Part]
+    has_identities: bool
+    """Whether any transform below it is named in states."""
+    identity: str | None = None
+    """The node's text in states, if `parts` have been flattened and no longer show the nesting."""
+
+
+def _flattened(node: _Node) -> tuple[list[tuple[View, tuple[str, ...]]], str]:
+    """The views with their prefixes, in order; and the transforms, as in `[[a | b] | c]`."""
+    views, texts = [], []
+    # Entries are text to add, or a part and whether its transforms are still to be named.
+    stack: list[str | tuple[_Part, bool]] = [(_Part(node, ()), True)]
+    while stack:
+        if isinstance(entry := stack.pop(), str):
+            texts.append(entry)
+            continue
+        (content, prefixes), is_named = entry
+        if isinstance(content, View):
+            views.append((content, prefixes))
+            texts += [" ".join(content.applied.identities)] if is_named else []
+            continue
+        if is_named and content.identity is not None:
+            texts.append(content.identity)
+        is_named = is_named and content.has_identities and content.identity is None
+        entries: list[str | tuple[_Part, bool]] = []
+        for part in content.parts:
+            if is_named:
+                entries.append(" | " if entries else "[")
+            entries.append((_Part(part.content, prefixes + part.prefixes), is_named))
+        stack += reversed([*entries, "]"] if is_named else entries)
+    return views, "".join(texts)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Summary:
+    """Enough of some records to tell that others can be chained to them."""
+
+    kinds: dict[str, tuple[object, ...]] | None
+    """The `field_kinds` of those records. None if there are no records."""
+    id_hashes: tuple[Array, ...]
+    """Sorted runs, each over twice as long as the next, so that adding one is cheap."""
+
+    @classmethod
+    def of(cls, schema: Schema, prefix: str) -> "_Summary":
+        if not len(schema):
+            return cls(None, ())
+        hashes = np.fromiter((hash(prefix + id_) for id_ in schema.ids), np.int64, len(schema))
+        return cls(field_kinds(schema), (np.sort(hashes),))
+
+    def fits(self, other: "_Summary") -> bool:
+        """False if fields differ or ids may collide."""
+        if self.kinds is None or other.kinds is None:
+            return True
+        pairs = (sorted((a, b), key=len) for a in self.id_hashes for b in other.id_hashes)
+        return self.kinds == other.kinds and not any(
+            (long.take(long.searchsorted(short), mode="clip") == short).any()
+            for short, long in pairs
+        )
+
+    def __add__(self, other: "_Summary") -> "_Summary":
+        runs: list[Array] = []
+        for run in sorted(self.id_hashes + other.id_hashes, key=len, reverse=True):
+            while runs and len(runs[-1]) <= 2 * len(run):
+                run = np.sort(np.concatenate([runs.pop(), run]))
+            runs.append(run)
+        return _Summary(other.kinds if self.kinds is None else self.kinds, tuple(runs))
+
+
 class _Flat:
     """A concatenation's parts, none of which is one itself, and what they declare together."""
 
     def __init__(
-        self, node: Node, names: Sequence[Any] | None, sizes: list[int], are_pieces: bool
+        self, node: _Node, names: Sequence[Any] | None, sizes: list[int], are_pieces: bool
     ) -> None:
-        views, identity = flattened(node)
+        views, identity = _flattened(node)
         self.prefixes = [prefixes for _, prefixes in views]
         self.parts = parts = [
             _OnePiece(part) if are_pieces and not part.structure.are_pieces else part
@@ -203,20 +282,22 @@ def _prefixed(part: View, prefix: str) -> Schema:
     return dataclasses.replace(schema, ids=schema.ids.joined(prefix), columns=columns)
 
 
-def _content(part: View) -> View | Node:
+def _content(part: View) -> View | _Node:
     return part._node if isinstance(part, Concatenation) else part
 
 
 def _has_identities(part: View) -> bool:
     content = _content(part)
-    return content.has_identities if isinstance(content, Node) else bool(content.applied.identities)
+    return (
+        content.has_identities if isinstance(content, _Node) else bool(content.applied.identities)
+    )
 
 
-def _summary_if_sound(prefixed: list[tuple[View, str]]) -> Summary | None:
-    total = Summary(None, ())
+def _summary_if_sound(prefixed: list[tuple[View, str]]) -> _Summary | None:
+    total = _Summary(None, ())
     for part, prefix in prefixed:
         known = part._summary if isinstance(part, Concatenation) and not prefix else None
-        if not total.fits(summary := known or Summary.of(part.schema, prefix)):
+        if not total.fits(summary := known or _Summary.of(part.schema, prefix)):
             return None
         total += summary
     return total

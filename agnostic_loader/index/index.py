@@ -21,8 +21,7 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.index.effects import reader
 from agnostic_loader.index.findings import report_of
-from agnostic_loader.index.remote_reads import RemoteReads
-from agnostic_loader.index.stored_field import TEXTS, Layout, StoredField
+from agnostic_loader.index.stored_field import TEXTS, Layout, RemoteReads, StoredField
 from agnostic_loader.schema.inference import must_be_finite
 from agnostic_loader.schema.long_columns import contiguous, each_block, slices
 from agnostic_loader.schema.record_files import RecordFiles

@@ -11,8 +11,8 @@ from agnostic_loader.errors import DataError, LoaderError, StateError, UsageErro
 from agnostic_loader.loader.run import Run
 from agnostic_loader.loader.state import State
 from agnostic_loader.loader.workers import engine
+from agnostic_loader.loader.workers.engine import ToDevice, placed
 from agnostic_loader.loader.workers.handle import Workers
-from agnostic_loader.loader.workers.lookahead import ToDevice, placed
 from agnostic_loader.loader.workers.steps import Outcome, Steps
 
 Epochs = int | range | None

@@ -14,13 +14,12 @@ from agnostic_loader.errors import DataError
 from agnostic_loader.execution.request import Wanted
 from agnostic_loader.loader.collation.batch_functions import mapped_shapes
 from agnostic_loader.loader.collation.collator import Collator
-from agnostic_loader.loader.remote.fetching import Fetching
+from agnostic_loader.loader.fetching import Fetching
 from agnostic_loader.loader.task import Filler, StepResult, Task
 from agnostic_loader.planning.epoch import Planned
 from agnostic_loader.planning.plan import BatchShape, Placement, Plan, Step
-from agnostic_loader.planning.rank import Rank, Share
+from agnostic_loader.planning.rank import Rank, Share, warmup_steps
 from agnostic_loader.planning.schedule import Schedule
-from agnostic_loader.planning.warmup import warmup_steps
 from agnostic_loader.storage.cache.downloads import cache_limit
 from agnostic_loader.storage.remote.pieces import Pieces
 

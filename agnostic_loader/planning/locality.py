@@ -10,8 +10,7 @@ from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.planning.epoch import PlannedPass
 from agnostic_loader.planning.plan import EpochSeed, Planner
-from agnostic_loader.schema.counting import histogram
-from agnostic_loader.schema.long_columns import slices
+from agnostic_loader.schema.long_columns import histogram, slices
 from agnostic_loader.schema.schema import Schema
 
 

@@ -17,6 +17,8 @@ from agnostic_loader.storage.cache.spill import SpillBuffer
 ROWS = 2**16
 """In a block. It is a multiple of 8, so that a block's bitmap is whole bytes."""
 
+_LARGEST_TABLE = 2**23
+
 
 class NumbersBuilder:
     """Joins blocks of one type."""
@@ -193,3 +195,29 @@ def _block(column: Any, rows: slice) -> Any:
     if isinstance(block, pa.Array):  # A copy, since some of Arrow's kernels misread a slice.
         return pa.concat_arrays([block])
     return _numbered(block) if isinstance(block, range) else block
+
+
+def histogram(values: Array) -> tuple[Array, Array]:
+    """The distinct values, none of which may be negative, and how often each comes."""
+    if not (size := _table_size(values)):
+        distinct, counts = np.unique(values, return_counts=True)
+        return distinct.astype(np.int64), counts
+    totals = np.zeros(size, np.int64)
+    for some in slices(len(values)):
+        np.add.at(totals, values[some].astype(np.intp, copy=False), 1)
+    return np.flatnonzero(totals), totals[totals > 0]
+
+
+def looked_up(function: Callable[[Array], Array], values: Array, dtype: DTypeLike) -> Array:
+    """`function(values)`, from a table of its results where the values are many and small."""
+    table = function(np.arange(size)).astype(dtype) if (size := _table_size(values)) else None
+    results = np.empty(len(values), dtype)
+    for some in slices(len(values)):
+        results[some] = function(values[some]) if table is None else table[values[some]]
+    return results
+
+
+def _table_size(values: Array) -> int:
+    """0 if a table with a place for each value would be too large."""
+    size = int(values.max(initial=0)) + 1
+    return size if size <= min(len(values), _LARGEST_TABLE) else 0

@@ -183,7 +183,7 @@ def test_threads_beyond_the_cores_start_only_if_reads_wait(tmp_path, monkeypatch
     monkeypatch.setattr(os, "preadv", slow_disk)
     monkeypatch.setattr("agnostic_loader.loader.workers.engine.usable_cores", lambda: 1)
     monkeypatch.setattr(
-        "agnostic_loader.loader.workers.waiting._SECONDS_JUDGED", 0.1 if delay else 60
+        "agnostic_loader.loader.workers.steps._SECONDS_JUDGED", 0.1 if delay else 60
     )
     assert_same_batches(loader, expected)
     assert len(set(names)) == threads

@@ -24,8 +24,8 @@ from support import (
 import agnostic_loader as al
 from agnostic_loader.basics.cancellation import Cancelled
 from agnostic_loader.cli.main import main
-from agnostic_loader.index import remote_reads
-from agnostic_loader.loader.remote import reading_ahead
+from agnostic_loader.index import stored_field
+from agnostic_loader.loader import fetching
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote import direct, pieces, ranged
 
@@ -46,7 +46,7 @@ def route(request, monkeypatch):
 def late(monkeypatch):
     """The files of which some range was asked for only when it was read."""
     urls = []
-    monkeypatch.setattr(remote_reads, "fetched", lambda w: urls.extend(w) or pieces.fetched(w))
+    monkeypatch.setattr(stored_field, "fetched", lambda w: urls.extend(w) or pieces.fetched(w))
     return urls
 
 
@@ -244,14 +244,14 @@ def test_reading_ahead_stops_at_its_limit_and_when_closed(
     server, bucket, tmp_path, small_cache, monkeypatch
 ):
     al.export(varied_corpus(400, width=64), tmp_path, format="tar")
-    monkeypatch.setattr(reading_ahead, "MOST_BYTES", 10**6)
+    monkeypatch.setattr(fetching, "MOST_BYTES", 10**6)
     loader = al.Loader(al.open(upload(tmp_path, bucket)), al.Batches(2), workers=0)
     server.reset()
     with loader.iterate(1) as batches:
         next(batches)
         wait_for_requests()
         assert 0.7e6 < server.reset()["bytes"] < 1.2e6
-    monkeypatch.setattr(reading_ahead, "MOST_BYTES", 10**9)
+    monkeypatch.setattr(fetching, "MOST_BYTES", 10**9)
     monkeypatch.setattr(pieces, "_threads", pieces._Threads())
     monkeypatch.setattr(pieces, "MOST_REQUESTS", 1)
     server.reset(delay=0.1)

@@ -11,7 +11,7 @@ from exports_together import assert_equal_ones_succeed, assert_one_is_refused
 from support import assert_same_batches, varied_corpus
 
 import agnostic_loader as al
-from agnostic_loader.loader.remote import reading_ahead
+from agnostic_loader.loader import fetching
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.remote import direct
 
@@ -44,7 +44,7 @@ def test_a_restart_in_mid_epoch_costs_no_record(
     local = al.export(varied_corpus(600, width=128), tmp_path, format=format, shard_megabytes=0.5)
     monkeypatch.setenv("AGNOSTIC_LOADER_CACHE_GB", "0.008")
     monkeypatch.setenv("AGNOSTIC_LOADER_RETRY_SECONDS", "120")
-    monkeypatch.setattr(reading_ahead, "MOST_BYTES", 2**22)
+    monkeypatch.setattr(fetching, "MOST_BYTES", 2**22)
     remote, expected = (
         al.Loader(corpus, al.Buckets(4, frames=1600), on_error="skip", **options)
         for corpus in (al.open(upload(tmp_path, bucket)), local)

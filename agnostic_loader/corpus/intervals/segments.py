@@ -1,18 +1,28 @@
-"""The view whose records are intervals, or windows of neighbouring intervals."""
+"""The view whose records are intervals or windows of them, with `text`, `speaker` and `parts`."""
 
 import dataclasses
 import hashlib
+import itertools
+import json
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.layout import Layout
 from agnostic_loader.corpus.intervals.matching import matched
-from agnostic_loader.corpus.intervals.parts import Parts, without_stale_parts
 from agnostic_loader.corpus.pieces import Cuts, Pieces
-from agnostic_loader.errors import require_choice, require_positive
+from agnostic_loader.corpus.selection import WithoutColumns
+from agnostic_loader.errors import UsageError, require_choice, require_positive
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.reading import IntervalSource, as_intervals
+from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
+from agnostic_loader.schema.groups import occurrences
+from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import JsonValues, Strings
 
 
@@ -70,3 +80,77 @@ class Segments(Pieces):
         records.remove(*self._own)
         for name, column in self._own.items() if records.columns else ():
             records.set_column(name, column.take(records.request.rows))
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """The intervals of each piece. Its columns are made from them when they are asked for."""
+
+    intervals: Intervals
+    rows: Array
+    """Piece n has the intervals `rows[firsts[n]:stops[n]]`."""
+    firsts: Array
+    stops: Array
+    offsets: Array
+    """The second of its recording at which each piece starts."""
+    lengths: Array
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Parts":
+        spans, found = layout.spans, layout.found
+        rates = layout.field.rates_of(spans.records)
+        offsets = found.offsets[spans.records] + spans.starts / rates
+        lengths, stops = (spans.stops - spans.starts) / rates, spans.firsts + spans.counts
+        return cls(found.intervals, layout.rows, spans.firsts, stops, offsets, lengths)
+
+    def texts(self, pieces: Array) -> pa.Array:
+        rows, owners = self._of(pieces)
+        has_text = self.intervals.texts.codes[rows] >= 0
+        bounds = owners[has_text].searchsorted(np.arange(len(pieces) + 1))
+        lists = pa.LargeListArray.from_arrays(bounds, self.intervals.texts.take(rows[has_text]))
+        return pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+
+    def speakers(self, pieces: Array) -> pa.Array:
+        """None for a window of several speakers."""
+        rows, owners = self._of(pieces)
+        codes, firsts = (
+            self.intervals.speakers.codes[rows],
+            np.flatnonzero(occurrences(owners) == 0),
+        )
+        shared = codes[firsts]
+        shared[owners[codes != shared[owners]]] = -1
+        return Coded(shared, self.intervals.speakers.values).take(np.arange(len(pieces)))
+
+    def as_json(self, pieces: Array) -> pa.Array:
+        intervals, (rows, owners) = self.intervals, self._of(pieces)
+        offsets, lengths = self.offsets[pieces][owners], self.lengths[pieces][owners]
+        # Rounding takes away what subtraction has added, and adding 0 the sign of a zero.
+        starts, ends = (
+            ((seconds[rows] - offsets).round(9).clip(0, lengths) + 0).tolist()
+            for seconds in (intervals.starts, intervals.ends)
+        )
+        texts, speakers = (c.take(rows).to_pylist() for c in (intervals.texts, intervals.speakers))
+        values = zip(starts, ends, texts, speakers, strict=True)
+        parts = (dict(zip(Interval._fields, each, strict=True)) for each in values)
+        counts = (self.stops[pieces] - self.firsts[pieces]).tolist()
+        listed = [json.dumps(list(itertools.islice(parts, count))) for count in counts]
+        return pa.array(listed, pa.large_string())
+
+    def _of(self, pieces: Array) -> tuple[Array, Array]:
+        placed, owners = ranges_joined(self.firsts[pieces], self.stops[pieces])
+        return self.rows[placed], owners
+
+
+def without_stale_parts(before: View, after: View) -> View:
+    """The rule for `parts`, whose times no longer hold once a window's frames are cut or moved."""
+    has_moved = after.applied.moved_in_time and not before.applied.moved_in_time
+    if not (has_moved and "parts" in after.schema.columns):
+        return after
+    if "parts" in after.applied.used_columns:
+        raise UsageError(
+            "Tokens have been made from the times in 'parts', so the audio cannot be cut or "
+            "played at another speed: those times would be wrong."
+        )
+    view = WithoutColumns(after, ("parts",))
+    view.report = view.report.adding(note="'parts' is removed, since the frames have moved")
+    return view

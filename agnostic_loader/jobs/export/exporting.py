@@ -23,8 +23,7 @@ from agnostic_loader.jobs.export.job import Job, Options
 from agnostic_loader.jobs.export.parts import Part, part_name
 from agnostic_loader.jobs.export.rerun import listing, missing_shards
 from agnostic_loader.jobs.export.to_kaldi import ToKaldi
-from agnostic_loader.jobs.export.to_shards import ToShards
-from agnostic_loader.jobs.export.to_tars import ToTars
+from agnostic_loader.jobs.export.to_shards import ToShards, ToTars
 from agnostic_loader.jobs.export.writing import write_shard
 from agnostic_loader.parallel.tasks import check_executor, map_tasks
 from agnostic_loader.sources.containers import exports

@@ -1,17 +1,21 @@
-"""Runs steps on Grain's threads. No other module imports Grain."""
+"""Runs steps on Grain's threads, and moves batches to a device. No other module imports Grain."""
 
+import collections
 import itertools
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from agnostic_loader.basics.aliases import Batch
 from agnostic_loader.loader.workers.processes import TASKS_A_WORKER, worker_processes
-from agnostic_loader.loader.workers.steps import Element, Steps
-from agnostic_loader.loader.workers.waiting import WaitingTime
+from agnostic_loader.loader.workers.steps import Element, Steps, WaitingTime
 from agnostic_loader.parallel.cores import usable_cores
 
 _SECONDS_TO_WAIT_FOR_THREADS = 5
+
+ToDevice = Callable[[Batch], Any]
 
 
 def run(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element, None, None]:
@@ -66,3 +70,31 @@ def _prefetched(steps: Steps, threads: int, first: int) -> Any:
     # `MapDataset.source` would walk through each batch for its metrics, holding the GIL.
     dataset = grain.MapDataset.range(first, len(steps)).map(steps.on_a_worker)
     return iter(dataset.to_iter_dataset(options))
+
+
+def placed(
+    elements: Generator[Element, None, None],
+    place: ToDevice,
+    depth: int,
+    cancel: Callable[[], None],
+) -> Generator[Element, None, None]:
+    """`elements` with each batch placed, up to `depth` of them before they are asked for."""
+
+    def fetch() -> Element:
+        batch, outcome = next(elements)
+        return (place(batch) if batch else batch), outcome
+
+    pool = ThreadPoolExecutor(1, thread_name_prefix="agnostic-loader-transfer")
+    try:
+        pending = collections.deque(pool.submit(fetch) for _ in range(depth))
+        while True:
+            if depth:
+                element = pending.popleft().result()
+                pending.append(pool.submit(fetch))
+            else:
+                element = fetch()
+            yield element
+    finally:
+        cancel()
+        pool.shutdown(cancel_futures=True)
+        elements.close()

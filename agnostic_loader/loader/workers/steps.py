@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
+import time
 from collections.abc import Callable
 
 from agnostic_loader.basics.aliases import Array, Batch
@@ -12,15 +13,38 @@ from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.basics.cancellation import Cancelled, watch
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.execution.request import Wanted
+from agnostic_loader.loader.fetching import ReadingAhead
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.remote.reading_ahead import ReadingAhead
 from agnostic_loader.loader.task import StepResult, Task
-from agnostic_loader.loader.workers.waiting import WaitingTime
 from agnostic_loader.planning.epoch import Planned
+
+_SECONDS_JUDGED = 2
+_LEAST_BUSY_SHARE = 0.55
 
 MOST_IDLE_BUFFERS = 16
 _STEPS_OF_A_START = 16
 """Planning the next epoch must not hold up the first batches after a resume."""
+
+
+class WaitingTime:
+    """Notices that threads wait, as for a disk or a network, rather than compute.
+
+    They share it without a lock, since a step that is lost from the sums does no harm.
+    """
+
+    def __init__(self) -> None:
+        self.is_long = False
+        self._seconds = self._busy_seconds = 0.0
+
+    def time(self, run: Callable[[Task], StepResult], task: Task) -> StepResult:
+        started, busy_before = time.perf_counter(), time.thread_time()
+        result = run(task)
+        self._busy_seconds += time.thread_time() - busy_before
+        self._seconds += time.perf_counter() - started
+        if self._seconds > _SECONDS_JUDGED:
+            self.is_long |= self._busy_seconds < _LEAST_BUSY_SHARE * self._seconds
+            self._seconds = self._busy_seconds = 0.0
+        return result
 
 
 @dataclasses.dataclass

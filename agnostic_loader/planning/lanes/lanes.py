@@ -12,9 +12,8 @@ from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
 from agnostic_loader.errors.messages import Option
-from agnostic_loader.planning.lanes import packed_rows
 from agnostic_loader.planning.lanes.rounds import ROUNDS_CARRIED, Rounds
-from agnostic_loader.planning.lanes.visits import Visits
+from agnostic_loader.planning.lanes.visits import Visits, count_rows, packed
 from agnostic_loader.planning.locality import Locality
 from agnostic_loader.planning.plan import PLAN_VERSION, EpochSeed, Plan, Planner
 from agnostic_loader.schema.long_columns import slices
@@ -59,7 +58,7 @@ class Lanes:
     def _counts(self, visits: Visits) -> Array:
         """(visits, buckets): the rows of batches that each fills."""
         if self.rules.pack:
-            return packed_rows.count_rows(self.rules.pack, visits)
+            return count_rows(self.rules.pack, visits)
         if self.rules.buckets is None:
             return np.diff(visits.bounds)[:, None]
         return visits.counts(self.rules.buckets, len(self.rules.rows))
@@ -183,7 +182,7 @@ class LanePass:
         numbers, seed = rounds.visits_of(range(number, number + 1)), self._seed.of_window(number)
         if rules.pack:
             count = int(rounds.queued[number + 1, 0] - rounds.queued[number, 0])
-            positions, starts = packed_rows.packed(rules.pack, visits, numbers, count, seed)
+            positions, starts = packed(rules.pack, visits, numbers, count, seed)
             order = seed.shuffled(np.arange(count), "rows")
             return _Rows(positions, starts[order], starts[order + 1])
         positions = seed.shuffled(visits.positions(numbers), "records")

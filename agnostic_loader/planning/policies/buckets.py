@@ -23,10 +23,8 @@ from agnostic_loader.planning.plan import (
     round_up,
 )
 from agnostic_loader.planning.policies.budget import SHORTER_RECORDS, budget_in_rows, format_length
-from agnostic_loader.planning.policies.corners import choose_corners
-from agnostic_loader.planning.policies.edges import optimal_edges, padded
-from agnostic_loader.schema.counting import histogram, looked_up
-from agnostic_loader.schema.long_columns import slices
+from agnostic_loader.planning.policies.edges import choose_corners, optimal_edges, padded
+from agnostic_loader.schema.long_columns import histogram, looked_up, slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import rescale
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.intervals.durations import RATE, SumsToFrames
-from agnostic_loader.corpus.intervals.parts import without_stale_parts
+from agnostic_loader.corpus.intervals.segments import without_stale_parts
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import (
     DataError,

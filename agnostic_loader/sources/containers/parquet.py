@@ -1,6 +1,7 @@
 """Parquet and Arrow files in the layout of Hugging Face's audio datasets."""
 
 import collections
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -9,14 +10,13 @@ import pyarrow as pa
 
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.errors import printable
+from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.formats import snappy
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, OnError
 from agnostic_loader.sources.containers.embedded import Locate, audio_columns, members_of
 from agnostic_loader.sources.containers.huggingface import saved_files
-from agnostic_loader.sources.containers.parquet_files import blamed_on, opened_parquet
 from agnostic_loader.sources.containers.parquet_pages import NotInPlaceError, ValueFinder
 from agnostic_loader.sources.containers.spool import Spool, spooled_index
 from agnostic_loader.sources.layouts.candidate import Candidate
@@ -228,3 +228,28 @@ def _rows(
                 else:
                     row[REFUSAL] = f"its {name!r} is empty, or an array that is not mono floats."
         yield from rows
+
+
+@contextlib.contextmanager
+def blamed_on(path: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise_if_machine_fault(error, path)
+        raise DataError(f"{printable(path)} cannot be read as {kind}: {printable(error)}") from None
+
+
+@contextlib.contextmanager
+def opened_parquet(file: File) -> Iterator[Any]:
+    from pyarrow import parquet  # Few programs need it, and it takes time to import.
+
+    with (
+        blamed_on(file.path, "Parquet"),
+        parquet.ParquetFile(file.local, buffer_size=2**20, pre_buffer=False) as opened,
+    ):
+        yield opened
+
+
+def read_whole(path: str) -> pa.Table:
+    with opened_parquet(File(path)) as opened:
+        return opened.read()

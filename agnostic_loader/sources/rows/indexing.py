@@ -1,8 +1,10 @@
 """The one route from a table to an index."""
 
+import collections
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -13,20 +15,23 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, Listing
-from agnostic_loader.schema.equal_values import dictionary_encode
+from agnostic_loader.index.secrets import unsigned
+from agnostic_loader.schema.equal_values import dictionary_encode, has_repeats
 from agnostic_loader.schema.long_columns import (
     blockwise,
     each_block,
     rows_where,
     take,
+    without_nulls,
+    zeros,
 )
+from agnostic_loader.schema.strings import repeats
 from agnostic_loader.sources import splits
 from agnostic_loader.sources.options import Columns, Options
 from agnostic_loader.sources.rows.checks import check_roles
 from agnostic_loader.sources.rows.columns import add_columns
 from agnostic_loader.sources.rows.evidence import sample
 from agnostic_loader.sources.rows.fields import Locator, field_columns, without_data_root
-from agnostic_loader.sources.rows.ids import unique_ids
 from agnostic_loader.sources.rows.named_files import (
     ANYWHERE_BELOW,
     find_below,
@@ -34,7 +39,13 @@ from agnostic_loader.sources.rows.named_files import (
     read_text_files,
 )
 from agnostic_loader.sources.rows.roles import FILE_ROLES, assign_roles
-from agnostic_loader.sources.rows.table import DESCRIBING_ROLES, REFUSAL, Table, strings
+from agnostic_loader.sources.rows.table import (
+    DESCRIBING_ROLES,
+    FALLBACK_ID,
+    REFUSAL,
+    Table,
+    strings,
+)
 from agnostic_loader.sources.rows.unused_times import (
     advice,
     are_already_cut,
@@ -48,6 +59,8 @@ _HOW_TO_SEARCH = Message(
     Option("root", f"FOLDER{ANYWHERE_BELOW}"),
     " looks for them in all of FOLDER.",
 )
+
+_LOCATING_ROLES = ("offset", "end", "duration", "start_sample", "stop_sample", "channel")
 
 
 def index_table(
@@ -169,3 +182,59 @@ def _in_split(names: pa.Array, split: str, origin: str) -> Array:
 
 def _described(table: Table, name: str) -> str:
     return f"the {'members' if name in table.members else 'column'} {name!r}"
+
+
+def unique_ids(table: Table, roles: Mapping[str, str], file_column: str) -> tuple[pa.Array, bool]:
+    """The ids, and whether any may still repeat: a record that is listed twice keeps one id."""
+    ids = _given_ids(table, roles, file_column)
+    later, first = repeats(ids)
+    if not len(later):
+        return ids, False
+    is_shared = zeros(len(ids), bool)
+    is_shared[later] = is_shared[first] = True
+    numbers: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    count, example = 0, ""
+
+    def numbered(ids: pa.Array, is_shared: Array, *locations: pa.Array) -> pa.Array:
+        nonlocal count, example
+        rows, renamed = np.flatnonzero(is_shared), []
+        places = zip(*(column.take(rows).to_pylist() for column in locations), strict=True)
+        for id_, place in zip(ids.take(rows).to_pylist(), places, strict=True):
+            number = numbers[id_].setdefault(repr(place), len(numbers[id_]) + 1)
+            renamed.append(id_ if number == 1 else f"{id_}#{number}")
+            if number > 1:
+                count, example = count + 1, example or renamed[-1]
+        return pc.replace_with_mask(ids, pa.array(is_shared), strings(renamed))
+
+    names = [file_column, *(roles[role] for role in _LOCATING_ROLES if role in roles)]
+    ids = blockwise(numbered, ids, is_shared, *(table.columns[name] for name in names))
+    if count:
+        table.findings.notes.append(
+            f"{count:,} record(s) have the id of an earlier one, and so get a number, "
+            f"as in {example!r}"
+        )
+    return ids, True
+
+
+def _given_ids(table: Table, roles: Mapping[str, str], file_column: str) -> pa.Array:
+    """The stated id, else the path; segments of one file add their start, as in `a.wav@1.5`."""
+    stated = unsigned(table.columns[roles["id"]]) if "id" in roles else None
+    if stated is not None and pc.all(pc.not_equal(stated, ""), skip_nulls=False).as_py():
+        return stated
+    if FALLBACK_ID in table.columns:
+        fallback = unsigned(table.columns[FALLBACK_ID])
+    else:
+        fallback = unsigned(without_nulls(table.columns[file_column]))
+        start = roles.get("offset", roles.get("start_sample"))
+        if start is not None and has_repeats(fallback):
+            fallback = blockwise(_with_start, fallback, table.columns[start])
+    return fallback if stated is None else blockwise(_or_else, stated, fallback)
+
+
+def _with_start(paths: pa.Array, starts: pa.Array) -> pa.Array:
+    mark = pa.scalar("@", pa.large_string())
+    return pc.binary_join_element_wise(paths, starts, mark, null_handling="skip")
+
+
+def _or_else(stated: pa.Array, fallback: pa.Array) -> pa.Array:
+    return pc.if_else(pc.not_equal(stated, "").fill_null(False), stated, fallback)

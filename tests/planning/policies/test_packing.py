@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agnostic_loader.planning.policies import packing
+from agnostic_loader.planning.policies import packed
 
 
 def plainly(items, limits, most_items, pool):
@@ -30,11 +30,11 @@ def plainly(items, limits, most_items, pool):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_rows_are_filled_by_the_stated_rule(seed, monkeypatch):
-    monkeypatch.setattr(packing, "_POOL", 64)
+    monkeypatch.setattr(packed, "_POOL", 64)
     rng = np.random.default_rng(seed)
     limits = rng.choice([1, 7, 8, 100, 2**40], rng.integers(1, 5))
     items = rng.integers(0, limits // rng.choice([1, 2, 5]) + 1, (rng.integers(300), len(limits)))
     most_items = int(rng.choice([1, 2, 3, 50]))
-    order, starts = packing.pack(list(items.T), limits.tolist(), most_items)
+    order, starts = packed.pack(list(items.T), limits.tolist(), most_items)
     found = [row.tolist() for row in np.split(order, starts[1:])[:-1]]
     assert found == plainly(items, limits, most_items, 64)

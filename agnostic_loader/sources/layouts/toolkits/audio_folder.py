@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.schema.strings import positions_in, repeats
-from agnostic_loader.sources.containers.parquet_files import read_whole
+from agnostic_loader.sources.containers.parquet import read_whole
 from agnostic_loader.sources.layouts import plain_folder
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.manifests.arrow_rows import tabulate_arrow

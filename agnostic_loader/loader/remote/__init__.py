@@ -1,1 +1,0 @@
-"""Fetching the remote data of later steps ahead of need."""
