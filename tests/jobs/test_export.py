@@ -326,6 +326,7 @@ def test_a_write_that_finds_no_room_is_named_and_loses_nothing(tmp_path, format)
         def written():
             found = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
             return {(path, os.stat(path).st_ino) for path in found}
+        sys.dont_write_bytecode = True  # The limit would cut a .pyc file short.
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, -1))
         try:

@@ -117,7 +117,10 @@ def test_an_output_of_another_rate_needs_its_lengths(corpus, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".ark", ".npy"])
 @pytest.mark.parametrize("is_given_again", [True, False])
-def test_nothing_is_lost_to_a_disk_that_was_full_for_a_while(tmp_path, suffix, is_given_again):
+def test_nothing_is_lost_to_a_disk_that_was_full_for_a_while(
+    tmp_path, monkeypatch, suffix, is_given_again
+):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # The limit would cut a .pyc file short.
     arrays = matrices([3, 3, 3, 900, 3, 3, 3, 3])
     corpus = al.from_records([{"id": key, "features": values} for key, values in arrays.items()])
     first, second = al.Loader(corpus, al.Batches(6), shuffle=False)

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Batches of")
 
 class Case:
     def __init__(self, seed):
-        self.rng = rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         count = int(rng.choice([1, 3, 17, 60, 101]))
         lengths = np.clip(rng.lognormal(2.5, rng.uniform(0, 1.2), count).astype(int), 1, 90)
         records = [
@@ -59,6 +59,7 @@ class Case:
             )
             self.options["shortest_first"] = int(rng.integers(3))
         self.whole = list(self.loader(workers=0).iterate(2))
+        self.world_size, self.stop = int(rng.choice([2, 3, 8])), int(rng.integers(len(self.whole)))
 
     def loader(self, **options):
         return al.Loader(self.corpus, self.policy, **self.options, **options)
@@ -117,7 +118,7 @@ def test_a_warmup_has_each_shape_once_with_real_records(case):
 
 
 def test_ranks_stay_in_step_and_share_the_unsharded_batch(case):
-    world_size = int(case.rng.choice([2, 3, 8]))
+    world_size = case.world_size
     shards = [case.loader(workers=0).shard(rank, world_size) for rank in range(world_size)]
     for whole, *parts in zip(case.whole, *(shard.iterate(2) for shard in shards), strict=True):
         assert len({str([values.shape for values in part.values()]) for part in parts}) == 1
@@ -132,8 +133,7 @@ def test_ranks_stay_in_step_and_share_the_unsharded_batch(case):
 
 
 def test_any_stop_resumes_on_any_other_layout(case):
-    stop = int(case.rng.integers(len(case.whole)))
-    states = []
+    stop, states = case.stop, []
     for rank in range(4):
         with case.loader(workers=2).shard(rank, 4).iterate(2) as batches:
             collections.deque(islice(batches, stop), 0)

@@ -141,7 +141,7 @@ def test_no_thread_outlives_a_loop(corpus):
 
     before, loader = set(threading.enumerate()), al.Loader(corpus, POLICY, workers=3)
     for _ in loader.iterate(None):
-        assert len(threading.enumerate()) > len(before)
+        assert set(threading.enumerate()) - before
         break
     gc.collect()
     assert not workers()

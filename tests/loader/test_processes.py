@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -209,6 +210,17 @@ def is_alive(pid):
         return False
 
 
+def abandoned_shared_memory():
+    """The files in /dev/shm that no process has mapped, as another test's processes would."""
+    files = {entry.inode(): entry.name for entry in os.scandir("/dev/shm")}
+    for maps in Path("/proc").glob("[0-9]*/maps") if files else ():
+        with contextlib.suppress(OSError):
+            for line in maps.read_bytes().splitlines():
+                if b" /dev/shm/" in line:
+                    files.pop(int(line.split()[4]), None)
+    return {name for name in files.values() if Path("/dev/shm", name).exists()}
+
+
 @linux_only
 @pytest.mark.parametrize(
     ("ending", "processes", "printed"),
@@ -250,7 +262,10 @@ def test_however_a_run_ends_nothing_is_left_behind(tmp_path, ending, processes, 
     assert output.startswith(printed)
     assert "Traceback" not in errors
     assert ending.startswith("killed") or (errors, parent.returncode) == ("", 0)
-    time.sleep(0.2)
-    assert not any(map(is_alive, workers))
-    assert set(os.listdir("/dev/shm")) <= shared_before
+    for _ in range(100):  # A process closes its pipes a moment before it has ended.
+        left = [*filter(is_alive, workers), *abandoned_shared_memory() - shared_before]
+        if not left:
+            break
+        time.sleep(0.1)
+    assert not left
     assert not list((tmp_path / "tmp").iterdir())

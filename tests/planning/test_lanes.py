@@ -1,6 +1,7 @@
 """Lanes, over seeded random shards, policies and world sizes."""
 
 import collections
+import functools
 import json
 import pickle
 from itertools import islice
@@ -22,7 +23,7 @@ def rows_of(batch):
 
 class Case:
     def __init__(self, seed):
-        self.rng = rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         self.lanes, self.window = int(rng.choice([1, 2, 4, 6])), int(rng.integers(1, 3))
         sizes = rng.integers(1, [12, 40][seed % 2], self.lanes + rng.integers(0, 20)) + 2
         self.shard_of = np.repeat(np.arange(len(sizes)), sizes)
@@ -51,18 +52,22 @@ class Case:
         self.whole = list(self.loader(workers=0).iterate(2))
         steps = self.loader().steps()
         self.epochs = self.whole[:steps], self.whole[steps:]
+        self.world_size = int(rng.choice([2, 3, 5, 8]))
+        self.stop = int(rng.integers(len(self.whole)))
 
     def loader(self, **options):
         return al.Loader(self.corpus, self.policy, **self.options, **options)
 
 
-@pytest.fixture(scope="module", params=range(42))
-def case(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param % 3 == 0:
-            patch.setattr(rounds, "_ROUNDS_OF_A_STRETCH", 3)
-            patch.setattr(long_columns, "ROWS", 16)
-        yield Case(request.param)
+case_of = functools.cache(Case)
+
+
+@pytest.fixture(params=range(42))
+def case(request, monkeypatch):
+    if request.param % 3 == 0:
+        monkeypatch.setattr(rounds, "_ROUNDS_OF_A_STRETCH", 3)
+        monkeypatch.setattr(long_columns, "ROWS", 16)
+    return case_of(request.param)
 
 
 def test_every_record_comes_once_with_its_own_values(case):
@@ -107,7 +112,7 @@ def test_each_shard_goes_to_one_lane_and_so_to_one_rank(case):
 
 
 def test_any_world_size_gives_the_same_global_batches(case):
-    world_size = int(case.rng.choice([2, 3, 5, 8]))
+    world_size = case.world_size
     shards = [case.loader(workers=0).shard(rank, world_size) for rank in range(world_size)]
     for whole, *parts in zip(case.whole, *(shard.iterate(2) for shard in shards), strict=True):
         assert len({str([values.shape for values in part.values()]) for part in parts}) == 1
@@ -127,7 +132,7 @@ def test_workers_adapters_and_pickling_change_no_value(case):
 
 
 def test_a_run_that_is_saved_on_four_ranks_goes_on_with_two_and_with_three(case):
-    stop = int(case.rng.integers(len(case.whole)))
+    stop = case.stop
     with case.loader().shard(3, 4).iterate(2) as batches:
         collections.deque(islice(batches, stop), 0)
         state = json.loads(json.dumps(batches.get_state()))

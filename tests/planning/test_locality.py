@@ -13,7 +13,7 @@ POLICIES = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("export")
 

@@ -281,7 +281,6 @@ def test_passing_faults_cost_no_record(server, bucket, tmp_path, small_cache, ro
     server.reset(failures=3)
     assert_same_batches(epoch(corpus, on_error="skip"), epoch(local))
     assert server.reset()["failed"] == 3
-    direct._pauses.clear()
 
 
 def test_a_missing_tar_can_be_skipped(bucket, tmp_path, small_cache, route):
@@ -293,7 +292,6 @@ def test_a_missing_tar_can_be_skipped(bucket, tmp_path, small_cache, route):
     lost.unlink()
     options = {"on_error": "skip", "max_skipped": 24}
     assert_same_batches(epoch(corpus, **options), epoch(al.open(tmp_path), **options))
-    direct._pauses.clear()
 
 
 @pytest.mark.parametrize("source", ["export", "tars", "ark"])

@@ -124,11 +124,12 @@ def test_an_interrupt_ends_the_wait_for_a_decoder_that_has_callbacks(tmp_path, m
 @pytest.mark.slow
 def test_flac_that_has_no_room_is_never_handed_on_in_part(tmp_path):
     code = """
-        import resource, signal
+        import resource, signal, sys
         import numpy as np
         import agnostic_loader as al
         from agnostic_loader.formats.audio.encoding import encode_flac
 
+        sys.dont_write_bytecode = True  # The limit would cut a .pyc file short.
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         samples = np.random.default_rng(0).integers(-9000, 9000, 9000).astype(np.int16)
         size = len(encode_flac(samples, 16000))
