@@ -89,7 +89,7 @@ def check(url: str, extra: str) -> None:
         programs = folder / "venv/bin"
         run(sys.executable, "-m", "venv", "venv", folder=folder)
         wanted = [f"agnostic-loader{chosen} @ {url}", *PINS.get(extra, ())]
-        run(programs / "pip", "install", *wanted, folder=folder)
+        run(programs / "pip", "install", "--no-compile", *wanted, folder=folder)
         if "identical" not in run(programs / "agnostic-loader", "demo", folder=folder):
             sys.exit("The demo did not resume.")
         run(programs / "python", "-c", PROBE + USES[extra], extra, folder=folder)

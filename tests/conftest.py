@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,14 +11,28 @@ import pytest
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Or boto asks a metadata address for keys.
+# Tests run side by side, where the threads of NumPy and torch would spin while they wait for a core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MKL_NUM_THREADS", "1")
 
 PROGRAMS = Path(__file__).resolve().parents[1] / ".programs" / "bin"
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_collection_finish():
+    """Spares each later garbage collection a walk through the frameworks' modules."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
+
+
 @pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("cache")
+def cache(caches, monkeypatch):
+    folder = Path(tempfile.mkdtemp(dir=caches))  # `mktemp` would list every earlier test's folder.
     monkeypatch.setenv("AGNOSTIC_LOADER_CACHE", str(folder))
     return folder
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from forked_ranks import run_forked
 from support import corpus_of, environment, free_port, order, python_command, run_ranks
 
 import agnostic_loader as al
@@ -47,7 +48,11 @@ def run(tmp_path, code, world=2):
     ending += "    dist.barrier(), dist.destroy_process_group()\n" * (TORCH in code)
     command = python_command(tmp_path, PRELUDE + code + ending, tmp_path)
     variables = [environment(RANK=str(n), LOCAL_RANK=str(n), **shared) for n in range(world)]
-    return [json.loads(out.splitlines()[-1]) for out in run_ranks([command] * world, variables)]
+    if TORCH in code:
+        printed = run_forked(tmp_path, command, variables)
+    else:
+        printed = run_ranks([command] * world, variables)
+    return [json.loads(out.splitlines()[-1]) for out in printed]
 
 
 def of_rank(rank, epochs=1):

@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 import pytest
-from support import environment, free_port, run_ranks
+from forked_ranks import run_forked
+from support import environment, free_port
 
 pytest.importorskip("lightning")
 pytest.importorskip("transformers")
@@ -22,7 +23,7 @@ def test_the_gradient_and_the_evaluation_loss_are_those_of_one_process(tmp_path,
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
     shared |= {"WORLD_SIZE": str(world), "LOCAL_WORLD_SIZE": str(world), "GLOO_SOCKET_IFNAME": "lo"}
     variables = [environment(RANK=str(n), LOCAL_RANK=str(n), **shared) for n in range(world)]
-    run_ranks([[sys.executable, recipes.__file__, tmp_path]] * world, variables)
+    run_forked(tmp_path, [sys.executable, recipes.__file__, tmp_path], variables)
     for rank in range(world):
         result, wrong = json.loads((tmp_path / f"{rank}.json").read_text()), []
         for recipe, case, found in result["outcomes"]:

@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 
@@ -26,12 +27,21 @@ def run_example(name, *arguments):
 
 
 @pytest.mark.parametrize("name", WORKFLOWS)
-@pytest.mark.parametrize(
-    ("arguments", "array"),
-    [([], "ndarray"), (["--framework=jax"], "ArrayImpl"), (["--framework=torch"], "Tensor")],
-)
-def test_a_workflow_runs_in_each_framework(name, arguments, array):
-    printed = run_example(name, *arguments)
+def test_a_workflow_runs(name):
+    printed = run_example(name)
+    assert WORKFLOWS[name] in printed
+    assert "ndarray" in printed
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", WORKFLOWS)
+@pytest.mark.parametrize(("framework", "array"), [("jax", "ArrayImpl"), ("torch", "Tensor")])
+def test_a_workflow_runs_in_each_framework(name, framework, array, monkeypatch, capsys):
+    """In this process, which imports each framework only once."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr(sys, "argv", [name, f"--framework={framework}"])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    printed = capsys.readouterr().out
     assert WORKFLOWS[name] in printed
     assert array in printed
 

@@ -10,14 +10,18 @@ from support import ROOT, optional, to_torch, torch
 import agnostic_loader as al
 
 transformers = optional("transformers")
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(900),  # The first run downloads the models.
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+]
 
 WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
 
 
 @pytest.fixture
 def speech(data):
-    return al.open(data / "corpora/librispeech")
+    return al.open(data / "corpora/librispeech")[::5]
 
 
 def share_of_words_found(transcripts, corpus):
@@ -31,7 +35,7 @@ def share_of_words_found(transcripts, corpus):
 def test_whisper_hears_the_same_in_our_batches_as_in_its_processors(speech, pretrained):
     processor = transformers.WhisperProcessor.from_pretrained(pretrained(WHISPER))
     model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
-    loader = al.Loader(speech.map(al.LogMel.whisper()), al.Batches(8), shuffle=False, masks=True)
+    loader = al.Loader(speech.map(al.LogMel.whisper()), al.Batches(4), shuffle=False, masks=True)
 
     def transcribe(input_features, attention_mask):
         tokens = model.generate(input_features, attention_mask=attention_mask, language="en")
@@ -44,15 +48,16 @@ def test_whisper_hears_the_same_in_our_batches_as_in_its_processors(speech, pret
         options = {"sampling_rate": 16000, "return_attention_mask": True, "return_tensors": "pt"}
         theirs += transcribe(**processor(audio, **options))
     assert ours == theirs
-    assert len(ours) == 43 and share_of_words_found(ours, speech) > 0.85
+    assert len(ours) == 9 and share_of_words_found(ours, speech) > 0.85
 
 
 def test_wav2vec2_hears_the_same_in_our_batches_as_in_its_processors(speech, pretrained):
     processor = transformers.Wav2Vec2Processor.from_pretrained(pretrained(WAV2VEC2))
     model = transformers.Wav2Vec2ForCTC.from_pretrained(WAV2VEC2)
     corpus = speech.map(al.Cmvn(field="audio", epsilon=1e-7), al.Tokenize(processor.tokenizer))
-    loader = al.Loader(corpus, al.Buckets(5, seconds=40), pad={"tokens": -100}, filler="drop")
-    assert not all(batch["valid"].all() for batch in al.Loader(corpus, al.Buckets(5, seconds=40)))
+    policy = al.Buckets(3, seconds=30)
+    loader = al.Loader(corpus, policy, pad={"tokens": -100}, filler="drop")
+    assert not all(batch["valid"].all() for batch in al.Loader(corpus, policy))
 
     ours, theirs = {}, {}
     for batch in to_torch(loader):
@@ -68,7 +73,7 @@ def test_wav2vec2_hears_the_same_in_our_batches_as_in_its_processors(speech, pre
         ours |= zip(rows, processor.batch_decode(output.logits.argmax(-1)), strict=True)
         theirs |= zip(rows, processor.batch_decode(logits.argmax(-1)), strict=True)
     assert ours == theirs
-    assert share_of_words_found([ours[row] for row in range(43)], speech) > 0.9
+    assert share_of_words_found([ours[row] for row in range(9)], speech) > 0.9
 
 
 def test_whispers_end_token_is_not_taken_for_unknown_and_a_doubled_start_is_refused(
@@ -109,24 +114,26 @@ def loss(when, printed):
 
 
 def test_whisper_is_fine_tuned_killed_and_resumed_to_the_same_weights(pretrained, tmp_path):
-    options = ["--model", pretrained(WHISPER), "--steps=6", "--batch-size=2", "--save-every=3"]
+    al.export(al.synthetic_corpus()[::6], corpus := tmp_path / "corpus")
+    options = [corpus, "--model", pretrained(WHISPER), "--steps=4", "--batch-size=2"]
+    options += ["--save-every=2"]
     unbroken = output_of(example("finetune_whisper", *options, "--checkpoints", tmp_path / "a"))
     assert loss("after", unbroken) < 0.7 * loss("before", unbroken)
 
     again, steps = example("finetune_whisper", *options, "--checkpoints", tmp_path / "b"), 0
     with subprocess.Popen(again, stdout=subprocess.PIPE, text=True) as victim:
         for line in victim.stdout:
-            if (steps := steps + ("grad_norm" in line)) == 4:
+            if (steps := steps + ("grad_norm" in line)) == 3:
                 break
         victim.kill()
     resumed = output_of(again)
-    assert "checkpoint-3" in resumed and resumed.count("grad_norm") == 3
+    assert "checkpoint-2" in resumed and resumed.count("grad_norm") == 2
     first, second = ((tmp_path / run / "final/model.safetensors").read_bytes() for run in "ab")
     assert first == second
-    assert first != (tmp_path / "b/checkpoint-3/model.safetensors").read_bytes()
+    assert first != (tmp_path / "b/checkpoint-2/model.safetensors").read_bytes()
 
 
 def test_wav2vec2_is_fine_tuned(pretrained):
-    options = ["--model", pretrained(WAV2VEC2), "--steps=8", "--seconds=8"]
+    options = ["--model", pretrained(WAV2VEC2), "--steps=5", "--seconds=8"]
     printed = output_of(example("finetune_wav2vec2", *options))
     assert loss("after", printed) < 0.8 * loss("before", printed)

@@ -10,6 +10,13 @@ from support import ROOT, environment, free_port
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def compile_once(tmp_path, monkeypatch):
+    """A test's runs share what XLA has compiled."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
 def command(framework, *arguments):
     return [sys.executable, ROOT / f"examples/ctc/train_{framework}.py", *map(str, arguments)]
 

@@ -77,10 +77,15 @@ def mapped_file(array):
 
 @linux_only
 def test_batches_are_handed_out_in_a_few_blocks_of_shared_memory():
+    def blocks():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return {line.split()[4] for line in lines if "memfd:agnostic-loader" in line}
+
+    before = blocks()
     files = {mapped_file(batch["features"]) for batch in large_batches(100)}
     assert {name for _, name in files} == {"/memfd:agnostic-loader"}
     assert len(files) <= 8
-    assert "memfd:agnostic-loader" not in Path("/proc/self/maps").read_text()
+    assert blocks() <= before
 
 
 @linux_only
