@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -76,10 +77,15 @@ def mapped_file(array):
 
 @linux_only
 def test_batches_are_handed_out_in_a_few_blocks_of_shared_memory():
+    def blocks():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return {line.split()[4] for line in lines if "memfd:agnostic-loader" in line}
+
+    before = blocks()
     files = {mapped_file(batch["features"]) for batch in large_batches(100)}
     assert {name for _, name in files} == {"/memfd:agnostic-loader"}
     assert len(files) <= 8
-    assert "memfd:agnostic-loader" not in Path("/proc/self/maps").read_text()
+    assert blocks() <= before
 
 
 @linux_only
@@ -209,6 +215,17 @@ def is_alive(pid):
         return False
 
 
+def abandoned_shared_memory():
+    """The files in /dev/shm that no process has mapped, as another test's processes would."""
+    files = {entry.inode(): entry.name for entry in os.scandir("/dev/shm")}
+    for maps in Path("/proc").glob("[0-9]*/maps") if files else ():
+        with contextlib.suppress(OSError):
+            for line in maps.read_bytes().splitlines():
+                if b" /dev/shm/" in line:
+                    files.pop(int(line.split()[4]), None)
+    return {name for name in files.values() if Path("/dev/shm", name).exists()}
+
+
 @linux_only
 @pytest.mark.parametrize(
     ("ending", "processes", "printed"),
@@ -250,7 +267,10 @@ def test_however_a_run_ends_nothing_is_left_behind(tmp_path, ending, processes, 
     assert output.startswith(printed)
     assert "Traceback" not in errors
     assert ending.startswith("killed") or (errors, parent.returncode) == ("", 0)
-    time.sleep(0.2)
-    assert not any(map(is_alive, workers))
-    assert set(os.listdir("/dev/shm")) <= shared_before
+    for _ in range(100):  # A process closes its pipes a moment before it has ended.
+        left = [*filter(is_alive, workers), *abandoned_shared_memory() - shared_before]
+        if not left:
+            break
+        time.sleep(0.1)
+    assert not left
     assert not list((tmp_path / "tmp").iterdir())
