@@ -1,9 +1,8 @@
 """A loader's batches as `jax.Array`s."""
 
 import dataclasses
-import inspect
-import sys
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from agnostic_loader.basics.aliases import Array, Batch, Shapes
@@ -14,6 +13,7 @@ from agnostic_loader.loader.loader import Loader, run_of
 from agnostic_loader.loader.sharding import shared_run
 from agnostic_loader.loader.state import State
 from agnostic_loader.loader.warmup import warmup_batches
+from agnostic_loader.loader.workers.lookahead import ToDevice
 from agnostic_loader.planning.share import Share
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ else:
     jax = import_extra("jax", "jax")
 
 __all__ = ["to_jax"]
-
-_MOST_SHAPES = 4096
 
 
 class JaxIterator(BatchIterator):
@@ -54,9 +52,8 @@ class JaxIterator(BatchIterator):
             # The default device is a setting of this thread, and batches are placed on another.
             device = sharding or jax.config.values["jax_default_device"]
             device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
-            whole = _Placer(lambda values: [values], lambda parts: jax.device_put(parts[0], device))
             prefetch = _lookahead(prefetch, device or jax.local_devices()[0])
-            self._to_devices = whole.place
+            self._to_devices: ToDevice = functools.partial(_on_device, device)
             super().__init__(run, epochs, state, self._to_devices, prefetch)
             return
         blocks = _Blocks(sharding)
@@ -74,7 +71,7 @@ class JaxIterator(BatchIterator):
         self._whole = dataclasses.replace(run.maker, shares=(*run.maker.shares, everything))
         run = shared_run(run, everything._replace(owned=blocks.owned))
         prefetch = _lookahead(prefetch, next(iter(sharding.device_set)))
-        self._to_devices = _Placer(blocks.split, blocks.put).place
+        self._to_devices = blocks.place
         super().__init__(run, epochs, state, self._to_devices, prefetch)
 
     @property
@@ -162,60 +159,30 @@ class _Blocks:
         (size,) = sharding.shard_shape((devices,))
         self.count = devices // size
         local = sharding.addressable_devices_indices_map((devices,))
-        self._block = {device: (index[0].start or 0) // size for device, index in local.items()}
-        single = jax.sharding.SingleDeviceSharding
-        self._targets = [single(device, memory_kind=sharding.memory_kind) for device in self._block]
-        self.owned = tuple(sorted(set(self._block.values())))
-
-    def split(self, values: Array) -> list[Array]:
-        """A part for each of this host's devices."""
-        rows = len(values) // len(self.owned)
-        return [values[self.owned.index(block) * rows :][:rows] for block in self._block.values()]
-
-    def put(self, parts: list[Array]) -> "jax.Array":
-        shape = (len(parts[0]) * self.count, *parts[0].shape[1:])
-        pieces = jax.device_put(parts, self._targets)
-        return jax.make_array_from_single_device_arrays(shape, self._sharding, pieces)
-
-
-class _Placer:
-    """Moves batches to devices, and for a shape that it has seen, repeats what JAX did then.
-
-    `jax.device_put` runs enough Python to hold up the workers, before it calls one function of
-    jaxlib. That function is not public, so it is called only where it is still as expected.
-    """
-
-    def __init__(
-        self, split: Callable[[Array], list[Array]], put: Callable[[list[Array]], "jax.Array"]
-    ) -> None:
-        self._split, self._put = split, put
-        self._seen: dict[tuple[Any, ...], tuple[Any, ...]] = {}
-        self._batched_put = _batched_device_put()
+        self.owned = tuple(sorted({(index[0].start or 0) // size for index in local.values()}))
 
     def place(self, batch: Batch) -> dict[str, "jax.Array"]:
+        """Makes global arrays from a batch that holds only this host's blocks."""
         # A guard against implicit transfers cannot tell that these are explicit.
         with jax.transfer_guard_host_to_device("allow"):
-            return {name: self._placed(values) for name, values in batch.items()}
+            return {name: self._global_array(values) for name, values in batch.items()}
 
-    def _placed(self, values: Array) -> Any:
-        parts, key = self._split(values), (values.shape, values.dtype)
-        if key in self._seen:
-            kind, sharding, devices, is_committed = self._seen[key]
-            return self._batched_put(kind, sharding, parts, devices, is_committed)
-        array = self._put(parts)
-        if self._batched_put and array.dtype == values.dtype and len(self._seen) < _MOST_SHAPES:
-            devices = list(array.sharding.addressable_devices_indices_map(array.shape))
-            self._seen[key] = jax.typeof(array), array.sharding, devices, array.committed
-        return array
+    def _global_array(self, values: Array) -> "jax.Array":
+        rows = len(values) // len(self.owned)
+
+        def block_at(index: Any) -> Array:
+            first = rows * self.owned.index((index[0].start or 0) // rows)
+            return values[first : first + rows]
+
+        shape = (rows * self.count, *values.shape[1:])
+        return jax.make_array_from_callback(shape, self._sharding, block_at)
 
 
-def _batched_device_put() -> Any:
-    module = sys.modules.get("jax._src.interpreters.pxla")
-    function = getattr(module, "batched_device_put", None)
-    names = list(inspect.signature(function).parameters) if function else []
-    return function if names[:5] == ["aval", "sharding", "xs", "devices", "committed"] else None
+def _on_device(device: Any, batch: Batch) -> dict[str, "jax.Array"]:
+    # One call is faster than one for each array. It gets a list, since JAX sorts a dict's keys.
+    return dict(zip(batch, jax.device_put(list(batch.values()), device), strict=True))
 
 
 def _lookahead(prefetch: int, device: Any) -> int:
-    """The CPU adopts a batch's memory, so there a thread would only add its own cost."""
+    """A CPU device uses a batch's memory without a copy, so it needs no transfer thread."""
     return 0 if device.platform == "cpu" else prefetch

@@ -88,19 +88,17 @@ def test_a_shardings_kind_of_memory_is_kept():
 
 
 @pytest.mark.parametrize("target", ["default", "device", "rows", "reversed", "replicated"])
-@pytest.mark.parametrize("has_jaxlibs_function", [True, False])
-def test_every_batch_is_placed_as_device_put_would(target, has_jaxlibs_function, monkeypatch):
+def test_every_batch_is_placed_as_device_put_would(target):
     devices = np.array(jax.devices())
     mesh = jax.sharding.Mesh(devices[::-1] if target == "reversed" else devices, "data")
     by_rows = jax.NamedSharding(mesh, jax.P(None if target == "replicated" else "data"))
     sharding = {"default": None, "device": devices[-1]}.get(target, by_rows)
-    if not has_jaxlibs_function:
-        monkeypatch.setattr("agnostic_loader.adapters.jax._batched_device_put", lambda: None)
     loader = al.Loader(corpus_of([5] * 24), al.Batches(8))
     with jax.transfer_guard_host_to_device("disallow"):
         found = list(to_jax(loader, sharding, epochs=2))
     assert_same_batches(found, loader.iterate(2))
     for placed, batch in zip(found, loader.iterate(2), strict=True):
+        assert list(placed) == list(batch)
         for name, expected in jax.device_put(batch, sharding).items():
             assert placed[name].committed == expected.committed
             assert placed[name].sharding == expected.sharding
@@ -108,3 +106,25 @@ def test_every_batch_is_placed_as_device_put_would(target, has_jaxlibs_function,
             np.testing.assert_array_equal(
                 jax.jit(lambda x: x + x)(placed[name]), expected + expected
             )
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_cpu_devices_use_a_batchs_memory_without_a_copy(is_sharded):
+    made = []
+    loader = al.Loader(corpus_of([16] * 8), al.Batches(8), workers=0)
+    loader = loader.map(lambda batch: made.append(batch["features"]) or batch)
+    by_rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+    (batch,) = to_jax(loader, by_rows if is_sharded else None, epochs=1)
+    for shard in batch["features"].addressable_shards:
+        assert shard.data.unsafe_buffer_pointer() == made[-1][shard.index].ctypes.data
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_64_bit_arrays_are_narrowed_as_jax_does(is_sharded):
+    loader = al.Loader(corpus_of([5] * 8), al.Batches(4))
+    loader = loader.map(lambda b: {"x": b["features"].astype("f8"), "n": b["index"].astype("i8")})
+    by_rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+    batches = to_jax(loader, by_rows if is_sharded else None, epochs=1)
+    for placed, batch in zip(batches, loader, strict=True):
+        assert (placed["x"].dtype, placed["n"].dtype) == (np.float32, np.int32)
+        np.testing.assert_array_equal(placed["x"], batch["x"])
