@@ -52,6 +52,7 @@ def result_of(future: concurrent.futures.Future[T]) -> T:
     while not future.done() and not concurrent.futures.wait([future], SECONDS_BETWEEN_LOOKS).done:
         stop_if_cancelled()
         # At exit, Python waits for executors' threads before it runs anything that would cancel.
+        # No public flag or hook comes that early: even the main thread still counts as alive.
         if concurrent.futures.thread._shutdown:
             raise Cancelled
     return future.result()

@@ -4,13 +4,11 @@ A child has only the thread that forked. A lock that another thread held at that
 be released there.
 """
 
-import contextlib
-import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -36,12 +34,17 @@ class Lock:
         self._semaphore = threading.Semaphore(self._holders)
 
 
-class cached_property(functools.cached_property[T]):
-    """Without the lock that it has in Python 3.11, where all instances of a class share one."""
+class cached_property(Generic[T]):
+    """`functools.cached_property` without its lock, which in Python 3.11 all instances share."""
 
     def __init__(self, function: Callable[[Any], T]) -> None:
-        super().__init__(function)
-        self.lock = contextlib.nullcontext()
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._function.__name__] = self._function(instance)
+        return value
 
 
 _locks = weakref.WeakSet[Lock]()

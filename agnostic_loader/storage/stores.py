@@ -65,7 +65,7 @@ def ask(
         if has_failed or protocol != "hf":
             filesystem.invalidate_cache()
         with watched(url, progress) if doing == "read" else contextlib.nullcontext():
-            return request(filesystem, filesystem._strip_protocol(plain))
+            return request(filesystem, import_extra("fsspec.core", "cloud").strip_protocol(plain))
 
     return abandonable(lambda: with_retries(attempt, url, doing))
 
@@ -161,7 +161,7 @@ def _filesystem(protocol: str, url: str) -> Any:
             if (hub := _hubs.get(os.getpid())) is None:
                 hub = _hubs[os.getpid()] = kind(skip_instance_cache=True)
             return hub
-    # This is what `fsspec.open` does, less its reading of "::" in a name as a chain of URLs.
+    # The public `url_to_fs` calls this too, but reads "::" in a name as a chain of URLs.
     options = kind._get_kwargs_from_urls(url)
     if protocol in ("http", "https") and re.fullmatch(r"[!-~]+\?[!-~]+", url):
         options["encoded"] = True  # A signature holds for the URL as it is spelled.

@@ -35,7 +35,8 @@ class Workers:
 def _close(elements: Elements, cancel: Callable[[], None], process: int, starter: int) -> None:
     if os.getpid() != process:
         # Closing would wait for threads that are gone, and end the parent's processes. A generator
-        # is closed when it is freed, also at exit, so this one gets a reference that never ends.
+        # is closed when it is freed, and at exit Python drops the references that modules hold. So
+        # this one gets a reference that nothing owns, through CPython's stable C interface.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(elements))
     elif threading.get_ident() in (starter, threading.main_thread().ident):
         elements.close()

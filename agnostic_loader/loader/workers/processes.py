@@ -26,11 +26,9 @@ TASKS_A_WORKER = 2
 """One is under way and one is queued, so that no worker waits for the next."""
 
 _SECONDS_TO_END = 1
-_MAIN_GUARD = (
-    "With processes=True, a script must start its work under `if __name__ == '__main__':`."
-)
 
 # At its exit, a child of `os.fork` would end its parent's workers as if they were its own.
+# multiprocessing has no public way to disown a process.
 os.register_at_fork(after_in_child=lambda: vars(multiprocessing.process)["_children"].clear())
 
 
@@ -105,7 +103,8 @@ def _faults_named() -> Iterator[None]:
     except (EOFError, ConnectionError):
         raise LoaderError(
             "A worker process failed. It may have been killed for want of memory, or have printed "
-            f"an error of its own. {_MAIN_GUARD}"
+            "an error of its own. With processes=True, a script must start its work under "
+            "`if __name__ == '__main__':`."
         ) from None
     except OSError as error:
         raise LoaderError(f"Worker processes cannot run: {error.strerror}.") from None
@@ -124,10 +123,7 @@ def _end(workers: list[BaseProcess]) -> None:
 
 
 def _refuse_inside_a_worker() -> None:
-    process = multiprocessing.current_process()
-    if getattr(process, "_inheriting", False):  # A new process is importing the user's script.
-        raise UsageError(_MAIN_GUARD)
-    if process.daemon:
+    if multiprocessing.current_process().daemon:
         raise UsageError(
             "processes=True cannot start workers inside another worker, such as a torch "
             "DataLoader's. Use to_torch(loader) in place of the DataLoader."
