@@ -26,7 +26,7 @@ class Progress:
     is_uneven: bool
     """Whether processes may have different numbers of rows."""
     rows_in_turn: int | None
-    """How many rows each rank gets in its turn; None if it gets one block, as with lanes."""
+    """How many rows each rank gets in its turn; None if a rank gets one block, as with lanes."""
     valid: torch.Tensor | None = None
     """Which rows of the current batch are not filler."""
     end_of_dataloader: bool = False
@@ -49,7 +49,7 @@ class AcceleratedPasses(Passes):
         rows_in_turn = None if maker.schedule.lanes else maker.schedule.planner.rows_together
         progress = Progress(self, self._replicas(), maker.drops_filler, rows_in_turn)
         shared = self._accelerator.gradient_state
-        shared._add_dataloader(progress)
+        shared.dataloader_references += [progress]
         try:
             with contextlib.closing(super().__iter__()) as batches:
                 for batch in batches:
@@ -57,9 +57,11 @@ class AcceleratedPasses(Passes):
                     progress.end_of_dataloader = self.is_finished
                     yield batch
         finally:
-            shared._remove_dataloader(progress)
+            others = [each for each in shared.dataloader_references if each is not progress]
+            shared.dataloader_references = others
 
     def mesh_size(self, axis: str) -> int:
+        # The public `torch_device_mesh` lacks the mesh of DeepSpeed's tensor parallelism.
         mesh = self._accelerator._prepare_device_mesh()
         return int(mesh[axis].size()) if mesh is not None and axis in mesh.mesh_dim_names else 1
 
@@ -70,7 +72,7 @@ class AcceleratedPasses(Passes):
     def _weight_scale(self) -> int:
         return self._ranks()[1]
 
-    def _hear_of(self, batches: BatchIterator) -> None:
+    def _on_batch(self, batches: BatchIterator) -> None:
         self._valid = torch.from_numpy(last_valid(batches))
 
     def _replicas(self) -> int:
@@ -88,14 +90,14 @@ class _GatherValidRows:
         self._accelerator, self._gather = accelerator, accelerator.gather_for_metrics
 
     def __call__(self, input_data: Any, use_gather_object: bool = False) -> Any:
-        from accelerate.utils import recursively_apply  # Only its users have it installed.
+        from accelerate.utils import recursively_apply  # Accelerate is optional.
 
         accelerator = self._accelerator
         try:  # Lengths are on the CPU, from where NCCL cannot gather.
             input_data = recursively_apply(
                 lambda values: values.to(accelerator.device), input_data, error_on_other_type=True
             )
-        except TypeError:  # It holds other things than tensors.
+        except TypeError:  # The input holds other things than tensors.
             use_gather_object = True
         progress = accelerator.gradient_state.active_dataloader
         if not isinstance(progress, Progress) or progress.valid is None:

@@ -1,4 +1,4 @@
-"""The `DataLoader` that frameworks see. All that it does is its `Passes`' work.
+"""The `DataLoader` that frameworks see. It leaves all the work to a `Passes`.
 
 Each framework takes a `DataLoader` apart in its own way, and the parts here are made for that:
 
@@ -9,7 +9,6 @@ Each framework takes a `DataLoader` apart in its own way, and the parts here are
   `collate_fn` and `batch_sampler`, less that sampler's first batches.
 """
 
-import sys
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -47,7 +46,7 @@ class TorchLoader(data.DataLoader[Any]):
     use_stateful_dataloader = True  # Accelerate's `save_state` then saves `state_dict()`.
 
     def __init__(self, dataset: Corpus, *, passes: Passes, **rebuilt: Any) -> None:
-        """`rebuilt` is what Lightning passes for a copy, which shares this one's position."""
+        """Lightning passes `rebuilt` when it makes a copy. The copy shares `passes`."""
         given = getattr(rebuilt.get("batch_sampler"), "sampler", None)
         is_shuffled = run_of(passes.loader).maker.schedule.shuffle
         if isinstance(given, data.SequentialSampler) and is_shuffled:
@@ -55,7 +54,7 @@ class TorchLoader(data.DataLoader[Any]):
         steps = _Steps(sampler := _EpochSampler(passes))
         super().__init__(dataset, batch_sampler=steps, collate_fn=steps.next_batch)  # type: ignore[arg-type]
         # A DataLoader refuses to have its sampler set.
-        vars(self).update(passes=passes, sampler=sampler, num_workers=_OwnWorkers())
+        vars(self).update(passes=passes, sampler=sampler)
 
     passes: Passes
 
@@ -77,7 +76,7 @@ class TorchLoader(data.DataLoader[Any]):
         self.close()
 
     def __len__(self) -> int:
-        """The steps of the whole of the current epoch, or after its last batch, of the next."""
+        """The number of steps in the whole epoch that `epoch` names."""
         lightning.follow_trainer(self.passes)
         return len(self.passes)
 
@@ -165,7 +164,7 @@ class TorchLoader(data.DataLoader[Any]):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """`accelerator.prepare` asks this, and leaves alone a loader that says so."""
+        """Accelerate has no public way to keep `prepare` from dividing the batches again."""
         if not isinstance(self.passes, AcceleratedPasses):
             raise UsageError(
                 "Accelerate cannot prepare to_torch(loader): gradients, schedulers and "
@@ -175,11 +174,11 @@ class TorchLoader(data.DataLoader[Any]):
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, value: bool) -> None:
-        pass
+        """Accelerate sets this mark on all that it has prepared."""
 
 
 class _EpochSampler(data.DistributedSampler[int]):
-    """It samples nothing, and only hears of epochs."""
+    """A sampler that gives no indices, and only passes the epoch and the state on."""
 
     def __init__(self, passes: Passes) -> None:
         self.passes = passes
@@ -193,10 +192,8 @@ class _EpochSampler(data.DistributedSampler[int]):
         return getattr(self.passes, name)
 
     def set_epoch(self, epoch: int) -> None:
-        # Fabric counts its own passes, and so starts from 0 again after a restart. Only the caller
-        # tells that from a user who wants epoch 0.
-        caller = sys._getframe(1).f_back
-        if caller and caller.f_globals.get("__name__", "").endswith("fabric.wrappers"):
+        # Fabric counts its own passes, and so names epoch 0 again after a restart.
+        if lightning.is_fabric_starting_a_pass():
             self.passes.leave_abandoned_epoch()
         else:
             self.passes.set_trainer_epoch(epoch)
@@ -237,10 +234,3 @@ class _Steps:
             self.sampler.passes.skip_to(self._step)
             self._batches = iter(self.sampler.passes)
         return next(self._batches)
-
-
-class _OwnWorkers(int):
-    """A `num_workers` of 0, which Lightning does not take for too few: the loader has its own."""
-
-    def __lt__(self, other: int) -> bool:
-        return False

@@ -1,8 +1,11 @@
 """What Lightning and Fabric expect of a loader that they have taken.
 
-Both tell a `DataLoader` nothing but its epoch, so the rest is read from the calls that reach it.
+Their only public way to give a loader its rank is to inject a `DistributedSampler`, which
+`use_distributed_sampler=False` turns off. `weight` would then be wrong without a sign. Nor do they
+say how many epochs they will run. So the strategy and the trainer are found on the call stack.
 """
 
+import inspect
 import sys
 import traceback
 from typing import Any
@@ -36,14 +39,19 @@ def follow_trainer(passes: Passes) -> None:
         passes.check_first_lengths(epochs)
 
 
+def is_fabric_starting_a_pass() -> bool:
+    """Whether the caller is Fabric's wrapper of a loader, and not the user or a `Trainer`."""
+    return _caller("__iter__") is not None
+
+
 def _follow(passes: Passes, strategy: Any) -> None:
-    sampler = getattr(strategy, "distributed_sampler_kwargs", None)  # One device has none.
+    sampler = getattr(strategy, "distributed_sampler_kwargs", None)  # None on one device.
     passes.framework_ranks = (sampler["rank"], sampler["num_replicas"]) if sampler else (0, 1)
 
 
 def _caller(method: str) -> Any:
-    """The object of Lightning's whose method of that name is running, or None."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    """The Lightning object whose method of that name is among the callers, or None."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if frame.f_code.co_name == method and package in _PACKAGES:
             return frame.f_locals.get("self")

@@ -31,7 +31,7 @@ class Passes:
         caller: tuple[str, int] | None,
         group: Any = None,
     ) -> None:
-        """`caller` is the user's line, which is warned if it runs epoch 0 again and again."""
+        """`caller` is the user's line, which gets a warning if it runs epoch 0 a second time."""
         self.loader, self._run, self._caller, self._group = loader, run_of(loader), caller, group
         if group is not None and self._run.maker.shares:
             raise UsageError("group= divides the rows, so pass the whole loader, not a shard.")
@@ -42,11 +42,11 @@ class Passes:
         # Whether the position is a restored one, and whether set_epoch() has since named its epoch.
         self._restored = self._confirmed = False
         self._trainer_epoch: int | None = None
-        """The last that a framework named. A loader that it cycles goes on to later epochs."""
+        """The last epoch that a framework named. A loader that it cycles runs ahead of this."""
         self.framework_ranks: Ranks | None = None
-        """Those of a framework that has taken these passes, and averages over its ranks."""
+        """The ranks that Lightning's or Fabric's strategy gives, if one has taken the loader."""
         self.fixed_length: int | None = None
-        """The steps that a framework takes every epoch to have."""
+        """The number of steps that a framework expects in every epoch."""
         self._pass = 0
         self.seconds_waited = 0.0
         # Worker processes take seconds to start, so they stay from one epoch to the next.
@@ -84,7 +84,7 @@ class Passes:
                 self.seconds_waited += time.perf_counter() - started
                 if this_pass == self._pass:
                     self.step = batches.step
-                self._hear_of(batches)
+                self._on_batch(batches)
                 yield batch
         finally:
             if self._run.processes and (batches.epoch, batches.step) == (epoch, steps):
@@ -99,7 +99,7 @@ class Passes:
 
     @property
     def is_finished(self) -> bool:
-        """Whether an epoch's last batch is the last that was handed out."""
+        """Whether the batch that was last handed out ended its epoch."""
         return self.step > 0 and self.step == self.loader.steps(self._epoch)
 
     def warmup(self) -> Iterator[Tensors]:
@@ -151,7 +151,7 @@ class Passes:
             )
 
     def check_first_lengths(self, epochs: int = _EPOCHS_COMPARED) -> None:
-        """Planning takes time, so this looks only at a loader whose epochs can differ."""
+        """Checks the next few epochs. Planning takes time, so only if their lengths can differ."""
         schedule = self._run.maker.schedule
         if schedule.mixture or schedule.locality or schedule.shapes()[0].segments:
             for epoch in range(self.epoch, min(epochs, self.epoch + _EPOCHS_COMPARED)):
@@ -176,8 +176,8 @@ class Passes:
         run = with_scaled_weights(run, self._weight_scale())
         return run if run.maker.shares else shared_run(run, Share(count, (rank,), interleaved=True))
 
-    def _hear_of(self, batches: BatchIterator) -> None:
-        """Is called when `batches` has given a batch, before that is handed on."""
+    def _on_batch(self, batches: BatchIterator) -> None:
+        """A hook for subclasses, called before each batch is handed out."""
 
     def _start_at(self, epoch: int, restored_epoch: int) -> None:
         """A restored position is kept, if `epoch` is the one in which it was saved."""

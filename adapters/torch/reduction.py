@@ -19,7 +19,7 @@ IGNORED_LABEL = -100
 
 _ROUNDING = 1e-5
 _MOST_RELATIVE_ERROR = 0.02
-"""It leaves room for half precision."""
+"""This tolerance leaves room for half precision."""
 
 
 class Reduction(NamedTuple):
@@ -80,12 +80,12 @@ def measure(
             "gradient depends a little on the number of ranks."
         )
         return min((each for each in candidates if each in (SUM, ROWS)), key=errors.__getitem__)
-    # Of those that only rounding tells apart, the first is the likeliest.
+    # Of the candidates that only rounding tells apart, take the likeliest.
     return next(each for each in candidates if errors[each] <= 2 * least + _ROUNDING * total)
 
 
 def _candidates(inputs: Any, has_global_count: bool) -> list[Reduction]:
-    """The likeliest come first."""
+    """The reductions that these inputs allow, with the likeliest first."""
     tensors = inputs if isinstance(inputs, Mapping) else {}
     found = [SUM] if has_global_count or "weight" in tensors else []
     others = []
@@ -102,7 +102,7 @@ def _candidates(inputs: Any, has_global_count: bool) -> list[Reduction]:
 
 
 def _combined(reduction: Reduction, trial: Trial, losses: list[float]) -> float:
-    """The loss of both samples together, if that is the reduction."""
+    """The loss that both samples together would have under this reduction."""
     if reduction == SUM:
         return losses[0] + losses[1]
     first, second = (float(reduction.divisor(*sample)) for sample in trial[:2])
@@ -111,7 +111,7 @@ def _combined(reduction: Reduction, trial: Trial, losses: list[float]) -> float:
 
 @contextlib.contextmanager
 def _random_states_kept(device: torch.device) -> Iterator[None]:
-    """A resumed run measures at another step than an unbroken one, and must draw the same."""
+    """Restores the generators, since resumed and unbroken runs measure at different steps."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):

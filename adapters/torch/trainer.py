@@ -9,8 +9,7 @@ import torch
 
 from agnostic_loader.adapters.torch import trainer_checks as checks
 from agnostic_loader.adapters.torch.dataloader import TorchLoader
-from agnostic_loader.adapters.torch.trainer_loss import WeighedLoss
-from agnostic_loader.adapters.torch.trainer_passes import TrainerPasses
+from agnostic_loader.adapters.torch.trainer_loss import TrainerPasses, WeighedLoss
 from agnostic_loader.adapters.torch.transfer import Tensors
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
@@ -67,7 +66,7 @@ class TrainerMixin:
         if not isinstance(loader := self.train_dataset, Loader):
             return super().get_train_dataloader()  # type: ignore[misc]
         batches = self._adapted(loader)
-        batches.passes.fixed_length = loader.steps(0)  # It finds its place by counting steps.
+        batches.passes.fixed_length = loader.steps(0)  # The Trainer resumes by counting steps.
         batches.passes.check_first_lengths()
         return batches
 
@@ -100,7 +99,7 @@ class TrainerMixin:
         return output._replace(predictions=predictions, label_ids=labels)
 
     def evaluation_loop(self: Any, dataloader: Any, *arguments: Any, **options: Any) -> Any:
-        """The Trainer takes all batches to be of one size, so its mean loss is taken again."""
+        """Computes the mean loss anew, since the Trainer takes all batches to be of one size."""
         (evaluated := self._weighed_loss.evaluated).clear()
         if isinstance(dataloader, TorchLoader):
             self.gather_function = self.accelerator.gather_for_metrics
@@ -135,12 +134,13 @@ class TrainerMixin:
     def _named_inputs(self: Any, batch: Tensors) -> Tensors:
         if not self.args.remove_unused_columns:
             return batch
+        # Only this private method finds the `forward` inside each kind of PEFT model.
         self._set_signature_columns_if_needed()
         return {name: values for name, values in batch.items() if name in self._signature_columns}
 
 
 def _sorted(values: Any, order: Array) -> Any:
-    """Arrays that do not have a row for each record stay as they are."""
+    """Puts the rows of nested arrays in order, if an array has a row for each record."""
     if isinstance(values, dict):
         return {name: _sorted(each, order) for name, each in values.items()}
     if isinstance(values, tuple | list):

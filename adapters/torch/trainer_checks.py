@@ -35,7 +35,7 @@ def fingerprint_saver(trainer: Any) -> Any:
 
 
 def require_the_same_data(loader: Loader, checkpoint: Any, arguments: Any) -> None:
-    """`checkpoint` is a folder, or True for the last one."""
+    """Refuses a checkpoint of other data. `checkpoint` is a folder, or True for the last one."""
     if checkpoint is True and os.path.isdir(arguments.output_dir):
         utilities = importlib.import_module("transformers.trainer_utils")
         checkpoint = utilities.get_last_checkpoint(arguments.output_dir)
@@ -48,7 +48,7 @@ def require_the_same_data(loader: Loader, checkpoint: Any, arguments: Any) -> No
 
 
 def corpus_order(loader: Loader, arguments: Any) -> Array | None:
-    """The order that sorts predictions by record; None if they are so, or rows are not records."""
+    """The order that sorts predictions by record. None if they are sorted, or rows are packed."""
     maker = run_of(loader).maker
     if maker.collator.stream or maker.schedule.shapes()[0].segments:
         return None
@@ -70,7 +70,7 @@ def corpus_order(loader: Loader, arguments: Any) -> Array | None:
 
 
 def check_labels(inputs: Any, trainer: Any, loader: Loader) -> None:
-    """A fault is certain only if the loss is Transformers' own. Otherwise it gets a warning."""
+    """Refuses wrong labels if the loss is Transformers' own, and otherwise warns of them."""
     model = trainer.accelerator.unwrap_model(trainer.model)
     config = getattr(model, "config", None)
     labels = inputs.get("labels") if config is not None and isinstance(inputs, Mapping) else None

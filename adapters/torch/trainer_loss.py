@@ -1,15 +1,80 @@
-"""A Transformers `Trainer`'s steps, with each rank's loss weighed by its part of the batch."""
+"""A Transformers `Trainer`'s batches without filler, and each rank's loss weighed by its rows."""
 
+import collections
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from agnostic_loader.adapters.torch import reduction
-from agnostic_loader.adapters.torch.accelerate import Progress
-from agnostic_loader.adapters.torch.trainer_passes import TrainerPasses
+from agnostic_loader.adapters.torch.accelerate import AcceleratedPasses, Progress
+from agnostic_loader.adapters.torch.reduction import Sample, Trial
+from agnostic_loader.adapters.torch.transfer import Tensors, Transfer
+from agnostic_loader.errors import UsageError
+from agnostic_loader.loader.loader import Loader
+
+_TRIALS, _STEPS_TRIED = 6, 3
+
+
+class TrainerPasses(AcceleratedPasses):
+    """Passes that give the model's inputs, and count the valid rows of each batch."""
+
+    def __init__(
+        self,
+        loader: Loader,
+        accelerator: Any,
+        to_inputs: Callable[..., Any],
+        *,
+        keeps_filler: bool,
+        may_skip: bool,
+    ) -> None:
+        super().__init__(loader, accelerator, None, None)
+        maker = self._run.maker
+        drops_filler, skip = maker.drops_filler or not keeps_filler, maker.skip and may_skip
+        maker = dataclasses.replace(maker, drops_filler=drops_filler, skip=skip)
+        self._run, self._to_inputs = self._run._replace(maker=maker), to_inputs
+        self.waiting_rows = collections.deque[int]()
+        """The number of valid rows in each batch that the Trainer has fetched but not yet run."""
+
+    def __iter__(self) -> Generator[Tensors, None, None]:
+        self.waiting_rows.clear()
+        with contextlib.closing(super().__iter__()) as batches:
+            for batch in batches:
+                self.waiting_rows.append(int(self._valid.sum()))
+                yield self._to_inputs(batch)
+
+    def warmup(self) -> Iterator[Tensors]:
+        return map(self._to_inputs, super().warmup())
+
+    def set_epoch(self, epoch: int) -> None:
+        self.check_length(epoch)
+        super().set_epoch(epoch)
+
+    def trials(self) -> Iterator[Trial]:
+        """Pairs of rows, or of groups, from the steps at hand. All ranks get the same."""
+        maker, transfer = self._run.maker, Transfer(self._device)
+        planner, steps = maker.schedule.planner, self.loader.steps(self._epoch)
+        together, choices = planner.rows_together, np.random.default_rng(0)
+        for trial in range(_TRIALS):
+            planned = maker.planned(self._epoch, (self.step - 1 + trial % _STEPS_TRIED) % steps)
+            every_row = np.arange(planned.step.shape.rows)
+            filled = np.unique(planner.place(planned.plan, planned.step, every_row).batch_rows)
+            groups = choices.permutation(filled.reshape(-1, together))
+            pair = groups[0], groups[-1]
+            results = [maker.make_rows(planned, rows) for rows in (*pair, np.concatenate(pair))]
+            if not any(result.skipped for result in results):
+                first, second, both = (
+                    Sample(self._to_inputs(transfer.arrive(transfer.send(r.batch))), len(r.valid))
+                    for r in results
+                )
+                yield first, second, both
+
+    def _weight_scale(self) -> int:
+        return 1  # The loss is weighed instead, since the model need not take `weight`.
 
 
 class WeighedLoss:
@@ -26,7 +91,13 @@ class WeighedLoss:
         """Whether this evaluation step's loss got `num_items_in_batch`."""
         self.evaluated: list[torch.Tensor] = []
         """For each step, its loss times its rows, and those rows."""
-        # Set on the instance, these also enclose the methods of a user's subclass.
+        # `prediction_step` counts labels through this private method, and offers no other hook.
+        if trainer.args.world_size > 1 and not hasattr(trainer, "_get_num_items_in_batch"):
+            raise UsageError(
+                "With this release of Transformers, TrainerMixin cannot weigh the loss on several "
+                "ranks. The manual's page on dependencies lists the releases that were tested."
+            )
+        # The wrappers are set on the instance, so they also enclose the methods of a subclass.
         wrappers: dict[str, Callable[..., Any]] = {
             "training_step": self._training_step,
             "prediction_step": self._prediction_step,
@@ -69,7 +140,7 @@ class WeighedLoss:
         return loss, *outputs
 
     def _count_items(self, count: Callable[..., Any], batches: list[Any], device: Any) -> Any:
-        """The labels of all ranks, without those of a record that only stands in."""
+        """Counts the labels of all ranks, without those of a record that only stands in."""
         if (passes := self._passes()) is None:
             return count(batches, device)
         batches = list(batches)
@@ -110,10 +181,11 @@ class WeighedLoss:
         own = found.divisor(inputs, rows).to(accelerator.device, torch.float32) * (rows > 0)
         return torch.where(own > 0, own / accelerator.reduce(own, "mean"), 0)
 
-    def _losses_of(self, trial: reduction.Trial, *, has_global_count: bool) -> list[float]:
+    def _losses_of(self, trial: Trial, *, has_global_count: bool) -> list[float]:
         trainer, losses = self._trainer, []
         items = torch.ones((), device=trainer.accelerator.device) if has_global_count else None
         for sample in trial:
+            # The Trainer has no public method that also casts inputs as DeepSpeed needs.
             inputs = trainer._prepare_inputs(sample.inputs)
             with trainer.compute_loss_context_manager():
                 loss = trainer.compute_loss(trainer.model, inputs, num_items_in_batch=items)
@@ -121,7 +193,7 @@ class WeighedLoss:
         return losses
 
     def _passes(self) -> TrainerPasses | None:
-        """Those that gave the current batch, unless it comes from a dataset."""
+        """The passes that gave the current batch, or None if it comes from a dataset."""
         progress = self._trainer.accelerator.gradient_state.active_dataloader
         passes = progress.passes if isinstance(progress, Progress) else None
         return passes if isinstance(passes, TrainerPasses) and passes.waiting_rows else None

@@ -44,6 +44,6 @@ class Transfer:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(sent["copied"])
             for tensor in tensors.values():
-                if tensor.is_cuda:  # Or the side stream could reuse memory that is still in use.
+                if tensor.is_cuda:  # Keeps the side stream from reusing memory that is in use.
                     tensor.record_stream(stream)
         return tensors

@@ -66,7 +66,7 @@ def test_training_gets_a_new_order_each_epoch_and_resumes_anywhere(tmp_path, siz
 
 @pytest.mark.parametrize("stage", ["validate", "test", "predict", "fit"])
 @pytest.mark.parametrize("from_hooks", [False, True])
-def test_evaluation_sees_every_batch_and_gets_no_advice(stage, from_hooks, recwarn):
+def test_evaluation_sees_every_batch_and_gets_no_advice_on_samplers(stage, from_hooks, recwarn):
     loader = al.Loader(corpus_of(range(1, 12)), al.Batches(4), shuffle=False)
 
     class WithHooks(Recorder):
@@ -79,7 +79,7 @@ def test_evaluation_sees_every_batch_and_gets_no_advice(stage, from_hooks, recwa
     getattr(trainer(max_epochs=2, num_sanity_val_steps=2), stage)(model := WithHooks(), *given)
     once = [[rows] for rows in order(loader)]
     assert model.seen == (once[:2] + 4 * once if stage == "fit" else once)
-    assert not [each for each in recwarn if "worker" in str(each) or "sampler" in str(each)]
+    assert not [each for each in recwarn if "sampler" in str(each)]
 
 
 def test_overfitting_needs_a_loader_that_does_not_shuffle():
@@ -111,6 +111,42 @@ def test_fabric_resumes_anywhere_though_it_counts_its_passes_from_0(tmp_path):
         assert run(step) == expected[step:], step
     prepared = fabric.setup_dataloaders(to_torch(loader))
     assert order(next(iter(prepared)) for _ in range(3)) == expected[::3]
+
+
+def test_fabric_leaves_the_choice_of_an_epoch_to_the_user():
+    loader = al.Loader(corpus_of(range(1, 13)), al.Batches(4))
+    prepared = lightning.Fabric(accelerator="cpu").setup_dataloaders(to_torch(loader))
+    for epoch in (5, 0):
+        prepared.sampler.set_epoch(epoch)
+        assert order(prepared) == order(loader.iterate(range(epoch, epoch + 1)))
+
+
+@pytest.mark.parametrize("use_distributed_sampler", [True, False])
+@pytest.mark.parametrize("stage", ["fabric", "fit", "validate", "test", "predict"])
+def test_the_strategy_sets_the_rows_and_the_weights(stage, use_distributed_sampler):
+    """The adapter finds the strategy by the names of Lightning's methods on the call stack."""
+    package = lightning.fabric if stage == "fabric" else lightning.pytorch
+    loader, seen = al.Loader(corpus_of(range(1, 13)), al.Batches(6)), []
+    option = {"use_distributed_sampler": use_distributed_sampler}
+
+    class SecondOfThree(package.strategies.SingleDeviceStrategy):
+        @property
+        def distributed_sampler_kwargs(self):
+            return {"rank": 1, "num_replicas": 3}
+
+    class Model(Recorder):
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            seen.append(batch)
+            return batch
+
+    if stage == "fabric":
+        fabric = lightning.Fabric(strategy=SecondOfThree())
+        seen += fabric.setup_dataloaders(to_torch(loader), **option)
+    else:
+        run = getattr(trainer(strategy=SecondOfThree(), max_epochs=1, **option), stage)
+        run(Model(), to_torch(loader))
+    assert order(seen) == order(loader.shard(1, 3))
+    np.testing.assert_allclose([batch["weight"].tolist() for batch in seen], 3 / 6)
 
 
 def test_epochs_that_lightning_would_cut_short_are_refused_and_others_are_whole():

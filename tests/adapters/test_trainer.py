@@ -97,6 +97,35 @@ def test_predictions_are_in_the_corpus_order_or_refused(tmp_path):
         trainer.predict(al.Loader(corpus, al.Batches(4)))
 
 
+def test_the_trainer_counts_labels_through_the_method_that_the_mixin_wraps(tmp_path, monkeypatch):
+    counts = []
+
+    class Model(Recorder):
+        def forward(self, labels, **rest):
+            counts.append(rest["num_items_in_batch"])
+            return {"loss": self.scale.sum()}
+
+    monkeypatch.setattr(adapter.trainer_loss.WeighedLoss, "_count_items", lambda *_: 7)
+    loader = al.Loader(labelled([3, 3]), al.Batches(2)).map(lambda b: {"labels": b["label"]})
+    given = arguments(tmp_path, num_train_epochs=1, save_strategy="no")
+    (trainer := Trainer(Model(), given, train_dataset=loader)).train()
+    trainer.evaluate(loader)
+    assert counts == [7, 7]
+
+
+def test_a_transformers_without_that_method_is_refused_on_several_ranks(tmp_path, monkeypatch):
+    class WithoutIt:
+        def __init__(self, model, args):
+            self.args, self.train_dataset = args, None
+
+    class Mixed(adapter.TrainerMixin, WithoutIt): ...
+
+    given = arguments(tmp_path)
+    monkeypatch.setattr(type(given), "world_size", 2)
+    with pytest.raises(al.UsageError, match="release of Transformers"):
+        Mixed(Recorder(), given)
+
+
 def test_a_loss_over_groups_keeps_the_row_of_a_skipped_record(tmp_path):
     corpus = labelled([3] * 8).with_column("speaker", list("aabbccdd")).map(fail_once)
     loader = al.Loader(corpus, al.Batches(4, group="speaker", per_group=2), on_error="skip")
