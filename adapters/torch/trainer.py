@@ -55,7 +55,7 @@ class TrainerMixin:
         self._to_inputs = options.get("data_collator")
         self._weighed_loss = WeighedLoss(self)
         self._has_seen_labels = False
-        self.add_callback(checks.fingerprint_saver(self))
+        self.add_callback(checks.checkpoint_callback(self))
 
     def train(self: Any, resume_from_checkpoint: Any = None, *rest: Any, **options: Any) -> Any:
         if isinstance(self.train_dataset, Loader):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from agnostic_loader.adapters.torch.dataloader import TorchLoader
 from agnostic_loader.adapters.torch.reduction import IGNORED_LABEL
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
@@ -19,10 +20,15 @@ from agnostic_loader.storage.documents import load_document, save_document
 _FILE, _KIND, _VERSION = "agnostic_loader.json", "Trainer checkpoint", 1
 
 
-def fingerprint_saver(trainer: Any) -> Any:
-    """A callback that notes in each checkpoint which data it was trained on."""
+def checkpoint_callback(trainer: Any) -> Any:
+    """Notes in each checkpoint which data it was trained on, and resumes in its epoch."""
 
-    class SaveFingerprint(importlib.import_module("transformers").TrainerCallback):  # type: ignore[misc]
+    class LoaderCallback(importlib.import_module("transformers").TrainerCallback):  # type: ignore[misc]
+        def on_train_begin(self, args: Any, state: Any, *rest: Any, **options: Any) -> None:
+            # Some releases name no epoch to a loader whose first batches they skip.
+            if isinstance(batches := options.get("train_dataloader"), TorchLoader):
+                batches.set_epoch(int(state.epoch or 0))
+
         def on_save(self, args: Any, state: Any, *rest: Any, **options: Any) -> None:
             folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
             loader = trainer.train_dataset
@@ -31,7 +37,7 @@ def fingerprint_saver(trainer: Any) -> Any:
                 content = {"state": run_of(loader).fingerprints.state_at(epoch, 0)}
                 save_document(os.path.join(folder, _FILE), _KIND, _VERSION, content)
 
-    return SaveFingerprint()
+    return LoaderCallback()
 
 
 def require_the_same_data(loader: Loader, checkpoint: Any, arguments: Any) -> None:

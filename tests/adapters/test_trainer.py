@@ -70,6 +70,16 @@ def test_training_resumes_at_any_step_and_reads_nothing_that_it_skips(
         assert (model.seen, len(read)) == (expected[step:], 4 * len(expected[step:]))
 
 
+def test_a_resume_is_in_its_epoch_though_the_batch_sampler_is_told_none(tmp_path, monkeypatch):
+    """Transformers 5.0 does not call its `set_epoch`."""
+    monkeypatch.delattr(adapter.dataloader._Steps, "set_epoch")
+    loader = al.Loader(labelled(range(1, 13)), al.Batches(4), workers=0)
+    for checkpoint in None, f"{tmp_path}/checkpoint-4":
+        given = arguments(tmp_path, num_train_epochs=2, save_steps=4)
+        Trainer(model := Recorder(), given, train_dataset=loader).train(checkpoint)
+    assert model.seen == order(loader.iterate(2))[4:]
+
+
 def test_evaluation_counts_each_record_once_and_no_filler(tmp_path):
     loader = al.Loader(labelled(range(10, 43)), al.Buckets(3, frames=200))
     trainer = Trainer(
