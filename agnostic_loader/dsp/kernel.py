@@ -73,10 +73,7 @@ _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 
-# Python cannot pass or receive a `_Lanes`, so Numba must not make wrappers for these functions.
-_step: Callable[[Callable[..., Any]], Any] = numba.njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_step: Callable[[Callable[..., Any]], Any] = numba.njit(error_model="numpy")
 
 
 def _cached(function: Callable[..., None]) -> Any:
