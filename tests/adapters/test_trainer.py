@@ -70,6 +70,16 @@ def test_training_resumes_at_any_step_and_reads_nothing_that_it_skips(
         assert (model.seen, len(read)) == (expected[step:], 4 * len(expected[step:]))
 
 
+def test_a_resume_is_in_its_epoch_though_the_batch_sampler_is_told_none(tmp_path, monkeypatch):
+    """Transformers 5.0 does not call its `set_epoch`."""
+    monkeypatch.delattr(adapter.dataloader._Steps, "set_epoch")
+    loader = al.Loader(labelled(range(1, 13)), al.Batches(4), workers=0)
+    for checkpoint in None, f"{tmp_path}/checkpoint-4":
+        given = arguments(tmp_path, num_train_epochs=2, save_steps=4)
+        Trainer(model := Recorder(), given, train_dataset=loader).train(checkpoint)
+    assert model.seen == order(loader.iterate(2))[4:]
+
+
 def test_evaluation_counts_each_record_once_and_no_filler(tmp_path):
     loader = al.Loader(labelled(range(10, 43)), al.Buckets(3, frames=200))
     trainer = Trainer(
@@ -95,6 +105,35 @@ def test_predictions_are_in_the_corpus_order_or_refused(tmp_path):
     trainer.args.eval_do_concat_batches = False
     with pytest.raises(al.UsageError, match="eval_do_concat_batches"):
         trainer.predict(al.Loader(corpus, al.Batches(4)))
+
+
+def test_the_trainer_counts_labels_through_the_method_that_the_mixin_wraps(tmp_path, monkeypatch):
+    counts = []
+
+    class Model(Recorder):
+        def forward(self, labels, **rest):
+            counts.append(rest["num_items_in_batch"])
+            return {"loss": self.scale.sum()}
+
+    monkeypatch.setattr(adapter.trainer_loss.WeighedLoss, "_count_items", lambda *_: 7)
+    loader = al.Loader(labelled([3, 3]), al.Batches(2)).map(lambda b: {"labels": b["label"]})
+    given = arguments(tmp_path, num_train_epochs=1, save_strategy="no")
+    (trainer := Trainer(Model(), given, train_dataset=loader)).train()
+    trainer.evaluate(loader)
+    assert counts == [7, 7]
+
+
+def test_a_transformers_without_that_method_is_refused_on_several_ranks(tmp_path, monkeypatch):
+    class WithoutIt:
+        def __init__(self, model, args):
+            self.args, self.train_dataset = args, None
+
+    class Mixed(adapter.TrainerMixin, WithoutIt): ...
+
+    given = arguments(tmp_path)
+    monkeypatch.setattr(type(given), "world_size", 2)
+    with pytest.raises(al.UsageError, match="release of Transformers"):
+        Mixed(Recorder(), given)
 
 
 def test_a_loss_over_groups_keeps_the_row_of_a_skipped_record(tmp_path):
