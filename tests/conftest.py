@@ -11,7 +11,7 @@ import pytest
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Or boto asks a metadata address for keys.
-# Tests run side by side, where the threads of NumPy and torch would spin while they wait for a core.
+# Tests run side by side, and NumPy's and torch's threads spin while they wait for a core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MKL_NUM_THREADS", "1")
 

@@ -1,5 +1,6 @@
 """Uncompressed row-major arrays, which is what most formats hold after their header."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.base import Header, Place, Places
+from agnostic_loader.formats.base import Format, Header, Place, Places
 from agnostic_loader.schema.dtypes import batch_dtype
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.storage.files import File, most_files_together, opened_briefly
@@ -104,3 +105,28 @@ def shape_mismatch(where: object, found: tuple[int, ...], expected: tuple[int, .
         f"{format_shape(expected)}. "
         "Correct or remove the stated frame count; if the file has changed, open the corpus again."
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class Raw(Format):
+    """Headerless arrays, whose width and type the user states."""
+
+    dim: int
+    dtype: str = "<f4"
+
+    def probe(self, place: Place) -> Header:
+        return self._layout(File(place.path)).header()
+
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
+        file = File(place.path)
+        return self._layout(file).shaped_as(place, file).read(file, start, start + len(out), out)
+
+    def _layout(self, file: File) -> Dense:
+        dtype = np.dtype(self.dtype)
+        rows, spare = divmod(file.size, self.dim * dtype.itemsize)
+        if spare:
+            raise DataError(
+                f"{file} has {file.size:,} bytes, which is not a whole number of rows of "
+                f"{self.dim} {dtype.name} values. Check dim=, or whether the file has a header."
+            )
+        return Dense(0, (rows, self.dim), dtype)

@@ -7,9 +7,14 @@ import soundfile
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
-from agnostic_loader.formats.audio.encoding import encode_flac, encode_wav
+from agnostic_loader.formats.audio.encoding import (
+    FLOATS,
+    INTEGERS,
+    WAV_HEADER,
+    encode_flac,
+    encode_wav,
+)
 from agnostic_loader.formats.audio.sndfile import SoundFile, raise_if_unreadable
-from agnostic_loader.formats.audio.wav import FLOATS, INTEGERS, WAV_HEADER
 from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.formats.npy import array_in

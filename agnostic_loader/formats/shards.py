@@ -1,11 +1,13 @@
-"""An export's ArrayRecord shards: a JSON label, then one FLAC or .npy file for each array."""
+"""An export's shards: ArrayRecord files or WebDataset tars, whose arrays are FLAC or .npy files."""
 
 import contextlib
 import dataclasses
 import json
+import tarfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
@@ -13,6 +15,7 @@ from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import WAY_OUT, decode
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.files import File, close_kept, kept_open
+from agnostic_loader.storage.remote.pieces import Range
 from agnostic_loader.storage.urls import name_of
 
 
@@ -104,3 +107,41 @@ def _array_record() -> Any:
     from array_record.python import array_record_module  # Few programs need it.
 
     return array_record_module
+
+
+@dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
+class TarShard(Format):
+    """A place's encoding is the CRC-32 of its bytes."""
+
+    export: str
+    is_audio: bool = False
+
+    partial_reads = "a tar's member is always fetched whole, to check its checksum"
+    has_ranges = True
+
+    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
+        return [(place.offset, place.offset + place.size)]
+
+    def _read_rows(self, place: Place, start: int, out: Array) -> Array:
+        file = place.file or kept_open(File, place.path, self)
+        content = file.peek(place.offset, place.size)
+        if len(content) < place.size or zlib.crc32(content) != place.encoding:
+            cause = f"the member at byte {place.offset:,} is not the one that this export wrote"
+            raise damaged(file, cause)
+        return decode(content, place, start, out, file, self.is_audio)
+
+
+def add_member(tar: BinaryIO, name: str, content: bytes) -> int:
+    """Gives the offset of its content. The header has no date or owner, so reruns are alike."""
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    tar.write(member.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+    offset = tar.tell()
+    tar.write(content)
+    tar.write(bytes(-len(content) % tarfile.BLOCKSIZE))
+    return offset
+
+
+def end_tar(tar: BinaryIO) -> None:
+    tar.write(bytes(2 * tarfile.BLOCKSIZE))
+    tar.write(bytes(-tar.tell() % tarfile.RECORDSIZE))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Place
-from agnostic_loader.formats.kaldi import ranges
+from agnostic_loader.formats.kaldi.specifiers import select_range
 from agnostic_loader.index.headers import Headers, scan_headers, unscanned, usual_kind
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.index.stored_field import Layout, StoredField
@@ -94,7 +94,7 @@ def locate_arrays(
 def _select(headers: Headers, row: int, selection: pa.Scalar) -> tuple[int, int, int]:
     """The first row, row count and first column of a range, whose width goes into `headers`."""
     row_shape, dtype = headers.kinds[headers.kind[row]]
-    rows, *columns = ranges.select(selection.as_py()[1:-1], (int(headers.rows[row]), *row_shape))
+    rows, *columns = select_range(selection.as_py()[1:-1], (int(headers.rows[row]), *row_shape))
     if not columns or len(columns[0]) == row_shape[0]:
         return rows.start, len(rows), -1
     if (kind := ((len(columns[0]),), dtype)) not in headers.kinds:

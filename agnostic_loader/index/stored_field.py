@@ -19,22 +19,20 @@ from agnostic_loader.formats.audio.channels import combined
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.formats.base import Format, Place, Places
+from agnostic_loader.formats.dense import Raw
 from agnostic_loader.formats.htk import Htk
 from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.formats.lhotse_storage import LhotseStorage
 from agnostic_loader.formats.lilcom import Lilcom
 from agnostic_loader.formats.npy import Npy
-from agnostic_loader.formats.raw import Raw
-from agnostic_loader.formats.shards import Shard
-from agnostic_loader.formats.tar_shards import TarShard
+from agnostic_loader.formats.shards import Shard, TarShard
 from agnostic_loader.schema.dtypes import are_finite
 from agnostic_loader.schema.long_columns import blockwise
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import string_reader
 from agnostic_loader.storage.files import File
-from agnostic_loader.storage.remote.pieces import Piece, Range, fetched, offers_ranges
-from agnostic_loader.storage.remote.ranged import Ranged
+from agnostic_loader.storage.remote.pieces import Piece, Range, Ranged, fetched, offers_ranges
 from agnostic_loader.storage.versions import Versions
 
 FORMATS: dict[str, Callable[..., Format]] = {

@@ -12,7 +12,7 @@ from agnostic_loader.errors import DataError, LoaderError, UsageError, import_ex
 from agnostic_loader.formats.audio.encoding import encode_flac, encode_wav
 from agnostic_loader.formats.audio.kinds import SNDFILE_SUFFIXES
 from agnostic_loader.formats.htk import encode_htk
-from agnostic_loader.formats.kaldi.writing import append_array
+from agnostic_loader.formats.kaldi.archives import append_array
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.sources.layouts.streams import Stream
 from agnostic_loader.storage.writing import (

@@ -6,6 +6,7 @@ import mmap
 import operator
 import os
 import stat
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, PathLike
-from agnostic_loader.basics.cancellation import CancellingThreads
+from agnostic_loader.basics.cancellation import CancellingThreads, stop_if_cancelled
 from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import (
     DataError,
@@ -24,8 +25,7 @@ from agnostic_loader.errors import (
     raise_if_machine_fault,
 )
 from agnostic_loader.storage.cache import downloads
-from agnostic_loader.storage.remote.pieces import Piece, offers_ranges
-from agnostic_loader.storage.remote.ranged import Ranged
+from agnostic_loader.storage.remote.pieces import Piece, Ranged, offers_ranges
 from agnostic_loader.storage.stores import Version
 from agnostic_loader.storage.urls import is_url
 
@@ -33,6 +33,7 @@ MISSING = (-1, 0, 0)
 """The signature of a file that is not there."""
 _MOST_KEPT_OPEN, _MOST_TOGETHER = 48, 32
 _kept: dict[tuple[object, ...], "File"] = {}
+_BLOCK_BYTES = 2**18
 
 
 def most_files_together() -> int:
@@ -218,3 +219,11 @@ def signatures(paths: list[str]) -> list[list[int]]:
         return [list(signature(path)) for path in paths]
     with CancellingThreads(downloads.PARALLEL_DOWNLOADS) as pool:
         return list(map(list, pool.map(signature, paths)))
+
+
+def crc32(file: File, start: int, stop: int, value: int = 0) -> int:
+    """Of those bytes, going on from the checksum `value` of earlier ones."""
+    for at in range(start, stop, _BLOCK_BYTES):
+        stop_if_cancelled()
+        value = zlib.crc32(file.peek(at, min(_BLOCK_BYTES, stop - at)), value)
+    return value

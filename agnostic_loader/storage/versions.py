@@ -9,7 +9,7 @@ from agnostic_loader.errors import DataError
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.cache.folder import is_spooled
 from agnostic_loader.storage.files import File, signature_of
-from agnostic_loader.storage.remote.ranged import changed
+from agnostic_loader.storage.remote.pieces import changed
 from agnostic_loader.storage.stores import Version
 from agnostic_loader.storage.urls import absolute, is_url
 

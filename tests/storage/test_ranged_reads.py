@@ -27,7 +27,7 @@ from agnostic_loader.cli.main import main
 from agnostic_loader.index import stored_field
 from agnostic_loader.loader import fetching
 from agnostic_loader.storage.cache import downloads
-from agnostic_loader.storage.remote import direct, pieces, ranged
+from agnostic_loader.storage.remote import direct, pieces
 
 
 @pytest.fixture
@@ -183,12 +183,12 @@ def test_an_interruption_inside_the_decoder_is_no_fault_of_the_record(
         writer.write({"__key__": "a", "wav": (tmp_path / "in/long.wav").read_bytes()})
     corpus = al.open(upload(tmp_path, bucket) + "/a.tar").chunk(16_000).select([100])
 
-    def interrupted(url, start, stop, is_ahead):
+    def interrupted(ranged, start, count, view=pieces.Ranged.view):
         if start > 2**20:
             raise fault
-        return pieces.requested(url, start, stop, is_ahead=is_ahead)
+        return view(ranged, start, count)
 
-    monkeypatch.setattr(ranged, "requested", interrupted)
+    monkeypatch.setattr(pieces.Ranged, "view", interrupted)
     with pytest.raises(fault):
         al.Loader(corpus, al.Batches(1), on_error="skip").batch(0)
 

@@ -2,16 +2,25 @@
 
 import contextlib
 import math
+import struct
 
 import soundfile
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError
 from agnostic_loader.formats.audio.sndfile import SoundFile
-from agnostic_loader.formats.audio.wav import FLOATS, INTEGERS, WAV_HEADER, wav_header
 from agnostic_loader.storage.memory_files import memory_file
 
+WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
+INTEGERS, FLOATS = 1, 3
 _FLAC_SAMPLE_COUNT = slice(21, 26)  # Its lowest 36 bits.
+
+
+def wav_header(encoding: int, channels: int, rate: int, sample_bytes: int, size: int) -> bytes:
+    """`size` is the bytes of all samples."""
+    frame = channels * sample_bytes
+    layout = 16, encoding, channels, rate, rate * frame, frame, 8 * sample_bytes
+    return WAV_HEADER.pack(b"RIFF", 36 + size, b"WAVEfmt ", *layout, b"data", size)
 
 
 def encode_wav(samples: Array, rate: int) -> bytes:

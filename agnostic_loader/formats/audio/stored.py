@@ -13,6 +13,7 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats import snappy
 from agnostic_loader.formats.audio import channels, ffmpeg, headerless, levels, sndfile
+from agnostic_loader.formats.audio.encoding import INTEGERS, WAV_HEADER, wav_header
 from agnostic_loader.formats.audio.extent import (
     Extent,
     NeedsThreadError,
@@ -26,7 +27,6 @@ from agnostic_loader.formats.audio.kinds import (
     ffmpeg_format,
     id3_bytes,
 )
-from agnostic_loader.formats.audio.wav import INTEGERS, WAV_HEADER, wav_header
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
 from agnostic_loader.formats.dense import read_files_with_headers
 from agnostic_loader.schema.ragged import Ragged, Spans

@@ -17,7 +17,7 @@ from agnostic_loader.errors import (
     require_choice,
 )
 from agnostic_loader.errors.messages import Message, warn
-from agnostic_loader.formats.kaldi import archives, ranges
+from agnostic_loader.formats.kaldi import archives
 from agnostic_loader.formats.kaldi.entries import (
     Entries,
     local_file,
@@ -26,7 +26,7 @@ from agnostic_loader.formats.kaldi.entries import (
     scan_archive,
 )
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
-from agnostic_loader.formats.kaldi.specifiers import parse_specifier
+from agnostic_loader.formats.kaldi.specifiers import parse_specifier, select_range
 from agnostic_loader.formats.kaldi.stored import Kaldi
 from agnostic_loader.storage.files import File, kept_open
 from agnostic_loader.storage.paths import PathRule
@@ -81,7 +81,7 @@ class KaldiTable(Mapping[str, Any]):
             self._versions.check([file.path])
             found = locate(file, int(entries.offsets[row]), self.kind)
             text = entries.ranges[row].as_py()
-            rows, *columns = ranges.select(text[1:-1] if text else ":", found.shape)
+            rows, *columns = select_range(text[1:-1] if text else ":", found.shape)
             if isinstance(found.content, list):
                 return found.content[rows.start : rows.stop]
             values = found.read(file, rows.start, rows.stop)

@@ -26,8 +26,7 @@ from agnostic_loader.parallel.tasks import in_blocks, map_tasks
 from agnostic_loader.sources.containers import exports
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
-from agnostic_loader.storage.checksums import crc32
-from agnostic_loader.storage.files import File, signature
+from agnostic_loader.storage.files import File, crc32, signature
 from agnostic_loader.storage.urls import is_url
 
 # As shares of a field's mean and largest magnitude. Another processor rounds transforms

@@ -17,10 +17,14 @@ from agnostic_loader.errors import UsageError, import_extra, printable
 from agnostic_loader.errors.messages import Option, warn
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.formats.base import Place
-from agnostic_loader.formats.kaldi.archives import audio_extent
+from agnostic_loader.formats.kaldi.archives import (
+    append_array,
+    append_audio,
+    audio_extent,
+    is_storable,
+)
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.formats.kaldi.stored import Kaldi
-from agnostic_loader.formats.kaldi.writing import append_array, append_audio, is_storable
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.jobs.export.parts import Add, Part, Read, Target
 from agnostic_loader.schema.strings import Strings, repeats

@@ -15,8 +15,7 @@ import pyarrow as pa
 from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import encode_array, encode_audio, suffix_of
-from agnostic_loader.formats.shards import Shard, shard_writer
-from agnostic_loader.formats.tar_shards import TarShard, add_member, end_tar
+from agnostic_loader.formats.shards import Shard, TarShard, add_member, end_tar, shard_writer
 from agnostic_loader.jobs.export.job import is_audio
 from agnostic_loader.jobs.export.parts import Add, Numbers, Part, Read, Target, index_schema
 from agnostic_loader.schema.strings import JsonValues

@@ -21,8 +21,7 @@ from agnostic_loader.jobs.export.parts import (
 )
 from agnostic_loader.jobs.export.rerun import compare_shard, whole_shard
 from agnostic_loader.storage import stores
-from agnostic_loader.storage.checksums import crc32
-from agnostic_loader.storage.files import File, signature
+from agnostic_loader.storage.files import File, crc32, signature
 from agnostic_loader.storage.writing import remove, written_whole
 
 

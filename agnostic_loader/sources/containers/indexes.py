@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.storage.cache import downloads
-from agnostic_loader.storage.checksums import crc32
-from agnostic_loader.storage.files import File
+from agnostic_loader.storage.files import File, crc32
 from agnostic_loader.storage.writing import written_whole
 
 _KEY, _CHECKSUM, _DIGITS = b"agnostic-loader", "file_crc32", 8

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.storage.cache.folder import lock_of
-from agnostic_loader.storage.checksums import crc32
-from agnostic_loader.storage.files import File, signature
+from agnostic_loader.storage.files import File, crc32, signature
 
 CHECKSUM_BYTES = 4
 _MOST_ALWAYS_CHECKED = 2**28

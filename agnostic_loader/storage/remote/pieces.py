@@ -1,5 +1,6 @@
-"""Fetching ranges of remote files, many at once, each with the version that it came from."""
+"""Fetching ranges of remote files, many at once, and reading a file from those pieces."""
 
+import bisect
 import contextlib
 import itertools
 import os
@@ -13,11 +14,12 @@ from typing import Any, NamedTuple
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.cancellation import result_of
-from agnostic_loader.errors import LoaderError
+from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote import direct
 from agnostic_loader.storage.retries import MOST_TRIES, NoRangesError, keeps_changing, with_retries
+from agnostic_loader.storage.stores import Version
 
 MOST_REQUESTS = 64
 _PROTOCOLS = ("s3", "s3a", "gs", "gcs", "http", "https", "az", "abfs", "abfss")
@@ -26,6 +28,8 @@ _SECONDS_UNTIL_A_THREAD_ENDS, _SECONDS_WITHOUT_RANGES = 10, 60
 
 Range = tuple[int, int]
 """The first byte, and the one after the last."""
+_LEAST_FETCHED, _MOST_READ_AHEAD = 2**16, 2**23
+_NEARBY = 2**20
 
 
 class Piece(NamedTuple):
@@ -192,3 +196,41 @@ class _Threads:
 _without_ranges_until: dict[str, float] = {}
 _threads = _Threads()
 os.register_at_fork(after_in_child=_threads.reset)
+
+
+class Ranged:
+    """A remote file that is read from pieces in memory. Missing bytes are fetched at once."""
+
+    def __init__(self, url: str, pieces: list[Piece]) -> None:
+        self._url, self._pieces = url, pieces
+        self._starts = [piece.start for piece in pieces]
+        self.version: Version = pieces[0].version if pieces else downloads.version_in_use(url)
+        self._last = Piece(-2 * _NEARBY, memoryview(b""), self.version)
+
+    def held(self, start: int, stop: int) -> Piece | None:
+        at = bisect.bisect_right(self._starts, start) - 1
+        found = (each for each in (*self._pieces[max(0, at) : at + 1], self._last))
+        return next((piece for piece in found if piece.holds(start, stop)), None)
+
+    def view(self, start: int, count: int) -> memoryview:
+        """Up to `count` bytes."""
+        if (stop := min(start + count, self.version.size)) <= start:
+            return memoryview(b"")
+        if (piece := self.held(start, stop)) is None:
+            # A reader that goes on from where it was, as a scan does, gets more each time.
+            last = self._last
+            goes_on = 0 <= start - last.start <= len(last.data) + _NEARBY
+            size = max(_LEAST_FETCHED, min(2 * len(last.data), _MOST_READ_AHEAD) * goes_on)
+            future = requested(self._url, start, max(stop, start + size), is_ahead=False)
+            self._last = piece = result_of(future)
+        if piece.version != self.version:
+            raise changed(self._url)
+        return piece.part(start, stop).data
+
+
+def changed(path: str) -> LoaderError:
+    """Not a `DataError`, since none of its records may be skipped or read."""
+    return LoaderError(
+        f"{printable(path)} has changed since this corpus was opened, so its records may lie "
+        "elsewhere now. Put the old file back, or open the corpus again."
+    )
