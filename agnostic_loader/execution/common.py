@@ -96,7 +96,7 @@ class WholeRecords(Mapper):
 
 
 class EachRecord(Mapper):
-    """`function(record, values, *others)` on one whole record at a time. It may change them."""
+    """Calls `function(record, values, *others)` on each whole record. It may change the arrays."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Combined(Reader):
         firsts = np.cumsum([0, *(len(part.lengths) for part in parts)])
         self._parts, self._places = parts, places
         self._sources = firsts.searchsorted(places, "right") - 1
-        """Each record's part; and `_numbers` has its number within that."""
+        """The part that each record comes from. `_numbers` has the record's number in its part."""
         self._numbers = places - firsts[self._sources]
         if any(part.min_lengths is not None for part in parts):
             self.min_lengths = np.concatenate([part.lower for part in parts])[places]
@@ -152,7 +152,7 @@ class Combined(Reader):
         return missing
 
     def _by_part(self, spans: Spans) -> Iterator[tuple[Operation, Spans, Array]]:
-        """Each part that has some of `spans`; those, in its own numbering; and which they are."""
+        """Yields each part that `spans` use, its spans in its own numbering, and a mask of them."""
         sources = self._sources[spans.records]
         renumbered = Spans(self._numbers[spans.records], spans.starts, spans.stops)
         for source in dict.fromkeys(sources.tolist()):
@@ -176,14 +176,14 @@ def clamped_rows(values: Ragged, starts: Array, count: int) -> Array:
 
 
 class Extended(Mapper):
-    """`lengths` rows, of which row `before` is the source's first. An empty record stays empty."""
+    """Pads each record to `lengths` rows, `before` of them in front. An empty one stays empty."""
 
     def __init__(self, source: Operation, lengths: Array, mode: Mode, before: int = 0) -> None:
         super().__init__(source, np.where(source.lengths > 0, lengths, 0))
         self._mode, self._before = mode, before
         while isinstance(source, Mapper) and (isinstance(source, Extended) or not source.computes):
             source = source.source
-        self._is_read_in_place = not source.computes  # Any other would write between the spans.
+        self._is_read_in_place = not source.computes  # A computing source overwrites its padding.
 
     def needs(self, spans: Spans) -> Spans:
         totals = self.source.lengths[spans.records]

@@ -28,7 +28,7 @@ def explain(view: View, wanted: Amounts) -> list[str]:
 
 
 def _needed(view: View, needs: Sequence[Need], wanted: Amounts, found: Amounts) -> Amounts:
-    """`found`, and what the view needs of one of its inputs to give what is `wanted`."""
+    """Adds to `found` what the view needs of one of its inputs, to give what is `wanted`."""
     for need in needs:
         if need.field and need.into in wanted and not found.get(need.field, "").startswith("whole"):
             found[need.field] = wanted[need.into]
@@ -43,9 +43,8 @@ def _inputs(view: View, wanted: Amounts) -> list[str]:
     """Inputs that are alike, as most parts of a concatenation are, share their lines."""
     alike = collections.defaultdict[tuple[str, ...], dict[str, None]](dict)
     for other in view.inputs:
-        alike[tuple(explain(other.view, _needed(view, other.needs, wanted, {})))][other.label] = (
-            None
-        )
+        explained = tuple(explain(other.view, _needed(view, other.needs, wanted, {})))
+        alike[explained][other.label] = None
     lines = []
     for own, labels in alike.items():
         named = ", ".join(list(labels)[:_MOST_INPUTS_NAMED])

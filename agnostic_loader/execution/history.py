@@ -50,11 +50,11 @@ class Report:
     """Each role, such as "text", with the column or file that it comes from."""
     unread: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    """As `Message.dump` gives them."""
+    """The source's warnings, in the form that `Message.dump` gives."""
 
     @classmethod
     def chained(cls, reports: Sequence["Report"]) -> "Report":
-        """What several say alike stands once."""
+        """Joins reports. An entry that several of them have is kept once."""
         names = [field.name for field in dataclasses.fields(cls)]
         entries = {n: [entry for each in reports for entry in getattr(each, n)] for n in names}
         dropped = tuple(entries.pop("dropped"))
@@ -74,7 +74,7 @@ class Applied(NamedTuple):
     identities: tuple[str, ...] = ()
     """How a state and an export name each built-in transform and each cut."""
     transform_count: int = 0
-    """All transforms, the user's included. It is part of the next one's random key."""
+    """The number of transforms, the user's included. It is part of the next one's random key."""
     runs_user_code: bool = False
     holds_records: bool = False
     """Whether `prepare` may have to read records, for a user's code or to learn their lengths."""
@@ -110,7 +110,7 @@ class Structure:
     channel_options: frozenset[str | int] = frozenset()
     """The `channel=` of each source of audio files, until intervals have named the channels."""
     prefixes: tuple[str, ...] = ()
-    """Those that `concat` was given. Ids that differ only by them may be of copies of a record."""
+    """The id prefixes that `concat` added. Ids that differ only by these may name one record."""
     rules: tuple[Callable[[Any, Any], Any], ...] = ()
-    """They keep values that refer to a record's frames true. After each transform or join, a rule
-    gets the views before and after it, and returns the view to go on with, or raises."""
+    """Checks for values that refer to a record's frames, such as durations. After each transform or
+    join, a rule gets the views before and after it, and returns the view to use, or raises."""

@@ -25,7 +25,7 @@ from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 _GROUP_BYTES = 2**23
 # A chain that only reads gains nothing from the cache. Its groups just let a run be cancelled.
 _READ_ONLY_GROUP_BYTES = 2**24
-# NumPy copies rows that are shorter than its buffer into that, which costs more than it saves.
+# NumPy copies rows that are shorter than its ufunc buffer into that buffer, which is slow.
 _UFUNC_BUFFER_VALUES = 1024
 
 Missing = dict[int, int]
@@ -34,8 +34,8 @@ Missing = dict[int, int]
 
 class Operation:
     computes: ClassVar[bool] = True
-    """Whether it works on values. If so, each `Ragged` that it gets has `padded()`, and no span is
-    empty. If not, it only reads values or renumbers rows, and takes any `Ragged`."""
+    """Whether this operation computes on values. If so, each `Ragged` that it gets has `padded()`,
+    and no span is empty. If not, it only reads values or renumbers rows, in any `Ragged`."""
 
     def __init__(
         self, request: Request, lengths: Array, row_shape: tuple[int, ...], dtype: DTypeLike
@@ -45,7 +45,7 @@ class Operation:
         self.lengths = lengths
         """Each record's rows. Where they are only stated or estimated, the upper bound."""
         self.min_lengths: Array | None = None
-        """The rows that are certain to exist, unless all `lengths` are exact."""
+        """Each record's rows that are certain to exist. None if all `lengths` are exact."""
         self.title = request.execution.stopwatch.title
         """The label under which `agnostic-loader bench` reports its time."""
 
@@ -54,11 +54,11 @@ class Operation:
         return self.lengths if self.min_lengths is None else self.min_lengths
 
     def others(self, spans: Spans) -> Sequence[tuple["Operation", Spans]]:
-        """The other chains from which it makes `spans`, each with the rows that it needs."""
+        """The other chains from which `spans` are made, each with the rows that are needed."""
         return ()
 
     def read_others(self, spans: Spans) -> list[list[Array]]:
-        """For each of `others`, an array for each of its spans."""
+        """Runs each of `others`, and gives for each a list with one array for each span."""
         return [read_arrays(*other) for other in self.others(spans)]
 
     def with_header_lengths(self) -> "Operation":
@@ -82,7 +82,7 @@ class Reader(Operation, abc.ABC):
         """Fills `out`, and reports each bad record to `request.fail`."""
 
     def expect(self, spans: Spans) -> None:
-        """Hears from `announce` that `spans` will be read."""
+        """Called by `announce`, to say that `spans` will be read."""
 
 
 class Mapper(Operation):
@@ -117,12 +117,12 @@ class Mapper(Operation):
         return self.source.scratch(needed)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        """Fills `out`, if it `computes`. No bit of a record may depend on the other records."""
+        """Computes `out` from the source's `values`. No record's result may depend on another."""
         raise NotImplementedError
 
 
 def run(operation: Operation, out: Ragged) -> Missing:
-    """Fills `out` with the rows that its spans name. Those of failed records hold anything."""
+    """Fills `out` with the rows that its spans name. A failed record's rows are undefined."""
     if operation.request.execution.wanted is not None:
         announce(operation, out.spans)
         return {}
@@ -203,7 +203,7 @@ def _forward(mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ra
     missing = time(reader.title, reader.read, buffers[-1])
     if steps:
         with np.errstate(all="ignore"):  # Padding may hold NaN or infinity.
-            np.setbufsize(_UFUNC_BUFFER_VALUES)  # This too ends with the block.
+            np.setbufsize(_UFUNC_BUFFER_VALUES)  # `errstate` restores the size when it exits.
             for mapper, values, result in reversed(steps):
                 time(mapper.title, mapper.apply, values, result)
     return missing or {}

@@ -39,9 +39,9 @@ def prepare(view: View, request: Request) -> Records:
 
 
 def exact_lengths(view: View, request: Request) -> dict[str, Array]:
-    """The lengths that these records have under the request's keys, of each field that varies.
+    """For each field that varies, the lengths that the records have under the request's keys.
 
-    Built-in transforms draw theirs without reading. A bad record has its upper bound.
+    Built-in transforms draw their lengths without reading. A bad record gets its upper bound.
     """
     fields = {name: f for name, f in view.schema.fields.items() if f.lengths is not None}
     found = {name: field.upper[request.rows] for name, field in fields.items()}
@@ -55,7 +55,7 @@ def exact_lengths(view: View, request: Request) -> dict[str, Array]:
 
 
 def in_parts(view: View, request: Request) -> Iterator[tuple[slice, Records]]:
-    """`prepare` for all records; or for a few at a time, where it reads them and holds them."""
+    """Prepares all records at once, or a few at a time if preparing has to read them."""
     size = _MOST_RECORDS_HELD if view.applied.holds_records else max(len(request), 1)
     for first in range(0, len(request), size):
         some = slice(first, first + size)
@@ -106,7 +106,7 @@ def read_or_raise(
 
 
 def provenance(view: View, request: Request) -> list[object] | None:
-    """That of each view that these records come through, or None if one has none."""
+    """The provenance of each view that these records come through, or None if one has none."""
     found: list[object] = []
     for each, own_request in _down(view, request):
         if (own := each.provenance(own_request)) is None:

@@ -26,14 +26,14 @@ _MOST_ROWS_KEPT = 2**21
 
 
 class Records:
-    """A view changes these, as in `records[name] = SomeMapper(records[name])`. It reads no value.
+    """Records that are not yet read. A view changes them: `records[name] = Mapper(records[name])`.
 
     Attributes:
         request: what is asked of the view that is at work.
-        schema: that of the view's parent, and so of these records until they are changed.
+        schema: the schema of that view's parent, which describes the records until it changes them.
         inputs: the records that the view has asked of its other inputs, one for each request.
         owners: for the records of such an input, the number of the record that each goes into.
-        random_keys: the view's method of that name.
+        random_keys: that view's `random_keys` method, from which `draws` gets its keys.
         arrays: the last operation of each field that is an array, before lengths are settled.
         numbers: (records,) values of each field that is a single number.
         columns: for each record, a dict of all but its array fields: id, text, numbers, and
@@ -58,7 +58,7 @@ class Records:
         return operation
 
     def __setitem__(self, name: str, operation: Operation) -> None:
-        if name not in self.arrays:  # It may take the place of a number or a column.
+        if name not in self.arrays:  # A new field may replace a number or a column.
             self.remove(name)
         self.arrays[name] = operation
 
@@ -69,7 +69,7 @@ class Records:
             self.arrays[name] = either(chosen, make(source), source)
 
     def cut(self, name: str, starts: Array | int, stops: Array | int) -> None:
-        """Keeps those rows of the field. Any settling that follows then reads only them."""
+        """Keeps rows `starts` to `stops` of the field. This does not need exact lengths."""
         self.arrays[name] = Cut(self.arrays[name], starts, stops)
 
     def lower(self, name: str) -> Array:
@@ -103,7 +103,7 @@ class Records:
         return np.minimum(lengths, field.rows_covering(self.numbers[field.length_column]))
 
     def duration(self, name: str) -> tuple[Array, Array]:
-        """The exact lengths and the rates of the field's `Field.duration`."""
+        """Each record's duration, as exact rows without padding and as rows a second."""
         field = self.schema.fields[name]
         if field.length_column not in self.numbers:
             return self[name].lengths, self.rates(name)

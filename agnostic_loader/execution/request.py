@@ -74,15 +74,15 @@ class Execution:
     has_drawn: bool = False
     """Whether some transform has made a random choice."""
     has_shared_reads: bool = False
-    """Whether some operation feeds several fields, and so wants to be told what each will read."""
+    """Whether some operation feeds several fields, and so needs `announce` before they are read."""
     pieces: Pieces | None = None
-    """Unless this is None, remote archives are read by ranges. It has those fetched ahead."""
+    """The byte ranges that were fetched ahead. If None, remote archives are downloaded whole."""
     wanted: list[Wanted] | None = None
-    """Unless this is None, it is a dry run: no array is read or computed, and no user's code is
-    called. It gathers the bytes that a real run would read."""
+    """In a dry run, the byte ranges that a real run would read; otherwise None. A dry run reads
+    and computes no array, and calls no user's code."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
     pass_on: Callable[[int, Exception], None] | None = None
-    """For partners: it has the record that one belongs to fail with it."""
+    """In a request for partners, a function that fails the record which a bad partner goes into."""
 
     def request(self, seed: int = 0, epoch: int = 0, copies: Array | None = None) -> "Request":
         """`copies` is how often the epoch has had each record before. A repeat draws anew."""
@@ -123,12 +123,12 @@ class Request:
         return Request(self.execution, rows, *rest)
 
     def named(self, name: str) -> "Request":
-        """With keys that depend on `name`."""
+        """This request, with random keys that also depend on `name`."""
         keys = np.array([derive(key, name) for key in self.keys.tolist()], np.uint64)
         return dataclasses.replace(self, keys=keys, last_copies=None)
 
     def of_copies(self, copies: Array, counts: Array | int = 0) -> "Request":
-        """With a key of its own for each copy of a record: number `copies` of `counts`, from 0.
+        """This request with a key for each copy of a record: number `copies` of `counts`, from 0.
 
         A first copy keeps its key. But where that key was last varied by a number that another of
         these copies has too, the two could be equal, so it is varied again.
@@ -142,7 +142,7 @@ class Request:
     def of_partners(
         self, schema: Schema, rows: Array, keys: Array, owners: Array, label: str
     ) -> "Request":
-        """For `rows` of another corpus, which go into the records `owners`.
+        """A request for partners: `rows` of another corpus, which go into the records `owners`.
 
         Partners have faults of their own, so that a message names both records.
         """

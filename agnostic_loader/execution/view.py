@@ -29,7 +29,7 @@ class Input(NamedTuple):
 
     view: "View"
     label: str
-    """For messages and `explain()`, as in "the noises"."""
+    """The input's name in messages and `explain()`, as in "the noises"."""
     needs: Sequence[Need]
 
 
@@ -52,15 +52,15 @@ class View:
     schema: Schema
     report, applied, structure = Report(), Applied(), Structure()
     needs: Sequence[Need] = ()
-    """Of the parent. A field that is not listed is passed on as it is."""
+    """What this view needs of its parent. A field that is not listed is passed on as it is."""
     draws = False
     """Whether this view itself makes random choices, which are keyed by its records' ids."""
     calls_user = False
-    """Whether it hands whole records to a user's code."""
+    """Whether this view hands whole records to a user's code."""
     summary = ""
-    """Its line in `explain()`, if it has one."""
+    """This view's line in `explain()`, if it has one."""
     title = "reading"
-    """What `agnostic-loader bench` lists its time under."""
+    """The label under which `agnostic-loader bench` reports this view's time."""
 
     def __init__(self, parent: "View") -> None:
         self.parent, self.schema = parent, parent.schema
@@ -76,7 +76,7 @@ class View:
         return request
 
     def input_requests(self, records: Records) -> Sequence[InputRequest]:
-        """What these records take from `inputs`. `prepare` finds that in `records.inputs`."""
+        """The requests that `records` make of `inputs`. Their results become `records.inputs`."""
         return ()
 
     def prepare(self, records: Records) -> None:
@@ -116,7 +116,7 @@ class View:
 
 
 class Annotated(View):
-    """The parent's values, of which the caller says more in `schema`, `report` or `structure`."""
+    """A view that changes no value. Its maker sets another `schema`, `report` or `structure`."""
 
     def provenance(self, request: Request) -> object:
         return "annotated"

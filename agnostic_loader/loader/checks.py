@@ -40,7 +40,7 @@ def check_corpus(view: View, stream: TokenStream | None, *, skip: bool, masks: b
 
 
 def refuse_held_out_data(schema: Schema) -> None:
-    """For a loader that shuffles, and so is presumably for training."""
+    """Refuses test data among training data. A loader that shuffles is presumed to train."""
     column = schema.columns.get("split")
     if not isinstance(column, Strings):
         return
@@ -62,7 +62,7 @@ def refuse_reserved_names(
     names: Mapping[str, Field], fields: Mapping[str, Field], masks: bool
 ) -> None:
     varying = [name for name, field in fields.items() if field.lengths is not None]
-    suffixes = ["lengths", "segments", "positions", *["mask"] * masks]
+    suffixes = ["lengths", "segments", "positions"] + (["mask"] if masks else [])
     derived = {f"{name}_{suffix}" for name in varying for suffix in suffixes}
     if taken := [name for name in names if name in BOOKKEEPING or name in derived]:
         raise UsageError(f"The batch has its own {taken[0]!r}. Give that field another name.")

@@ -82,7 +82,7 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
 
 
 def _unbatched(view: View) -> list[str]:
-    """What a newcomer looks for in a batch, which holds only numbers."""
+    """Notes on the texts and labels that a newcomer may miss in a batch, which holds numbers."""
     schema, found = view.schema, []
     if "text" in schema.columns and not view.applied.used_columns and "tokens" not in schema.fields:
         found.append(

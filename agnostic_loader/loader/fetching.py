@@ -27,7 +27,7 @@ from agnostic_loader.storage.urls import is_url
 
 T = TypeVar("T")
 Planning = Callable[[int, int], tuple[T, list[Wanted]] | None]
-"""From a step's index and the current one: the step and what it reads, or None if it is too far."""
+"""Takes a step's index and the current one. Gives the step and its ranges, or None if too far."""
 
 MOST_BYTES = 2**27
 _MOST_STEPS = 128
@@ -36,6 +36,8 @@ _GROUPS_AHEAD = 4
 
 
 class Fetching:
+    """Chooses between whole files and ranges for one rank, and downloads whole files ahead."""
+
     def __init__(self, files: RecordFiles, rank: Rank, *, must_range: bool) -> None:
         self._files, self._rank, locality = files, rank, rank.schedule.locality
         used = locality.shards if locality else histogram(files.codes)[0]
@@ -83,7 +85,7 @@ class Fetching:
         return list(filter(is_url, self._files.paths.take(codes)))
 
     def _bytes_in_use(self, codes: Array) -> int:
-        """Of those files, the most that are in use at one time."""
+        """The most bytes of those files that are in use at one time."""
         sizes = np.sort(self._files.sizes[codes])[::-1]
         at_once = self._window and self._window * self._windows_held
         return int(sizes[:at_once].sum())
@@ -111,6 +113,8 @@ class _Group:
 
 
 class ReadingAhead(Generic[T]):
+    """Requests the byte ranges of later steps, which a dry run of each step finds."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._steps: dict[int, tuple[T, list[Wanted], _Group]] = {}
@@ -165,7 +169,7 @@ class ReadingAhead(Generic[T]):
 
 
 def _waited_for(wanted: list[Wanted], group: _Group) -> Pieces:
-    """What has failed is left out. The step then asks again, and names the record."""
+    """Waits for a step's ranges. The step itself asks again for a range that has failed."""
     pieces = collections.defaultdict[str, list[Piece]](list)
     for url, ranges, require_unchanged in wanted:
         for start, stop in ranges:

@@ -206,7 +206,7 @@ class Loader(KnowsOtherNames):
         return True
 
     def __iter__(self) -> BatchIterator:
-        """Epoch 0."""
+        """Iterates over epoch 0."""
         schedule = self._run.maker.schedule
         if self._was_looped_over and schedule.shuffle and schedule.reshuffle:
             warn(

@@ -54,7 +54,7 @@ class BatchMaker:
         worker: Callable[[Task], StepResult] | None = None,
         pieces: Pieces | None = None,
     ) -> StepResult:
-        """One batch: in this thread, or by a `worker`, for which later shards are fetched."""
+        """Makes a batch in this thread, or through `worker`. Only a worker fetches ahead."""
 
         def run(task: Task) -> StepResult:
             task = task if pieces is None else task._replace(pieces=pieces)
@@ -75,7 +75,7 @@ class BatchMaker:
         if result.batch:
             return result
         for task in itertools.islice(self._stand_ins(planned), _MOST_STAND_INS_TRIED):
-            if (stand_in := run(task)).batch:  # Its faults are counted by the rank that owns it.
+            if (stand_in := run(task)).batch:  # The record's own rank counts its faults.
                 return stand_in._replace(skipped=result.skipped, cut_files=result.cut_files)
         raise DataError(
             f"A step of epoch {epoch} has no readable record, and nor have the next. "
@@ -99,7 +99,7 @@ class BatchMaker:
 
     @forks.cached_property
     def fetching(self) -> Fetching | None:
-        """None if no file is remote."""
+        """The fetching of remote files, or None if no file is remote."""
         files = self.collator.view.schema.record_files
         if not files or not files.any_remote or self.collator.stream:
             return None

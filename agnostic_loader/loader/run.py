@@ -41,7 +41,7 @@ class Run(NamedTuple):
     max_skipped: int
 
     def warn_of_a_replay(self, caller: tuple[str, int], way_out: str) -> None:
-        """An adapter that is made inside the loop over epochs gives epoch 0 each time."""
+        """Warns of an adapter that is made inside the loop over epochs, and so repeats epoch 0."""
         schedule = self.maker.schedule
         if caller in self.tally.callers and schedule.shuffle and schedule.reshuffle:
             message = f"This line has run epoch 0 before, so the order repeats. {way_out}"

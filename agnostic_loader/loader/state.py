@@ -52,9 +52,8 @@ class Fingerprints:
                     f"The state has {name} {state.get(name)!r}, but this release reads {current}. "
                     "Upgrade agnostic-loader."
                 )
-        if missing := [
-            name for name in ("epoch", "step", *self._values_at(0)) if name not in state
-        ]:
+        required = "epoch", "step", *self._values_at(0)
+        if missing := [name for name in required if name not in state]:
             raise StateError(f"The state is incomplete: it lacks {', '.join(missing)}.")
         epoch, step = state["epoch"], state["step"]
         if not all(isinstance(n, Integral) and int(n) >= 0 for n in (epoch, step)):
@@ -82,7 +81,7 @@ class Fingerprints:
         return int(epoch), int(step)
 
     def _values_at(self, epoch: int) -> State:
-        """Weights that begin in a later epoch are left out, so that they can still be changed."""
+        """The fingerprints at `epoch`. Weights of later epochs are left out, and may change."""
         mixture = self.schedule.mixture
         weights = mixture.identity(epoch) if mixture else None
         groups = self._groups[weights is not None]
@@ -104,15 +103,14 @@ class Fingerprints:
 
     @forks.cached_property
     def _values(self) -> State:
-        """Nothing here may depend on paths, ranks, workers or the machine."""
+        """The fingerprints of every epoch. None depends on paths, ranks, workers or the machine."""
         view, schedule = self.view, self.schedule
         schema = view.schema
         lengths = hashlib.sha256()
         for name, field in sorted(schema.fields.items()):
             if field.lengths is not None:
-                lengths.update(
-                    f"{name} {0 if field.rate is None else field.rate_of(0):.9g}".encode()
-                )
+                rate = 0 if field.rate is None else field.rate_of(0)
+                lengths.update(f"{name} {rate:.9g}".encode())
                 for some in slices(len(schema)):
                     lengths.update(np.ascontiguousarray(field.lengths[some], "<i8").data)
         return {

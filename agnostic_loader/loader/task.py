@@ -1,4 +1,4 @@
-"""One rank's part of a step, and running it. A worker process gets nothing else of the plan."""
+"""A task, which is one rank's part of a step, and running it."""
 
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,7 @@ Filler = Literal["keep", "drop", "stand in"]
 
 class StepResult(NamedTuple):
     batch: Batch
-    """Empty if filler is dropped and no row is left."""
+    """The arrays. There are none if filler is dropped and no row is left."""
     valid: Array
     """The batch's own `valid`, which a user's function may have left out."""
     skipped: list[tuple[int, str]]
@@ -38,7 +38,7 @@ class Task(NamedTuple):
     rows: Array
     """The records, as rows of the corpus."""
     copies: Array | None
-    """How often the epoch has had each of them before; None where it repeats none."""
+    """How often the epoch has had each record before; None if it repeats none."""
     placement: Placement
     shape: BatchShape
     skip: bool
@@ -47,23 +47,18 @@ class Task(NamedTuple):
     is_for_devices: bool
     """Whether the first axis of each array is going to be divided."""
     pieces: Pieces | None
-    """The ranges that have been fetched for it; None where remote files are read whole."""
+    """The byte ranges that were fetched for this task; None if remote files are read whole."""
 
     def run(self, collator: Collator, pool: BufferPool, batch: Batch | None = None) -> StepResult:
-        """`batch` has the arrays to fill, if they are not to come from `pool`."""
+        """Makes the batch: in the arrays of `batch`, or else in new ones from `pool`."""
         if batch is None:
             shapes = collator.declared_shapes(self.shape)
             batch = {name: pool.empty(*each) for name, each in shapes.items()}
         schema, rows = collator.view.schema, self.rows
         execution = Execution(schema, rows, skip=self.skip, pool=pool, pieces=self.pieces)
-        arguments = (
-            execution.request(self.seed, self.epoch, self.copies),
-            self.placement,
-            self.shape,
-            batch,
-        )
+        request = execution.request(self.seed, self.epoch, self.copies)
         time = execution.stopwatch.time
-        time("padding", collator.collate, *arguments)
+        time("padding", collator.collate, request, self.placement, self.shape, batch)
         if self.filler != "keep":
             batch = _without_filler(batch, is_stand_in=self.filler == "stand in")
         valid = np.array(batch.get("valid", ()), bool)
@@ -76,12 +71,10 @@ class Task(NamedTuple):
 
     def wanted(self, collator: Collator) -> list[Wanted]:
         """The ranges of remote files that this task is going to read."""
+        if not len(self.rows):
+            return []
         execution = Execution(collator.view.schema, self.rows, skip=True)
-        return (
-            dry_run(collator.view, execution.request(self.seed, self.epoch, self.copies))
-            if len(self.rows)
-            else []
-        )
+        return dry_run(collator.view, execution.request(self.seed, self.epoch, self.copies))
 
 
 def _without_filler(batch: Batch, *, is_stand_in: bool) -> Batch:

@@ -50,7 +50,7 @@ class PlannedPass(NamedTuple):
 
 
 class Epoch:
-    """The windows of `passes` that have steps, up to `most_steps`. `sort_by` orders each."""
+    """The steps of `passes`, up to `most_steps`. `sort_by` sorts each window by a field's width."""
 
     def __init__(self, passes: Sequence[Pass], most_steps: int | None, sort_by: str | None) -> None:
         self.passes, self._sort_by = passes, sort_by
@@ -79,7 +79,7 @@ class Epoch:
         return range(*self._starts[window : window + 2])
 
     def files(self, window: int, lanes: Array) -> Array:
-        """As `Pass.files`; none if there is no such window."""
+        """The shards that those lanes read in a window; none if there is no such window."""
         if not 0 <= window < len(self._windows):
             return np.empty(0, int)
         owner, number = self._windows[window]
@@ -116,7 +116,7 @@ class Recent(Generic[K, V]):
         return Recent, (self._size,)
 
     def get(self, key: K, make: Callable[[], V]) -> V:
-        if (value := self._values.get(key)) is None:  # One that is there needs no lock.
+        if (value := self._values.get(key)) is None:  # Reading a finished plan needs no lock.
             with self._lock:
                 if (value := self._values.get(key)) is None:
                     while len(self._values) >= self._size:

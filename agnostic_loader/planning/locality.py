@@ -1,6 +1,5 @@
 """A shuffle that stays within a few shards at a time, so that each is fetched once an epoch."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,11 +39,8 @@ class Locality:
         # Where only an epoch's last batch may be short, a window's spare records go to the next.
         ends -= ends % planner.window_multiple()
         ends = ends[ends <= len(records) - planner.window_multiple()]
-        plans = []
-        for number, (start, stop) in enumerate(
-            itertools.pairwise(np.unique([0, *ends, len(records)]))
-        ):
-            plans.append(planner.plan(records[start:stop], epoch.of_window(number)))
+        windows = np.split(records, np.unique([0, *ends, len(records)])[1:-1])
+        plans = [planner.plan(own, epoch.of_window(n)) for n, own in enumerate(windows)]
         return PlannedPass(plans, [np.unique(self.codes[plan.records]) for plan in plans])
 
     def in_shard_order(self, rows: Array, epoch: EpochSeed) -> Array:

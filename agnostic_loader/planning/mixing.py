@@ -71,18 +71,19 @@ class Mixture:
         return bisect.bisect_right(self.first_epochs, epoch) - 1
 
     def identity(self, epoch: int) -> str | None:
-        """For a state: the weights up to that epoch, so that later ones may still change."""
+        """How a state spells the weights up to that epoch. Later ones may still change."""
         texts = [
-            f"from epoch {first}: " * bool(first) + " ".join(map(str, amounts))
+            (f"from epoch {first}: " if first else "") + " ".join(map(str, amounts))
             for first, amounts in zip(self.first_epochs, self.amounts, strict=True)
             if amounts and first <= epoch
         ]
-        return "; ".join(texts) + " microseconds" * self.varies_in_records if texts else None
+        unit = " microseconds" if self.varies_in_records else ""
+        return "; ".join(texts) + unit if texts else None
 
     def draw(self, epoch: EpochSeed, passes: Sequence[int], by_shard: Locality | None) -> Array:
         """The records of one pass. `passes` is how many came before, in each phase up to its own.
 
-        With `by_shard`, a source gives shard after shard, so that a part of it lies in few.
+        With `by_shard`, a source gives shard after shard, so that one pass needs few of its shards.
         """
         if (amounts := self.amounts[len(passes) - 1]) is None:
             return np.arange(sum(map(len, self.rows)))

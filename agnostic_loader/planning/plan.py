@@ -23,7 +23,7 @@ class EpochSeed(NamedTuple):
     """The source of every shuffle in one pass over the records, which is usually an epoch."""
 
     seed: int | None
-    """None where nothing is shuffled."""
+    """The loader's seed, or None if nothing is shuffled."""
     number: int
     """Counts the passes from the start of the run."""
 
@@ -34,10 +34,10 @@ class EpochSeed(NamedTuple):
         return values[permutation(self.key(*purpose), len(values))]
 
     def of_window(self, number: int) -> "EpochSeed":
-        """For the shuffles within one window of shards."""
-        return (
-            self if self.seed is None else self._replace(seed=derive("window", self.seed, number))
-        )
+        """The seed of the shuffles within one window of shards."""
+        if self.seed is None:
+            return self
+        return self._replace(seed=derive("window", self.seed, number))
 
     def cycle(self, values: Array, *purpose: int | str) -> Array:
         """`values` in one shuffled order, which is the same for all passes."""
@@ -154,7 +154,7 @@ class LaneRules(NamedTuple):
     """How a policy fills its batches, for lanes. `Batches` and `Packed` have one bucket."""
 
     rows: Array
-    """Of each bucket's global batch."""
+    """The number of rows in each bucket's global batch."""
     widths: dict[str, Array] | None = None
     """Each bucket's padded lengths, unless a batch is padded to its longest."""
     buckets: Array | None = None
@@ -166,7 +166,7 @@ class LaneRules(NamedTuple):
     only_full: bool = False
     segments: int | None = None
     pack: Callable[[Array], tuple[Array, Array]] | None = None
-    """For some records: an order of them, and where each row starts in it, followed by the end."""
+    """Packs records. It gives their order, and where each row starts in that, and then the end."""
 
 
 class Planner(abc.ABC):
@@ -180,7 +180,7 @@ class Planner(abc.ABC):
         self.lengths = {
             n: f.lengths for n, f in self.schema.fields.items() if f.lengths is not None
         }
-        """Where a length is random or estimated, its upper bound."""
+        """Each varying field's lengths. A random or estimated length counts as its upper bound."""
 
     def exact_lengths(
         self, records: Array, seed: int, epoch: int, copies: Array | None = None
@@ -213,7 +213,7 @@ class Planner(abc.ABC):
         raise NotImplementedError
 
     def place(self, plan: Plan, step: Step, rank_rows: Array) -> Placement:
-        """For a rank that holds rows `rank_rows` of the step. Rows without a record are filler."""
+        """Places the records of a rank's rows of the step. Rows without a record are filler."""
         first, count = step.members.start, step.members.stop - step.members.start
         if plan.row_starts is None or plan.first_rows is None:
             (rows,) = (rank_rows < count).nonzero()
@@ -253,7 +253,7 @@ class Planner(abc.ABC):
         return []
 
     def longest(self, records: Array, starts: Array) -> dict[str, Array]:
-        """Each field's longest in each step, where steps take `records` from `starts` on."""
+        """Each field's greatest length in each step, where steps begin at `starts` in `records`."""
         return {
             name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
             for name, lengths in self.lengths.items()
@@ -276,7 +276,7 @@ class Planner(abc.ABC):
 class Policy(abc.ABC):
     @abc.abstractmethod
     def planner(self, view: View, lanes: int | None = None) -> Planner:
-        """With `lanes`, the rows of each batch are a multiple of that."""
+        """Fits the policy to a corpus. With `lanes`, each batch's rows are a multiple of that."""
 
 
 def require_equal_parts(name: str, rows: int, lanes: int | None) -> None:

@@ -59,7 +59,7 @@ class Rank:
         return (WINDOWS_IN_USE + 1) * max(1, min(len(self._lanes) * ranks_on_host, lanes.count))
 
     def shards_around(self, epoch: Epoch, step: int) -> tuple[Array, Array]:
-        """The shards that it reads now and next, and earlier ones that should stay in the cache."""
+        """This rank's shards of now and next, and earlier ones that should stay in the cache."""
         steps = epoch.steps_of(window := epoch.window_of(step))
         before, now, after = (epoch.files(window + n, self._lanes) for n in (-1, 0, 1))
         # Other workers and ranks may still be in the window before.
@@ -78,7 +78,7 @@ class Rank:
                 yield plan, step, first + np.arange(together)
 
     def warn_of_waste(self, *, drops_filler: bool) -> None:
-        """Of rows that are filler, and of shards that several hosts fetch."""
+        """Warns if many rows will be filler, or if several hosts will fetch the same shards."""
         planner, lanes = self.schedule.planner, self.schedule.lanes
         parts, rows = self.world_size * planner.rows_together, planner.usual_rows()
         waste = 1 - rows.sum() / round_up(rows, parts).sum()
@@ -159,7 +159,7 @@ def warmup_steps(rank: Rank, *, drops_filler: bool) -> list[Planned]:
 def _largest_step(
     planner: Planner, plan: Plan, shape: BatchShape, drops_filler: bool
 ) -> _Found | None:
-    """A size that `shape` leaves open may be any."""
+    """The plan's largest step of that shape. A size that `shape` leaves open matches any."""
     fits = np.ones(len(plan), bool) if shape.rows is None else plan.rows == shape.rows
     for name, widths in plan.widths.items():
         fits &= shape.widths[name] is None or widths == shape.widths[name]

@@ -29,7 +29,7 @@ _SHARE_WORTH_A_WARNING = 0.1
 
 
 class Schedule:
-    """The options are those of `Loader`."""
+    """Plans each epoch when it is first wanted. The options are those of `Loader`."""
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class Schedule:
         return ", ".join([repr(self.policy), *(f"{n}={v}" for n, v in options.items() if v)])
 
     def notes(self, plans: list[Plan]) -> list[str]:
-        """For the description of an epoch that has those plans."""
+        """Lines for the description of an epoch that has those plans."""
         notes = self.planner.notes(plans[0])
         if self.locality and self.lanes:
             notes.append(
@@ -116,7 +116,7 @@ class Schedule:
         return notes
 
     def _check_weights(self, mixture: Mixture) -> None:
-        """For a planner that leaves records out, which may undo the weights or leave no batch."""
+        """Warns if the records that `group=` leaves out undo the mixture's weights."""
         for phase, first in enumerate(mixture.first_epochs):
             used = np.concatenate([plan.records for plan in self._plan_pass(phase, 0).plans])
             drawn = self._draw(phase, 0)[0]
@@ -171,7 +171,7 @@ class Schedule:
         return Epoch(passes, self.steps_per_epoch, sort_by)
 
     def _passes_of(self, epoch: int, plan: Callable[[int, int], P]) -> list[P]:
-        """One, or as many as `steps_per_epoch` needs."""
+        """The epoch's passes: one, or as many as `steps_per_epoch` needs."""
         phase = self._phase_of(epoch)
         within = epoch - self._first_epochs[phase]
         first = within and within * self._passes_an_epoch(phase)
@@ -194,7 +194,7 @@ class Schedule:
         return plan
 
     def _plan_pass(self, phase: int, number: int) -> PlannedPass:
-        """`number` counts from the start of that phase of the mixture."""
+        """Plans a pass, whose `number` counts from the start of that phase of the mixture."""
         records, seed = self._draw(phase, number)
         plan = PlannedPass([])
         if len(records) and self.locality:
@@ -216,7 +216,7 @@ class Schedule:
         return np.arange(len(self.planner.schema)), seed
 
     def _seed_of(self, phase: int, number: int) -> tuple[EpochSeed, list[int]]:
-        """A pass's seed, and how many came before it in each phase."""
+        """A pass's seed, and how many passes came before it in each phase."""
         # Without reshuffling, all epochs of a phase are its first.
         epochs = np.diff(self._first_epochs).clip(0, None if self.reshuffle else 1).tolist()
         passes = [epochs[n] * self._passes_an_epoch(n) for n in range(phase)]

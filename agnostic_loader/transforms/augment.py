@@ -57,7 +57,7 @@ class Augmentation(BuiltIn):
 
     @abc.abstractmethod
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
-        """The change, as if all records were chosen."""
+        """The operation that changes `source`. Only the records that were chosen go through it."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

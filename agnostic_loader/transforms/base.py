@@ -90,19 +90,19 @@ class Contract(NamedTuple):
     """
 
     schema: Schema
-    """What it declares of its output."""
+    """The fields and lengths of the transform's output."""
     needs: Sequence[Need] = ()
-    """Only where a field is made from another, needs whole records, or is cut."""
+    """An entry for each field that is made from another, needs whole records, or is cut."""
     draws: bool = False
-    """Whether it calls `records.draws()`."""
+    """Whether the transform calls `records.draws()`."""
     moves_in_time: bool = False
-    """Whether it cuts frames out or changes their times."""
+    """Whether the transform cuts frames out or changes their times."""
     columns: Sequence[str] = ()
-    """Those that it makes a field from, which must not be replaced afterwards."""
+    """The columns from which a field is made. They must not be replaced afterwards."""
     inputs: Sequence[Input] = ()
-    """Other corpora that it reads, from which `choose` picks the records."""
+    """The other corpora that the transform reads. `choose` picks their records."""
     has_outside_data: bool = False
-    """Whether it uses a table or a model that can change while its `identity()` does not."""
+    """Whether the transform uses a table or model that can change while `identity()` does not."""
     names_inputs: bool = False
     """Whether `identity()` tells its inputs apart. Otherwise a state adds a digest of each."""
 
@@ -112,9 +112,9 @@ class Partners(NamedTuple):
 
     rows: Array
     keys: Array
-    """For the random transforms of that corpus."""
+    """The partners' random keys, which the input's own random transforms use."""
     owners: Array
-    """The number of the record that each goes into, in rising order."""
+    """The number of the record that each partner goes into, in rising order."""
 
 
 class BuiltIn(Transform, Settings):
@@ -122,10 +122,10 @@ class BuiltIn(Transform, Settings):
 
     @abc.abstractmethod
     def contract(self, schema: Schema) -> Contract:
-        """It raises for records that it cannot take."""
+        """States what this transform does to records of `schema`, or raises if they do not suit."""
 
     def choose(self, records: Records) -> Sequence[Partners]:
-        """For each of its inputs. Those of which it takes some records go into `records.inputs`."""
+        """Picks partners from each input. Inputs that give any appear in `records.inputs`."""
         return ()
 
     @abc.abstractmethod
@@ -133,7 +133,7 @@ class BuiltIn(Transform, Settings):
         """Puts this transform's operations on top of those of the fields."""
 
     def load_settings(self) -> dict[str, Any]:
-        """Reads what its settings name. The methods above see the result in place of those."""
+        """Reads the files that settings name. The methods above see those contents as settings."""
         return {}
 
     def declare(self, schema: Schema) -> Schema:
@@ -158,7 +158,7 @@ class BuiltIn(Transform, Settings):
 
 
 def loaded(step: BuiltIn) -> BuiltIn:
-    """A copy that holds what its files hold now. The user's own object stays plain data."""
+    """A copy of `step` with its files' present contents. The user's own object stays plain data."""
     if contents := step.load_settings():
         step = copy.copy(step)
         vars(step).update(contents, _loaded_once=step)
@@ -166,7 +166,7 @@ def loaded(step: BuiltIn) -> BuiltIn:
 
 
 def contract_of(step: BuiltIn, schema: Schema) -> Contract:
-    """A user's subclass may declare something else."""
+    """The step's contract, with the schema of `declare` if a user's subclass overrides that."""
     contract = step.contract(schema)
     if type(step).declare is BuiltIn.declare:
         return contract

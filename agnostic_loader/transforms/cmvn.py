@@ -153,7 +153,7 @@ class Cmvn(BuiltIn):
         records[self.field] = result
 
     def _means_and_stds(self, records: Records) -> Array:
-        """(records, 2, *the field's shape)"""
+        """Each record's mean and standard deviation, as (records, 2, *the field's shape)."""
         shape, count = records.schema.fields[self.field].shape, len(records.request)
         table = np.ones((count, 2, math.prod(shape)), np.float32)
         if isinstance(self.stats, Stats):
@@ -192,7 +192,7 @@ class _ByUtterance(Mapper):
 
 
 def _as_float32(values: Ragged, out: Ragged) -> Array:
-    """(records, rows, values of a row): the input of an operation in place, in its output."""
+    """Gives `out` as (records, rows, width), filled with `values` if their type is another."""
     if values.values is not out.values:
         out.padded()[...] = values.padded()
     return (block := out.block()).reshape(*block.shape[:2], math.prod(block.shape[2:]))

@@ -68,7 +68,7 @@ class Copy(BuiltIn):
 
 
 class _Shared(Reader):
-    """Learns from `announce` which rows the fields want, and makes them all at the first use."""
+    """Feeds several fields. `announce` says which rows they want, and the first read makes all."""
 
     def __init__(self, source: Operation) -> None:
         super().__init__(source.request, source.lengths, source.row_shape, source.dtype)

@@ -42,13 +42,13 @@ class Cutting(BuiltIn):
     field: str | None
 
     def _cutting(self, schema: Schema, **facts: Any) -> Contract:
-        """`schema` is the declared one."""
+        """The contract of a cut whose output has `schema`."""
         names = [name for by in self._measured(schema) for name in schema.aligned_with(by)]
         needs = [Need(name, name, cuts=True) for name in names]
         return Contract(schema, needs, moves_in_time=True, **facts)
 
     def _measured(self, schema: Schema) -> list[str]:
-        """`field`; or else the primary field, and then one for each other timeline."""
+        """The fields to measure: `field`, or else the primary field of each timeline."""
         names = [self.field or schema.primary]
         if self.field is None and schema.varying().rate is not None:
             timelines = {field.timeline for field in schema.timed.values()}
@@ -198,7 +198,7 @@ class Crop(Cutting):
         return self.frames or np.maximum(1, rescale(self.seconds, rate))
 
     def _lengthen(self, records: Records, name: str, periods: Array, stops: Array) -> None:
-        """To at least `stops` rows. Records that have as many are left as they are."""
+        """Pads or repeats the field to `stops` rows. Records that have as many are left alone."""
 
         def longer(source: Operation) -> Operation:
             if self.short == "pad":

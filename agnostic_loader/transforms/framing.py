@@ -234,7 +234,7 @@ class Deltas(BuiltIn):
 
 
 class _FromNeighbours(Mapper):
-    """Frames `copies` times as wide, which `join` makes from the `reach` frames on each side.
+    """Widens each frame `copies` times, by calling `join` on the `reach` frames on each side.
 
     `join` gets the frames shifted by -reach to reach, each (records, frames, width), and fills its
     second argument.

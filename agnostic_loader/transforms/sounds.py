@@ -100,7 +100,7 @@ class AddNoise(_WithSounds):
         return "measures the whole record's power"
 
     def _sound_words(self, draws: Draws) -> Any:
-        return draws.words(2)[1]  # The first is for the SNR.
+        return draws.words(2)[1]  # The first word draws the SNR.
 
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         (noises,), snrs = records.inputs, draws.uniform(*decibel_range("snr", self.snr))
@@ -169,7 +169,7 @@ def _reverberant(record: int, dry: Array, number: int, response: Array) -> Array
 
 
 class _Mixed(EachRecord):
-    """`mix(record, speech, the sound's number, the sound at the speech's rate)` for each record."""
+    """Calls `mix(record, speech, the sound's number, the sound at the speech's rate)` for each."""
 
     def __init__(
         self,
@@ -212,7 +212,7 @@ class _Sounds:
 
 
 class _Sequence(View):
-    """It may be long and lazy, so nothing is known of an item until it is drawn."""
+    """A plain sequence of sounds. It may be long and lazy, so only drawn items are looked at."""
 
     summary = "take each sound, whole, from a sequence"
 
@@ -240,6 +240,6 @@ def _energy(samples: Array) -> float:
 
 
 def _with_energy(samples: Array, energy: float) -> Array:
-    """Silence stays silent."""
+    """Scales `samples` to that energy. Silence stays silent."""
     scaled: Array = samples * np.float32(np.sqrt(energy / (_energy(samples) or np.inf)))
     return scaled

@@ -112,16 +112,15 @@ class _ChosenRows(Mapper):
 
     def apply(self, values: Ragged, out: Ragged) -> None:
         result, spans = out.padded(), out.spans
-        numbers = (self._offsets[spans.records] + spans.starts)[:, None] + np.arange(
-            result.shape[1]
-        )
+        firsts = self._offsets[spans.records] + spans.starts
+        numbers = firsts[:, None] + np.arange(result.shape[1])
         rows = self._rows.take(numbers, mode="clip") - values.spans.starts[:, None]
-        # For a record's padding these are any rows, which is why they are clipped.
+        # In a record's padding the row numbers are arbitrary, so they are clipped.
         result[...] = values.values.take(rows + values.offsets[:, None], axis=0, mode="clip")
 
 
 def _voiced_counts(vad: Mapping[str, Any], ids: Strings, frames: Array) -> Array:
-    """Many records at a time. It is 0 for a record whose decisions need a closer look."""
+    """Counts voiced frames, for many records at once. A record that needs a closer look gets 0."""
     counts = np.zeros(len(ids), np.int64)
     read = float_vectors if isinstance(vad, KaldiTable) else _arrays
     for rows, decisions in read(vad, ids, frames):  # type: ignore[arg-type]

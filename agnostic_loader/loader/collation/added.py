@@ -44,14 +44,14 @@ def added_fields(schema: Schema, record: Record) -> dict[str, Field]:
 
 
 class AddedFields:
-    """A batch's arrays for them. The first record that is seen sets their shapes and types."""
+    """A batch's arrays for added fields. The first record that is seen sets shapes and types."""
 
     def __init__(self, view: View, masks: bool) -> None:
         self._view, self._masks = view, masks
         self._fields: dict[str, Field] | None = None if view.applied.runs_user_code else {}
 
     def shapes(self, per_record: tuple[int, ...]) -> Shapes:
-        """`per_record` is the shape of the batch's `index`."""
+        """The arrays' shapes, in a batch whose `index` has the shape `per_record`."""
         if self._fields is None and (sample := first_record(self._view)):
             self._fields = added_fields(self._view.schema, sample)
         fields = (self._fields or {}).items()
@@ -60,7 +60,7 @@ class AddedFields:
         }
 
     def values_of(self, records: Records) -> list[dict[str, Array]]:
-        """For each record, if any user code runs."""
+        """Each record's added values. The list is empty if no user code runs."""
         if not records.columns:
             return []
         return [each or {} for each in records.request.for_each(self._checked, records.columns)]

@@ -40,7 +40,7 @@ def require_rows_first(batch: Batch, rows: int) -> None:
 
 
 def mapped_shapes(functions: Sequence[BatchFunction], extremes: Sequence[Shapes]) -> Shapes:
-    """What the functions make of blank batches. A size that differs among those is None."""
+    """The shapes that the functions give for blank batches. A size that varies is None."""
     results = []
     for shapes in extremes:
         batch = _blank_batch(shapes)
@@ -52,18 +52,15 @@ def mapped_shapes(functions: Sequence[BatchFunction], extremes: Sequence[Shapes]
                 error.add_note("To find the shapes, it was given a batch that holds only zeros.")
                 raise
         results.append({name: (values.shape, values.dtype) for name, values in batch.items()})
-    first, last = results[0], results[-1]
-    return {
-        name: (
-            tuple(a if a == b else None for a, b in zip(shape, last[name][0], strict=True)),
-            dtype,
-        )
-        for name, (shape, dtype) in first.items()
-    }
+    shapes = {}
+    for name, (shape, dtype) in results[0].items():
+        pairs = zip(shape, results[-1][name][0], strict=True)
+        shapes[name] = tuple(a if a == b else None for a, b in pairs), dtype
+    return shapes
 
 
 def _blank_batch(shapes: Shapes) -> Batch:
-    """Every row is valid and as long as the batch is wide."""
+    """A batch of zeros, in which every row is valid and has the full length."""
     batch = {name: np.zeros(*each) for name, each in shapes.items()}
     for name, values in batch.items():
         field, _, suffix = name.rpartition("_")

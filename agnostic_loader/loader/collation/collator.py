@@ -24,7 +24,7 @@ _STREAM_MASKS = ("inputs_mask", "targets_mask")
 
 
 class Collator:
-    """`stream` is the policy if that is a `TokenStream`, whose batches hold other arrays."""
+    """Fills batches. `stream` is the policy if that is a `TokenStream`, whose arrays differ."""
 
     def __init__(
         self, view: View, pad: Mapping[str, float], stream: TokenStream | None, *, masks: bool
@@ -32,7 +32,7 @@ class Collator:
         self.view, self.stream, self.pad, self._masks = view, stream, pad, masks
         self._added = AddedFields(view, masks)
         self.functions: tuple[BatchFunction, ...] = ()
-        """What `Loader.map` has added. Worker processes get them with the collator."""
+        """The functions of `Loader.map`. Worker processes get them with the collator."""
         self.weight_scale = 1
         """What the weights of a global batch add up to."""
 
@@ -82,7 +82,7 @@ class Collator:
             name: PaddedArray(batch[name], rows, is_shared=bool(shape.segments))
             for name in shape.widths
         }
-        # This comes before the reads, which drive NumPy's own code out of the CPU's cache.
+        # Small arrays are filled before the reads drive NumPy's code out of the CPU's cache.
         weight = self.weight_scale / placement.global_count
         _fill_bookkeeping(batch, slots, request.rows, weight)
         added = []
@@ -124,7 +124,7 @@ class Collator:
     def _fill_stream(
         self, batch: Batch, request: Request, placement: Placement, stream: TokenStream
     ) -> None:
-        """Transcripts are written over blanks. So one that is skipped leaves blanks."""
+        """Writes transcripts over rows of blanks, so a transcript that is skipped leaves blanks."""
         rows, offsets, row_lengths = placement.batch_rows, placement.offsets, placement.row_lengths
         assert offsets is not None and row_lengths is not None
         tokens = np.full((len(row_lengths), stream.length + 1), stream.blank, np.int32)
@@ -178,7 +178,7 @@ def _fill_bookkeeping(batch: Batch, slots: Array, rows: Array, weight: float) ->
 
 
 def _scatter(array: Array, slots: Array, values: Array | float, elsewhere: float) -> None:
-    """`slots` rise, and are positions in the flat `array`."""
+    """Writes `values` at `slots`, which are rising positions in the flat `array`."""
     if array.ndim == 1 and len(slots) == len(array):
         array[...] = values
     else:

@@ -22,9 +22,9 @@ class PaddedArray:
         self._array, self._rows, self._is_shared = array, rows, is_shared
         self._offsets = rows * array.shape[1]
         self.lengths = np.zeros(len(rows), np.int64)
-        """Of the records given room so far. One that had failed by then takes no room."""
+        """The rows reserved for each record so far. A record that had failed gets none."""
         self.real_lengths = self.lengths
-        """Shorter than `lengths` for a field that has padding of its own."""
+        """The lengths to report. They are below `lengths` if the field has padding of its own."""
 
     def reserve(self, some: slice, operation: Operation) -> None:
         """Makes room for the records `some`, whose operation this is."""
@@ -54,7 +54,7 @@ class PaddedArray:
         if self._is_shared or len(ends) < count:
             ends = np.bincount(self._rows, ends, count).astype(np.int64)
         if (shortest := min(ends.tolist())) < width and array.size:
-            # As items of one row each, so that NumPy copies whole runs of rows without the GIL.
+            # Each frame is viewed as one item, so that NumPy copies runs of frames without the GIL.
             padding = as_one_item(value, array.shape[2:], array.dtype)
             is_padding = true_from(ends, shortest, width)
             np.ndarray((count, width), padding.dtype, array)[:, shortest:][is_padding] = padding

@@ -32,16 +32,14 @@ def run(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element,
     else:
         # Threads beyond the cores only slow each other down, unless some of them wait.
         view = steps.maker.collator.view
-        is_remote = (
-            (files := view.schema.record_files) and files.any_remote
-        ) or view.remote_inputs()
+        is_remote = steps.maker.fetching or view.remote_inputs()
         may_wait = is_remote or view.applied.runs_user_code or steps.maker.collator.functions
         at_first = workers if may_wait else min(workers, usable_cores())
         yield from _on_threads(steps, at_first, workers)
 
 
 def _on_threads(steps: Steps, count: int, most: int) -> Generator[Element, None, None]:
-    """On `count` threads, and on `most` once those are seen to spend much time waiting."""
+    """Runs on `count` threads, and on `most` once those are seen to spend much time waiting."""
     elements = _prefetched(steps, count, 0)
     try:
         if count < most:

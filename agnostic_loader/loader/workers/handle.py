@@ -19,7 +19,7 @@ os.register_at_fork(after_in_child=_collected.clear)
 
 
 class Workers:
-    """They end with `close()`, when this object is dropped, as after a `break`, and at exit."""
+    """An iterator's workers. They end on `close()`, when this object is dropped, and at exit."""
 
     def __init__(self, elements: Elements, cancel: Callable[[], None]) -> None:
         self.elements, self._process = elements, os.getpid()
@@ -28,7 +28,7 @@ class Workers:
 
     @property
     def are_inherited(self) -> bool:
-        """Whether this is a forked child, which has none of them."""
+        """Whether this process is a forked child, which has none of the workers."""
         return os.getpid() != self._process
 
 
@@ -51,7 +51,7 @@ def _close(elements: Elements, cancel: Callable[[], None], process: int, starter
 
 @atexit.register
 def _close_collected() -> None:
-    """Also runs at exit, since a thread that frees JAX arrays after that aborts the process."""
+    """Closes `_collected`. At exit too, since a thread that frees JAX arrays later would abort."""
     for elements, lock in _collected.copy().items():
         with lock:
             elements.close()

@@ -28,7 +28,7 @@ def serve(parent: int, tasks: socket.socket, pipeline: Connection, stored: InFil
     # Ctrl-C reaches every process of the terminal; the parent then ends its workers in order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu")
-    if jax := sys.modules.get("jax"):  # The script has imported it, and it has read those already.
+    if jax := sys.modules.get("jax"):  # If the script imported JAX, it has read them already.
         jax.config.update("jax_platforms", "cpu")
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
@@ -53,7 +53,7 @@ class _Worker:
     def run(
         self, descriptor: int, task: Task, block: int, existing: set[int]
     ) -> StepResult | LoaderError:
-        """The result's batch says where its arrays lie in the block, and holds only the others."""
+        """Runs a task. In the result, an `InBlock` stands for each array that lies in the block."""
         if isinstance(self._collator, LoaderError):
             return self._collator
         try:

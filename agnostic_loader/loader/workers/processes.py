@@ -23,7 +23,7 @@ from agnostic_loader.loader.workers.ring import Block, Ring, handed_out
 from agnostic_loader.parallel.shipping import in_file
 
 TASKS_A_WORKER = 2
-"""One is under way and one is queued, so that no worker waits for the next."""
+"""One task is under way and one is queued, so that no worker waits for the next."""
 
 _SECONDS_TO_END = 1
 
@@ -111,7 +111,7 @@ def _faults_named() -> Iterator[None]:
 
 
 def _end(workers: list[BaseProcess]) -> None:
-    """A worker ends by itself once the socket is closed, unless it is busy."""
+    """Ends the workers. An idle one ends by itself once the socket is closed."""
     deadline = time.monotonic() + _SECONDS_TO_END
     try:
         for worker in workers:

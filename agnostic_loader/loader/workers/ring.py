@@ -26,7 +26,7 @@ _SMALLEST_HANDED_OUT = 2**16
 
 _rings = weakref.WeakSet["Ring"]()
 _handed_out: dict[int, object] = {}
-"""No `WeakValueDictionary`, whose callback is Python and would swallow a KeyboardInterrupt."""
+"""The blocks that callers hold. A `WeakValueDictionary`'s callback would swallow a Ctrl-C."""
 
 
 class Block(mmap.mmap):
@@ -41,7 +41,7 @@ class Ring(BufferPool):
         super().__init__(most_kept)
         self._numbers = itertools.count()
         self.blocks: set[int] = set()
-        """The numbers of those that exist."""
+        """The numbers of the blocks that exist."""
         _rings.add(self)
 
     def memory_for(self, shapes: Shapes) -> Array:
@@ -78,14 +78,14 @@ class InBlock(NamedTuple):
 
 
 def described(values: Array, block: mmap.mmap) -> Array | InBlock:
-    """Any view of the block, such as a transposed one, is sent without its values."""
+    """What a worker sends for an array. A view of the block is sent without its values."""
     offset = values.ctypes.data - np.frombuffer(block, np.uint8).ctypes.data
     is_inside = values.size and 0 <= offset < len(block)
     return InBlock(values.shape, values.dtype, offset, values.strides) if is_inside else values
 
 
 def handed_out(memory: Array, sent: Mapping[str, Array | InBlock], most_ahead: int) -> Batch:
-    """`most_ahead` is how many batches may be waiting for the caller."""
+    """The batch that a worker has sent. `most_ahead` batches may be waiting for the caller."""
     batch, has_room = {}, len(_handed_out) < _MOST_BLOCKS_HELD + most_ahead
     _handed_out[id(memory)] = weakref.ref(memory, functools.partial(_handed_out.pop, id(memory)))
     for name, each in sent.items():

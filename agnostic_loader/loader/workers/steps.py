@@ -29,7 +29,7 @@ _STEPS_OF_A_START = 16
 class WaitingTime:
     """Notices that threads wait, as for a disk or a network, rather than compute.
 
-    They share it without a lock, since a step that is lost from the sums does no harm.
+    The threads share it without a lock, since a step that is lost from the sums does no harm.
     """
 
     def __init__(self) -> None:
@@ -74,7 +74,7 @@ class Steps:
         self.threads: set[threading.Thread] = set()
         pool = BufferPool(MOST_IDLE_BUFFERS)
         self.run: Callable[[Task], StepResult] = lambda task: task.run(maker.collator, pool)
-        """Worker processes take its place."""
+        """Runs a task. With `processes=True`, the engine replaces it with a call to a process."""
         self.waiting: WaitingTime | None = None
         self._ahead = ReadingAhead[Planned]() if maker.by_ranges else None
 
@@ -99,9 +99,8 @@ class Steps:
             if (position := self._locate(index)) is None:
                 return {}, Outcome()
             epoch, step, steps = position
-            run = (
-                functools.partial(waiting.time, self.run) if (waiting := self.waiting) else self.run
-            )
+            waiting = self.waiting  # Another thread may clear it.
+            run = functools.partial(waiting.time, self.run) if waiting else self.run
             fetched = self._ahead and self._ahead.take(index, self._plan_ahead)
             planned, pieces = fetched or (self.maker.planned(epoch, step), None)
             result = self.maker.make(planned, run, pieces)
@@ -116,9 +115,9 @@ class Steps:
             return {}, Outcome(error=error)
 
     def _plan_ahead(self, index: int, current: int) -> tuple[Planned, list[Wanted]] | None:
-        """No further than into the next epoch, since each holds a plan."""
+        """A later step and its ranges. It stops after the next epoch, since plans take memory."""
         now, then = (bisect.bisect_right(self._starts, each) for each in (current, index))
-        with contextlib.suppress(LoaderError):  # The step meets it again when its turn comes.
+        with contextlib.suppress(LoaderError):  # The step raises it when its turn comes.
             if then <= now + 1 and (position := self._locate(index)):
                 planned = self.maker.planned(*position[:2])
                 return planned, self.maker.wanted(planned)

@@ -56,7 +56,7 @@ class Lanes:
         return visits, cached_array(self._cache_key(), lambda: self._counts(visits))
 
     def _counts(self, visits: Visits) -> Array:
-        """(visits, buckets): the rows of batches that each fills."""
+        """(visits, buckets): how many rows of each bucket's batches each visit fills."""
         if self.rules.pack:
             return count_rows(self.rules.pack, visits)
         if self.rules.buckets is None:
@@ -64,7 +64,7 @@ class Lanes:
         return visits.counts(self.rules.buckets, len(self.rules.rows))
 
     def _cache_key(self) -> object:
-        """Only packing takes longer than a look at all that it depends on."""
+        """The cache's key for the counts. Only packing is slower than hashing its inputs."""
         rules, schema = self.rules, self.planner.schema
         if not rules.pack or len(schema) < WORTH_CACHING:
             return None
@@ -103,7 +103,7 @@ class LanePass:
         """The number of steps in each round. Some may have none."""
         self.most_copies = 1 if visits.copies is None else int(visits.copies.max()) + 1
         self.copies_before = 0
-        """Copies of a record need only differ, so a later pass counts on from the most before."""
+        """The number at which this pass's copies of a record start, above all earlier passes'."""
         self._windows: dict[int, _Rows] = {}
 
     @property

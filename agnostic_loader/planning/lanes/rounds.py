@@ -22,7 +22,7 @@ _LAST_SHARDS_A_LANE = 4
 
 
 class Rounds:
-    """The counts of one pass.
+    """The numbers of rows and steps in each round of one pass.
 
     Attributes:
         visits: all visits, lane after lane.
@@ -49,17 +49,17 @@ class Rounds:
         self._rows, self._covers = rows, covers
         costs = np.maximum(1, _HIGHEST_COST * rows.min() // rows)  # A row's share of a step.
         owners = _dealt(counts[order] @ costs, lanes)
-        self.visits, sizes = (
-            order[np.argsort(owners, kind="stable")],
-            np.bincount(owners, None, lanes),
-        )
+        self.visits = order[np.argsort(owners, kind="stable")]
+        sizes = np.bincount(owners, minlength=lanes)
         firsts = sizes.cumsum() - sizes
         starts = [
             np.arange(first, first + n, window) for first, n in zip(firsts, sizes, strict=True)
         ]
         self.window_starts = np.concatenate([*starts, [len(order)]])
         totals = np.pad(counts[self.visits].cumsum(axis=0), ((1, 0), (0, 0)))
-        self.queued = np.asfortranarray(totals[self.window_starts])  # Its columns are searched.
+        self.queued = np.asfortranarray(
+            totals[self.window_starts]
+        )  # Columns are searched.
         self._first_windows = np.cumsum([0, *map(len, starts)])
 
         origins = self.queued[self._first_windows[:-1]]
@@ -136,9 +136,9 @@ class Rounds:
 
 
 def _dealt(costs: Array, lanes: int) -> Array:
-    """The lane of each visit: in turn, the one that has least so far."""
+    """Each visit's lane. A visit goes to the lane that has the least cost so far."""
     order, last = np.arange(len(costs)), slice(-_LAST_SHARDS_A_LANE * lanes, None)
-    # The last go roughly from large to small, so that lanes end level. Like ones stay shuffled.
+    # The last visits go from large to small, so that lanes end level. Similar sizes stay shuffled.
     quarters = (4 * costs[last] + costs[last].max() // 2) // costs[last].max()
     order[last] = order[last][np.argsort(-quarters, kind="stable")]
     owners, loads = np.empty(len(costs), np.int64), [(0, lane) for lane in range(lanes)]

@@ -1,4 +1,4 @@
-"""The records of one pass, by shard. A *visit* is those that one reading of a shard gives.
+"""The records of one pass, by shard. A *visit* is the records that one reading of a shard gives.
 
 Counting steps needs the number of packed rows before they are packed. So each visit is packed once,
 in a fixed order, which gives its number of rows. A window is then packed afresh into that many. If
@@ -45,7 +45,7 @@ class Visits:
 
     @classmethod
     def of_drawn(cls, locality: Locality, records: Array) -> "Visits":
-        """A shard that weights repeat is visited that many times, and so not by one lane alone."""
+        """The visits of a mixture. A repeated shard gets several, so that lanes can share it."""
         shards = locality.shards.searchsorted(locality.codes[records])
         drawn, sizes = np.bincount(shards, minlength=len(locality.shards)), locality.sizes
         times = np.maximum(1, (2 * drawn + sizes) // (2 * sizes))
@@ -66,21 +66,20 @@ class Visits:
         return positions if self.records is None else self.records[positions]
 
     def counts(self, buckets: Array, count: int) -> Array:
-        """(visits, count): how many records of each bucket. `buckets` has one for each row."""
+        """(visits, count): each visit's records in each bucket. `buckets` has each record's."""
         table = np.zeros((len(self), count), np.int64)
         for some in slices(int(self.bounds[-1])):
             first, last = self.bounds.searchsorted([some.start, some.stop - 1], "right") - 1
             sizes = np.diff(self.bounds[first : last + 2].clip(some.start, some.stop))
             cells = np.repeat(np.arange(len(sizes)) * count, sizes)
             cells += buckets[some if self.records is None else self.records[some]]
-            table[first : last + 1] += np.bincount(cells, None, len(sizes) * count).reshape(
-                -1, count
-            )
+            found = np.bincount(cells, minlength=len(sizes) * count)
+            table[first : last + 1] += found.reshape(-1, count)
         return table
 
 
 def count_rows(pack: Pack, visits: Visits) -> Array:
-    """(visits, 1). A few spare rows let most fresh packings fit."""
+    """Each visit's packed rows, as (visits, 1). A few spare rows let most fresh packings fit."""
     rows = np.array([len(_fixed(pack, visits, n)[1]) - 1 for n in range(len(visits))])
     counts: Array = np.minimum(rows + rows // _ROWS_FOR_A_SPARE_ONE, np.diff(visits.bounds))
     return counts[:, None]

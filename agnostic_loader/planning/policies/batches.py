@@ -140,10 +140,11 @@ class _BatchPlanner(Planner):
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
         size, widths = self._policy.size, self._shared_widths()
         short = 0 if self._policy.drop_remainder else self._count % size
-        return [BatchShape(rows, widths) for rows in (size * (self._count >= size), short) if rows]
+        full = size if self._count >= size else 0
+        return [BatchShape(rows, widths) for rows in (full, short) if rows]
 
     def shapes_for_any_count(self) -> list[BatchShape]:
-        rows = [self._policy.size, *[None] * (not self._policy.drop_remainder)]
+        rows = [self._policy.size] if self._policy.drop_remainder else [self._policy.size, None]
         return [BatchShape(each, self._shared_widths()) for each in rows]
 
     def lane_rules(self) -> LaneRules:
@@ -157,7 +158,7 @@ class _BatchPlanner(Planner):
         return b"/".join(rows.astype("<i8").tobytes() for rows in self._groups)
 
     def _ordered(self, records: Array, epoch: EpochSeed, group: int, share: int) -> Array:
-        """`records` such that each `share` of them belong together, and the remainder is last."""
+        """Orders `records` so that each run of `share` goes into one batch, and the rest last."""
         records = epoch.shuffled(records, "records", group)
         if self._primary is None:
             return records
@@ -230,7 +231,7 @@ class _GroupPlanner(Planner):
         return self._codes.astype("<i4").tobytes()
 
     def _most_batches(self, sets: Array) -> int:
-        """A group can give each batch only one set."""
+        """How many batches the groups' `sets` fill, if a group gives each batch at most one."""
         least, most = 0, int(sets.sum()) // (per_batch := self._size // self.rows_together)
         while least < most:
             middle = (least + most + 1) // 2

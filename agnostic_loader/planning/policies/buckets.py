@@ -84,9 +84,8 @@ class Buckets(Policy, Settings):
         if not (given := [name for name, value in budgets.items() if value is not None]):
             raise UsageError("Buckets needs a budget: seconds=, frames=, cells= or max_rows=.")
         for name in given:  # 2e6 is the usual way to write a number of cells.
-            (require_int if name in ("frames", "max_rows") else require_positive)(
-                name, budgets[name]
-            )
+            require = require_int if name in ("frames", "max_rows") else require_positive
+            require(name, budgets[name])
         if self.max_rows is not None and self.max_rows < self.row_multiple:
             raise UsageError(f"max_rows={self.max_rows} is below row_multiple={self.row_multiple}.")
         if not isinstance(self.by, str | None):
@@ -227,7 +226,7 @@ class _BucketPlanner(Planner):
         return widths
 
     def _most_frames(self, longest: int) -> int | None:
-        """The budget on the first field, once all records are known to fit it."""
+        """The budget in rows of the first field. It refuses a record that does not fit."""
         policy, schema, by = self._policy, self.schema, self._names[0]
         budgets = [policy.frames] if policy.frames else []
         budgets += [budget_in_rows(schema, by, policy.seconds, None)] if policy.seconds else []

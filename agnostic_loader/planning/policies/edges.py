@@ -24,7 +24,7 @@ _MOST_PASSES, _MOST_MOVES = 12, 400
 
 
 def padded(lengths: Array, multiple: int = 1) -> Array:
-    """The least width of a batch that holds each."""
+    """For each length, the least width of a batch that holds it."""
     widths: Array = round_up(np.maximum(lengths, 1), multiple)
     return widths
 
@@ -54,7 +54,7 @@ def optimal_edges(lengths: Array, count: int, power: int = 1, multiple: int = 1)
 
 
 def candidate_edges(lengths: Array, most: int, multiple: int = 1) -> tuple[Array, Array]:
-    """At most that many padded lengths, the longest among them, and the records up to each."""
+    """Up to `most` padded lengths that include the longest, and the records that fit each."""
     values, counts = histogram(lengths)
     values = padded(values, multiple)
     is_last = np.append(np.diff(values) > 0, True)
@@ -153,10 +153,8 @@ class _Search:
         self._shape, self.costs = records.shape, costs.reshape(-1)
         self._places = np.indices(records.shape).reshape(records.ndim, -1)
         self.points = np.flatnonzero(records)
-        self._counts, self._own_places = (
-            records.reshape(-1)[self.points],
-            self._places[:, self.points],
-        )
+        self._counts = records.reshape(-1)[self.points]
+        self._own_places = self._places[:, self.points]
         self.corners: list[int] = []
         self.owners = np.full(len(self.points), -1)
         """Each point's corner, or -1 while none covers it."""
@@ -194,7 +192,7 @@ class _Search:
         self._savings += self._savings_of(moved)
 
     def _savings_of(self, chosen: Array) -> Array:
-        """On those points alone. Points that pay alike are counted by one cumulative sum."""
+        """What each corner would save on the points `chosen`. Equal costs share one cumsum."""
         savings = np.zeros_like(self.costs)
         for paid in np.unique(self._paid[chosen]).tolist():
             some, covered = chosen[self._paid[chosen] == paid], np.zeros(self._shape, np.int64)

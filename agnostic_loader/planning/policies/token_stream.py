@@ -66,14 +66,11 @@ class _StreamPlanner(Planner):
     def __init__(self, view: View, policy: TokenStream) -> None:
         super().__init__(view)
         schema = view.schema
-        self._policy, self._field = policy, schema.varying(policy.field)
-        if (
-            self._field.shape
-            or self._field.dtype != np.int32
-            or self._field.min_lengths is not None
-        ):
-            raise UsageError(f"TokenStream needs integers of known length, not {self._field}.")
-        self._lane_length(int(self._field.upper.sum()) + len(schema))
+        field = schema.varying(policy.field)
+        if field.shape or field.dtype != np.int32 or field.min_lengths is not None:
+            raise UsageError(f"TokenStream needs integers of known length, not {field}.")
+        self._policy, self._field = policy, field
+        self._lane_length(int(field.upper.sum()) + len(schema))
 
     @property
     def measured_field(self) -> None:

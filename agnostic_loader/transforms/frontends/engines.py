@@ -50,8 +50,8 @@ class CompiledFrames(_MelFrames):
 
 
 class BlocksOfFrames(_MelFrames):
-    """BLAS rounds a frame differently by its place in a block, and by the block's size. So both
-    follow from the record's length alone."""
+    """The NumPy engine. BLAS rounds a frame differently by its place in a block, and by the block's
+    size, so both are chosen from the record's length alone."""
 
     def __init__(self, audio: Operation, extractor: Extractor, dither_keys: Array) -> None:
         super().__init__(audio, extractor, dither_keys)
@@ -66,7 +66,7 @@ class BlocksOfFrames(_MelFrames):
         return super().needs(Spans(spans.records, spans.starts - spans.starts % size, stops))
 
     def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
-        """With room after each record for the zeros that fill its last block."""
+        """Leaves room after each record for the zeros that fill its last block."""
         stops = needed.stops + self._extractor.block_samples(self._block_frames[needed.records])
         return self.source.scratch(Spans(needed.records, needed.starts, stops)).holding(needed)
 
@@ -87,7 +87,7 @@ class BlocksOfFrames(_MelFrames):
                 self._compute_together(samples, table[:3, some], size, some, out)
 
     def _compute_alone(self, samples: Array, table: Array, span: int, out: Ragged) -> None:
-        """The blocks of one span of `out`, with no copy of their samples."""
+        """Computes the blocks of one span of `out`, without copying their samples."""
         origin, first, count, size = table.tolist()
         extractor, spans, step = self._extractor, out.spans, _FRAMES_A_CALL // size
         shape, strides = (count, extractor.block_samples(size)), (4 * size * extractor.shift, 4)
@@ -109,7 +109,7 @@ class BlocksOfFrames(_MelFrames):
     def _compute_together(
         self, samples: Array, table: Array, size: int, numbers: Array, out: Ragged
     ) -> None:
-        """Short spans of `out`. `table` has each one's first sample, first frame and blocks."""
+        """Computes short spans. `table` has each one's first sample, first frame and blocks."""
         extractor, spans, (origins, firsts, counts) = self._extractor, out.spans, table
         blocks, owners = ranges_joined(np.zeros_like(counts), counts)
         starts = origins[owners] + blocks * (size * extractor.shift)

@@ -30,7 +30,7 @@ _KALDI_NAMES = {
     "sample_rate": "sample-frequency",
 }
 _OUR_OWN = ("scale", "field", "into", "engine")
-# These change no value, given that rates are checked and no warp is applied.
+# These Kaldi options change no value here, since rates are checked and no warp is applied.
 _WITHOUT_EFFECT = {
     "allow-downsample": bool,
     "allow-upsample": bool,

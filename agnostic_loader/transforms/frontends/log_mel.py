@@ -215,13 +215,13 @@ class LogMel(FrontEnd):
         return Extended(audio, lengths, self.pad_mode, self._samples_before(extractor))
 
     def _samples_before(self, extractor: Extractor) -> int:
-        """How far before the audio the first window starts. A short one lies amid its frame."""
+        """How far before the audio the first window starts. A window is centred in its FFT."""
         return self._padding() - (self.n_fft - extractor.length) // 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Whisper(LogMel):
-    """The audio is followed by zeros up to 30 s. The frames of only those are not computed."""
+    """Pads the audio with zeros to 30 s. Frames that hold only those zeros are not computed."""
 
     stored_name = "LogMel.whisper"
 
@@ -288,7 +288,7 @@ class Whisper(LogMel):
 
 
 class _WhisperScale(Mapper):
-    """Natural logs to a quarter of log10, and silence up to `frames`. It takes whole records."""
+    """Turns a whole record's natural logs into log10 / 4, and pads with silence to `frames`."""
 
     in_place = True
 
@@ -367,7 +367,7 @@ class _Emphasised(Mapper):
 
     def apply(self, values: Ragged, out: Ragged) -> None:
         for samples, result in zip(values.arrays(), out.arrays(), strict=True):
-            result[0] = samples[0]  # This stays only at the start of a record.
+            result[0] = samples[0]  # A span that starts later overwrites this sample.
             rest = result[len(result) - len(samples) + 1 :]
             np.multiply(samples[:-1], np.float32(_NEMO_PREEMPHASIS), out=rest)
             np.subtract(samples[1:], rest, out=rest)

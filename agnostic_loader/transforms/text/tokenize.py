@@ -148,7 +148,7 @@ class Tokenize(BuiltIn):
         return column
 
     def _count(self, schema: Schema, rows: Array) -> Array:
-        """The tokens of each row, or -1 if it cannot be encoded; and last, all unknown tokens."""
+        """Each row's token count, or -1 if it cannot be encoded; then the total of unknowns."""
         counts, unknown = np.full(len(rows) + 1, -1), _unknown_token(self.tokenizer)
         unknown_total, columns = 0, list(map(schema.column, self._names))
         for first in range(0, len(rows), _TEXTS_AT_ONCE):
@@ -238,6 +238,6 @@ def _unknown_token(tokenizer: Any) -> int | None:
     elif callable(getattr(tokenizer, "unk_id", None)):  # SentencePiece
         number = tokenizer.unk_id()
     elif hasattr(tokenizer, "token_to_id") and hasattr(tokenizer, "model"):  # Tokenizers
-        # A Unigram model does not show its own.
+        # A Unigram model has no `unk_token` attribute.
         number = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", "<unk>") or "")
     return number if isinstance(number, int) else None

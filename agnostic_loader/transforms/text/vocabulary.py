@@ -252,7 +252,7 @@ class Vocabulary:
 
 
 def count_characters(vocabulary: Vocabulary, texts: list[str]) -> tuple[list[int], int] | None:
-    """Each text's tokens, and all unknown ones, if it is clear without encoding that none fails."""
+    """Each text's token count and the total of unknowns, or None if only encoding can tell."""
     if not vocabulary.characters:
         return None
     texts = [_normalised(text, vocabulary.upper, vocabulary.strip) for text in texts]
@@ -265,7 +265,7 @@ def count_characters(vocabulary: Vocabulary, texts: list[str]) -> tuple[list[int
 
 
 def _characters(texts: list[str]) -> set[str]:
-    """Striking out the first texts' ASCII characters leaves little for `set`, which is slow."""
+    """All characters of `texts`. `set` is slow, so the first texts' ASCII is struck out first."""
     common = {character for text in texts[:50] for character in text if character.isascii()}
     encoded = "".join(texts).encode(errors="surrogatepass")
     rest = encoded.translate(None, "".join(common).encode())
