@@ -18,7 +18,7 @@ from agnostic_loader.basics.aliases import Array
 ALIGNMENT = 64
 _HUGE_PAGE = 2**21
 _MOST_WATCHED = 4096
-"""An array that outlives so many later ones frees its block, and does not return it."""
+"""How many arrays the pool tracks. An older one frees its block instead of returning it."""
 
 _scratch = threading.local()
 
@@ -56,7 +56,7 @@ class BufferPool:
         return array
 
     def forget(self) -> None:
-        """No block that exists now will be used again."""
+        """Drops all current blocks, so that none of them is used again."""
         self._free = collections.deque(maxlen=self._free.maxlen)
         self._watched.clear()
 
@@ -67,7 +67,7 @@ class BufferPool:
                 if size <= len(block) <= 2 * size + _HUGE_PAGE:
                     return block
                 free.appendleft(block)
-        # A little to spare lets batches of nearly one size share their blocks.
+        # Some spare room lets batches of nearly the same size reuse each other's blocks.
         size += size // 8
         return self._new_block(size + -size % _HUGE_PAGE)
 

@@ -22,7 +22,7 @@ class Cancelled(BaseException):
 
 
 def watch(event: threading.Event | None) -> None:
-    """From now on, that event cancels this thread's work."""
+    """Makes `event` cancel the calling thread's work from now on."""
     _own.event = event
 
 
@@ -32,7 +32,7 @@ def stop_if_cancelled() -> None:
 
 
 def abandonable(wait: Callable[[], T]) -> T:
-    """The result of `wait`, which may block for long. If cancelled, it is left to end by itself."""
+    """Returns `wait()`, which may block. On cancellation, it is left running on its own thread."""
     if _own.event is None:
         return wait()
     future = concurrent.futures.Future[T]()
@@ -48,7 +48,7 @@ def abandonable(wait: Callable[[], T]) -> T:
 
 
 def result_of(future: concurrent.futures.Future[T]) -> T:
-    """Waits for it, unless this thread's work is cancelled first."""
+    """Waits for the future's result. Raises `Cancelled` if this thread is cancelled first."""
     while not future.done() and not concurrent.futures.wait([future], SECONDS_BETWEEN_LOOKS).done:
         stop_if_cancelled()
         # At exit, Python waits for executors' threads before it runs anything that would cancel.
@@ -59,7 +59,7 @@ def result_of(future: concurrent.futures.Future[T]) -> T:
 
 
 class CancellingThreads(concurrent.futures.ThreadPoolExecutor):
-    """Leaving its `with` block cancels the work that is still under way."""
+    """A thread pool that cancels its running work when its `with` block is left."""
 
     def __init__(self, count: int) -> None:
         self._cancelled = threading.Event()

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Lock:
-    """For `with`. Up to `holders` threads hold it at once. A child, or a pickle, finds it free."""
+    """A lock for up to `holders` threads at once. It is free in a forked child or a pickle."""
 
     def __init__(self, holders: int = 1) -> None:
         self._holders = holders
@@ -56,3 +56,13 @@ def _free_all() -> None:
 
 
 os.register_at_fork(after_in_child=_free_all)
+
+
+def close_in_child(descriptors: list[int] | set[int]) -> None:
+    """Makes each forked child close and forget whatever `descriptors` then holds."""
+
+    def close() -> None:
+        while descriptors:
+            os.close(descriptors.pop())
+
+    os.register_at_fork(after_in_child=close)

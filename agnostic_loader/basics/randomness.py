@@ -30,7 +30,7 @@ def derive_each(keys: list[int], names: list[str], number: int) -> NDArray[np.ui
 
 
 def hashes(salt: str, names: pa.Array) -> NDArray[np.uint64]:
-    """A key for each of many large strings. It is several times faster than `derive`."""
+    """A 64-bit key for each string of a large_string array. It is faster than `derive`."""
     _, bounds, characters = names.buffers()
     ends = np.frombuffer(bounds, np.int64)[names.offset :][: len(names) + 1]
     text = np.concatenate([np.frombuffer(characters or b"", np.uint8), np.zeros(8, np.uint8)])

@@ -26,7 +26,7 @@ _NAMES_ELSEWHERE = {
 
 
 class KnowsOtherNames:
-    """Answers a keyword from torch, Lhotse or Kaldi with the name that it has here."""
+    """Raises for a keyword of torch, Lhotse or Kaldi, with the name that it has here."""
 
     if not TYPE_CHECKING:  # Hidden from mypy, which would otherwise accept any arguments.
 
@@ -43,20 +43,20 @@ class Settings(KnowsOtherNames):
     """A frozen dataclass that holds its arguments as they were given."""
 
     stored_name = ""
-    """The name in states and exports of an internal class. Public names never change."""
+    """The name under which states and exports store an internal class."""
     stored_order = ""
-    """Options that states list first, in this order. The others follow in that of the alphabet."""
+    """The options that states list first, in this order. The others follow alphabetically."""
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> Self:
-        """Each key is a parameter's name. One such as `*factors` takes a list."""
+        """Builds one from arguments by name. A parameter such as `*factors` takes a list."""
         parameters = inspect.signature(cls.__init__).parameters.values()
         listed = [each.name for each in parameters if each.kind is each.VAR_POSITIONAL]
         values = [value for name in listed for value in settings.get(name, ())]
         return cls(*values, **{n: value for n, value in settings.items() if n not in listed})
 
     def identity(self) -> str:
-        """Only what differs from its default, so that a new option leaves old states valid."""
+        """The call as text, without default values, so a new option leaves old states valid."""
         changed = {
             option.name: text
             for option in dataclasses.fields(self)  # type: ignore[arg-type]

@@ -57,7 +57,7 @@ class DataError(LoaderError):
 
 
 class MissingFileError(DataError):
-    """A path names nothing. Sources add how the path was resolved."""
+    """A file does not exist. Sources add how its path was resolved."""
 
     path = ""
 
@@ -98,7 +98,7 @@ def raise_if_machine_fault(error: BaseException, subject: object) -> None:
     Running out of descriptors, memory or disk, or losing a mount, says nothing about the data.
     """
     codes = [errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)]
-    if codes == [None]:  # Libraries in C++ give only the system's words for it.
+    if codes == [None]:  # C++ libraries give only the error's text, with no errno.
         codes = [code for code in _MACHINE_FAULTS if os.strerror(code) in str(error)]
     for code in codes:
         if code in _MACHINE_FAULTS:
@@ -144,7 +144,7 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
 
 
 def require_mapping(name: str, value: object, example: str) -> dict[Any, Any]:
-    """None counts as empty."""
+    """Returns `value` as a dict. None counts as an empty one."""
     if not isinstance(value, Mapping | None):
         raise UsageError(f"{name} must be a dict, such as {example}, but is {value!r}.")
     return dict(value or {})
@@ -157,5 +157,5 @@ def require_one(**options: object) -> None:
 
 
 def printable(text: object) -> str:
-    """`text` without secrets, and with control characters escaped, which could drive a terminal."""
+    """`text` with secrets hidden and control characters escaped, so it is safe to print."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in redacted(str(text)))

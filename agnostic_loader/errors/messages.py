@@ -50,12 +50,12 @@ class Message(str):
         return message
 
     def dump(self) -> str:
-        """As plain text, for a cached index or an Arrow column, from which `load` restores it."""
+        """This message as plain text, for a cached index or an Arrow column. `load` restores it."""
         return _DUMPED + json.dumps(self.parts)
 
     @classmethod
     def load(cls, text: str) -> Self:
-        """Text that `dump` did not make is taken as it is."""
+        """Restores a message from `dump`. Any other text becomes a message as it is."""
         parts = json.loads(text[1:]) if text.startswith(_DUMPED) else [text]
         return cls(*(part if isinstance(part, str) else Option(*part) for part in parts))
 

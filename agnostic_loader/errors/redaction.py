@@ -1,6 +1,6 @@
 """Finding the secrets in URLs, so that no message and no cached file holds them.
 
-A secret is a password, or a parameter of an HTTP query that has a telling name or a long value.
+A secret is a password, or a query parameter with a name such as "token" or with a long value.
 The patterns suit both Python's `re` and Arrow's RE2.
 """
 
@@ -18,10 +18,10 @@ ANY_SECRET = (
     rf"{_PASSWORD}|{_BEFORE_QUERY}(?:\S*&)?"
     rf"(?:{_TELLING_NAME}=[^\s&*]|{_NAME}={_INNER}{{16}}|[^\s&=]{{16,}}(?:&|$))"
 )
-"""Matches a URL that has one."""
+"""Matches a URL that holds a secret."""
 _SIGNING_NAME = rf"(?:{_TELLING_NAME}|(?i:hmac|jwt|md5))"
 IS_SIGNED = rf"{_PASSWORD}|{_BEFORE_QUERY}(?:\S*&)?{_SIGNING_NAME}="
-"""A long value alone may as well say which file is meant, so ids and exports keep it."""
+"""Matches a signed URL. A long value alone may identify the file, so ids and exports keep it."""
 # What S3, Google Cloud, CloudFront and Azure add to a signature, and change with each new one.
 _TERMS = (
     rf"(?i:x-(?:amz|goog)-{_NAME}|expires|policy|googleaccessid)|s(?:[eiprstv]|ip|pr|rt|es|dd|k\w+)"
@@ -33,7 +33,7 @@ UNSIGNING = (
     (r"^([^?]*)\?&", r"\1?"),
     (r"\?$", ""),
 )
-"""The replacements that take its user, its signature and that signature's terms from such a URL."""
+"""Replacements that strip the user, the signature and its parameters from a signed URL."""
 
 _QUERY = re.compile(rf"{_BEFORE_QUERY}(\S*)")
 _PARAMETER = re.compile(rf"(?:^|&)(?:({_NAME})=)?({_INNER}*{_LAST})")
