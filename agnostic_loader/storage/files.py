@@ -37,12 +37,12 @@ _BLOCK_BYTES = 2**18
 
 
 def most_files_together() -> int:
-    """How many files one thread may hold open to read them together. The limit can change."""
+    """How many files one thread may hold open at once, under the current descriptor limit."""
     return max(1, min(_MOST_TOGETHER, os.sysconf("SC_OPEN_MAX") // 64))
 
 
 def unreadable(path: PathLike, error: OSError | ValueError) -> DataError:
-    """The error to raise. A fault of the machine is raised here."""
+    """The `DataError` for a failed open or read. Raises instead if the machine is at fault."""
     raise_if_machine_fault(error, path)
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         missing = MissingFileError(f"{printable(path)} does not exist.")
@@ -96,12 +96,12 @@ class File:
         return f"/dev/fd/{self.descriptor}" if self.copy else self.path
 
     def identity(self) -> tuple[object, ...]:
-        """A key for what is learnt from this file, which changes when the file does."""
+        """A cache key for this file, which changes when the file does."""
         version = self.ranged.version if self.ranged else os.fstat(self.descriptor).st_ctime_ns
         return self.path, version
 
     def peek(self, offset: int, count: int) -> bytes:
-        """Up to `count` bytes."""
+        """Reads up to `count` bytes at `offset`."""
         if self.ranged:
             return bytes(self.ranged.view(offset, count))
         try:
@@ -135,7 +135,7 @@ class File:
             )
 
     def view(self, offset: int, count: int) -> Array:
-        """Those bytes, of which a local file reads only the pages that are touched."""
+        """The bytes as an array. A local file is mapped, so only the touched pages are read."""
         self.require(offset, count, "a record")
         if self.ranged:
             return np.frombuffer(self.ranged.view(offset, count), np.uint8)
@@ -158,7 +158,7 @@ def _is_too_large_to_copy(url: str) -> bool:
 
 @contextlib.contextmanager
 def opened_briefly(paths: list[str]) -> Iterator[list[int]]:
-    """Each file's descriptor, unchecked, or -1 where opening fails. `File` can name the cause."""
+    """Yields each file's descriptor, or -1 where opening fails. `File` can report the cause."""
     descriptors = []
     try:
         for path in paths:
@@ -176,11 +176,11 @@ def opened_briefly(paths: list[str]) -> Iterator[list[int]]:
 
 
 def kept_open(kind: Callable[[str], File], path: str, owner: object) -> Any:
-    """An archive, as a `File` of some kind, between reads. A new `owner` sees it as it is now."""
+    """Opens `path` as `kind`, and keeps it open between reads. Each `owner` opens it anew."""
     # Each step is atomic, so threads need no lock. At worst two open the same file.
     if (file := _kept.get(key := (kind, path, owner))) is not None:
         return file
-    # One may take three descriptors, and together they leave over half of the limit free.
+    # A file may take three descriptors, so this leaves over half of the limit free.
     for oldest in list(_kept)[: -max(1, min(_MOST_KEPT_OPEN, os.sysconf("SC_OPEN_MAX") // 8))]:
         _kept.pop(oldest, None)
     file = kind(path)
@@ -222,7 +222,7 @@ def signatures(paths: list[str]) -> list[list[int]]:
 
 
 def crc32(file: File, start: int, stop: int, value: int = 0) -> int:
-    """Of those bytes, going on from the checksum `value` of earlier ones."""
+    """The CRC-32 of bytes `start` to `stop`, continuing from the checksum `value`."""
     for at in range(start, stop, _BLOCK_BYTES):
         stop_if_cancelled()
         value = zlib.crc32(file.peek(at, min(_BLOCK_BYTES, stop - at)), value)

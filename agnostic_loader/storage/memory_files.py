@@ -5,16 +5,18 @@ import os
 import tempfile
 from collections.abc import Iterator
 
+from agnostic_loader.basics import forks
 from agnostic_loader.errors import LoaderError
 
-# Files are used again, since new pages take several times longer to get than to fill.
+# Files are reused, since allocating new pages takes several times longer than filling them.
 _MOST_KEPT, _LARGEST_KEPT = 16, 2**22
 _kept: list[int] = []
+forks.close_in_child(_kept)  # A child would otherwise share these files with its parent.
 
 
 @contextlib.contextmanager
 def memory_file(content: bytes = b"") -> Iterator[int]:
-    """A descriptor, at its file's start. Linux keeps that in memory, other systems in TMPDIR."""
+    """Yields the descriptor of a file with `content`: in memory on Linux, else in TMPDIR."""
     descriptor, done = -1, 0
     try:
         try:
@@ -44,12 +46,3 @@ def _take() -> int:
             return os.memfd_create("agnostic-loader")
         with tempfile.TemporaryFile() as file:
             return os.dup(file.fileno())
-
-
-def _close_kept() -> None:
-    """A forked child would share them with its parent."""
-    while _kept:
-        os.close(_kept.pop())
-
-
-os.register_at_fork(after_in_child=_close_kept)

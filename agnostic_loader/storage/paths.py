@@ -1,4 +1,4 @@
-"""Paths as a user's files spell them, to paths on this machine."""
+"""Resolving the paths in a user's manifests to paths on this machine."""
 
 import dataclasses
 import os
@@ -61,7 +61,7 @@ class PathRule:
         return pc.if_else(is_absolute, paths, below_root)
 
     def advice(self, missing: str, listing: str | None) -> str:
-        """What to add to the message of that path. Folders above `listing` are tried as roots."""
+        """Advice for the error about a missing path. Folders above `listing` are tried as roots."""
         if not missing.startswith(start := split_query(self.root)[0].rstrip("/") + "/"):
             return _HOW_TO_REWRITE
         written = missing.removeprefix(start)
@@ -76,7 +76,7 @@ class PathRule:
         )
 
     def hint(self) -> str:
-        """As `advice`, for any path."""
+        """General advice about missing paths, for when `advice` has no path to go by."""
         return Message(
             f" Relative paths start from {self.root}; ",
             Option("root"),
@@ -87,7 +87,7 @@ class PathRule:
 
 
 def has_urls(paths: pa.Array) -> bool:
-    """A regular expression is slow, so first look for a colon among all the strings' bytes."""
+    """Whether any path is a URL. It first looks for a colon, since the regex is slow."""
     paths = paths.cast(pa.large_string())
     if not len(paths) or (buffers := paths.buffers())[2] is None:
         return False
@@ -102,7 +102,7 @@ def has_urls(paths: pa.Array) -> bool:
 
 
 def have_suffix(paths: pa.Array, suffix: str, *, ignore_case: bool = False) -> pa.Array:
-    """For each path, whether it ends so, whatever query follows in a URL."""
+    """Whether each path ends with `suffix`, ignoring the query of a URL."""
     if has_urls(paths):
         paths = pc.replace_substring_regex(paths, QUERY, r"\1\2")
     return pc.ends_with(paths, suffix, ignore_case=ignore_case)

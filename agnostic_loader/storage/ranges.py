@@ -23,7 +23,7 @@ _MOST_READS = 128
 _READ = struct.Struct("<Q12xiQQq16x")
 """A `struct iocb` for a positioned read: its number, descriptor, address, size and offset."""
 _Events = ctypes.c_int64 * (4 * _MOST_READS)
-"""A `struct io_event` has four numbers. The first is the read's, and the third is its result."""
+"""Each `struct io_event` is four integers. The first is the read's number, the third its result."""
 
 _calls = _CALL_NUMBERS.get(platform.machine(), {}) if _IS_64_BIT_LINUX else {}
 if _is_offered := bool(_calls):
@@ -36,7 +36,7 @@ os.register_at_fork(after_in_child=_idle_contexts.clear)  # A child does not inh
 
 
 def read_ranges(descriptors: list[int], offsets: list[int], buffers: list[memoryview]) -> list[int]:
-    """Fills each buffer of bytes, none empty. Gives the bytes read into each, or less than 0."""
+    """Fills each buffer, none of which may be empty. Returns each byte count, negative on error."""
     counts: list[int] = []
     while (done := len(counts)) < len(buffers):
         if (context := _take_context()) is not None:
@@ -55,7 +55,7 @@ def read_range(descriptor: int, offset: int, buffer: memoryview) -> int:
 
 
 def _take_context() -> int | None:
-    """A queue of reads in the kernel, which no other thread is using."""
+    """An AIO context that no other thread is using, or None if the kernel offers none."""
     global _is_offered
     try:
         return _idle_contexts.pop()
@@ -69,7 +69,7 @@ def _take_context() -> int | None:
 def _submit(
     context: int, descriptors: list[int], offsets: list[int], buffers: list[memoryview]
 ) -> list[int]:
-    """The results of the reads up to the first that the kernel refuses."""
+    """Submits the reads, and returns their byte counts up to the first that is refused."""
     addresses = map(ctypes.addressof, map(ctypes.c_char.from_buffer, buffers))
     fields = itertools.count(), descriptors, addresses, map(len, buffers), offsets
     reads = bytearray().join(map(_READ.pack, *fields))
@@ -98,6 +98,6 @@ def _submit(
 
 
 def _call(name: str, *arguments: int) -> int:
-    """Arguments that are left out are 0."""
+    """Makes a system call. Arguments that are left out are 0."""
     result: int = _syscall(_calls[name], *arguments, *[0] * (5 - len(arguments)))
     return result

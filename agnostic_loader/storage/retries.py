@@ -1,4 +1,4 @@
-"""Requests to a store: which faults pass and are tried again, and what the others mean."""
+"""Retrying requests to a store after transient faults, and reporting the other faults."""
 
 import contextlib
 import errno
@@ -19,9 +19,9 @@ RETRY_VARIABLE = "AGNOSTIC_LOADER_RETRY_SECONDS"
 _DEFAULT_SECONDS = "30"
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30
 _TRIES_LOGGED = range(3, 2**31, 3)
-"""A busy store refuses a request now and then, which is not worth a line."""
+"""Only every third failure is logged, since a busy store refuses a request now and then."""
 MOST_TRIES = 3
-"""For what waiting does not help against, such as a file that changes while it is fetched."""
+"""The tries for faults that waiting does not help, such as a file that keeps changing."""
 _PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _LASTING_ERRORS = (FileNotFoundError, PermissionError, ValueError, TypeError, NotImplementedError)
 _LOCAL_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -78,7 +78,7 @@ def with_retries(request: Callable[[bool], T], url: str, doing: str) -> T:
 
 
 def _waits() -> Iterator[float]:
-    """They double, and vary a little so that many ranks do not come back all at once."""
+    """Yields doubling waits, with jitter so that many ranks do not retry all at once."""
     text, left = os.environ.get(RETRY_VARIABLE) or _DEFAULT_SECONDS, math.nan
     with contextlib.suppress(ValueError):
         left = float(text)
@@ -91,7 +91,7 @@ def _waits() -> Iterator[float]:
 
 
 def _first_cause(error: BaseException) -> tuple[BaseException, int | None]:
-    """And its HTTP status. Over HTTP, fsspec reports any fault as a file that is not found."""
+    """The root cause and its HTTP status. fsspec reports any HTTP fault as a missing file."""
     while (status := _status(error)) is None and error.__cause__ is not None:
         if isinstance(error.__cause__, StopIteration):  # A listing, as FTP's, lacks the name.
             break

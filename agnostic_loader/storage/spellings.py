@@ -12,7 +12,7 @@ from agnostic_loader.storage.urls import is_url
 
 
 def with_case(name: str) -> str:
-    """What all spellings of a name share, other than in another case."""
+    """`name` with forward slashes and composed accents (NFC), and with its case kept."""
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
@@ -21,7 +21,7 @@ def folded(name: str) -> str:
 
 
 class Spellings:
-    """It lists each folder once, and tells `on_folder` of it first."""
+    """Finds files under other spellings. It lists each folder once, after calling `on_folder`."""
 
     def __init__(self, on_folder: Callable[[str], object]) -> None:
         self._on_folder = on_folder
@@ -35,7 +35,7 @@ class Spellings:
         return self._find(path) or self._find(path.replace("\\", "/"))
 
     def all_found(self, paths: Collection[str]) -> list[str]:
-        """Each as it is on disk. `A.wav` is not taken for an `a.wav` that is listed too."""
+        """Each path as spelled on disk. `A.wav` is not taken for an `a.wav` that is listed too."""
         listed, found = set(map(with_case, paths)), []
         for path in paths:
             own = self.find(path) or path

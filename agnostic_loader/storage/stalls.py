@@ -34,7 +34,7 @@ for _each in (_waits, _watchers):
 
 @contextlib.contextmanager
 def watched(url: str, progress: Callable[[], object] = tuple) -> Iterator[None]:
-    """Logs it if the block goes on for long, and what `progress` gives stays the same."""
+    """Logs a warning if the block runs for long while the value of `progress()` stays the same."""
     wait = _Wait(url, progress, time.monotonic())
     try:
         with _lock:

@@ -28,7 +28,7 @@ from agnostic_loader.storage.urls import is_url, name_of, split_query
 
 T = TypeVar("T")
 
-# What stores call a value that changes with an object's content, from the surest on.
+# The stores' names for a value that changes with an object's content, most reliable first.
 _MARKS = """
     ETag etag blob_id xet_hash generation Content-MD5 Digest
     mtime LastModified Last-Modified last_modified created
@@ -37,7 +37,7 @@ _FOLDER_TYPES = ("application/x-directory", "httpd/unix-directory")
 _SECONDS_OF_SILENCE = 60
 WEB = ("http://", "https://")
 
-# The Hub tells of a file by listing its whole folder. So all threads share one file system, which
+# The Hub lists a whole folder to describe one file. So all threads share one file system, which
 # keeps its listings until a source is opened or a request fails.
 _hubs: dict[int, Any] = {}
 _hub_lock = forks.Lock()
@@ -54,9 +54,9 @@ def ask(
     doing: str = "read",
     progress: Callable[[], object] = tuple,
 ) -> T:
-    """`request(file system, its name for the file)`, tried again after faults that may pass.
+    """Calls `request(filesystem, path)`, and retries it after transient faults.
 
-    A read counts as stalled if it takes long, and what `progress` gives stays the same.
+    A read counts as stalled if it takes long while the value of `progress()` stays the same.
     """
     protocol, plain = url.partition("://")[0], _without_dots(url)
 
@@ -71,7 +71,7 @@ def ask(
 
 
 def as_stored(filesystem: Any, url: str) -> dict[str, Any]:
-    """The options of a download that keep a .gz file compressed, as its Content-Encoding says."""
+    """Download options that keep a .gz file compressed, whatever its Content-Encoding says."""
     if not _is_gzip_on_the_web(url):
         return {}
     headers = {**filesystem.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
@@ -103,7 +103,7 @@ def exists(path: str) -> bool:
 
 
 def matches(pattern: str) -> list[str]:
-    """Files and folders. Those of a URL keep its host, port, user and query."""
+    """The files and folders that match a glob. URLs keep their host, port, user and query."""
     if not is_url(pattern):
         return glob.glob(pattern, recursive=True)
     before, query = split_query(pattern)
@@ -118,7 +118,7 @@ def matches(pattern: str) -> list[str]:
 
 
 def sizes_in(folder: str) -> dict[str, int]:
-    """The bytes of each entry, by name. A folder that does not exist has none."""
+    """The size of each entry of a folder, by name. A missing folder is empty."""
     if is_url(folder):
         with contextlib.suppress(MissingFileError):
             listed = ask(folder, lambda filesystem, name: filesystem.ls(name, detail=True))
@@ -137,7 +137,7 @@ def sizes_in(folder: str) -> dict[str, int]:
 
 
 def _without_dots(url: str) -> str:
-    """A bucket would take "." and ".." for parts of the name."""
+    """Resolves "." and ".." in a URL, which a bucket would take for parts of the name."""
     name, query = split_query(url)
     if "/./" not in name and "/../" not in name:
         return url
@@ -178,7 +178,7 @@ def _facts(url: str) -> dict[str, Any]:
     encoded: dict[str, Any] = {}
 
     async def note_encoding(response: Any) -> None:
-        """fsspec gives no size for such a file, since it would decompress it."""
+        """Notes a Content-Encoding. fsspec gives no size for a file that it would decompress."""
         encoded.clear()
         if response.ok and response.headers.get("Content-Encoding", "identity") != "identity":
             encoded["Content-Encoding"] = response.headers["Content-Encoding"]
@@ -204,5 +204,5 @@ def _is_folder(facts: dict[str, Any]) -> bool:
 
 
 def _is_marker(facts: dict[str, Any]) -> bool:
-    """Consoles and Hadoop make a folder as an empty object, with a name of one of these kinds."""
+    """Whether this is an empty object that a web console or Hadoop made to mark a folder."""
     return not facts.get("size") and facts["name"].endswith(("/", "_$folder$"))

@@ -43,7 +43,7 @@ def line_blocks(path: PathLike, encoding: str | None = None) -> Iterator[list[st
                 block += stream.readline(MAX_LINE_CHARACTERS)
                 characters_read += len(block)
                 check_unpacked_size(file, characters_read)
-                if "\r" in block:  # To look for one character is several times faster.
+                if "\r" in block:  # Searching for one character is several times faster.
                     block = block.replace("\r\n", "\n")
                 if not (lines := block.split("\n"))[-1]:
                     lines.pop()
@@ -76,7 +76,7 @@ def _no_text(file: File, encoding: str | None, evidence: str) -> DataError:
     for start, cause in _NO_TEXT.items():
         if file.peek(0, len(start)) == start:
             return DataError(f"{file} is no text file, but {cause}")
-    # No other is given as an example, since most encodings decode any bytes, to wrong letters.
+    # Only UTF-16 is suggested, since most encodings decode any bytes, but to the wrong letters.
     is_wide = b"\0" in file.peek(0, 64)
     remedy = Message(
         "Say how it is encoded, with ", Option("encoding", "utf-16" if is_wide else None), "."
@@ -97,12 +97,12 @@ def lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
 
 
 def whole_text(path: PathLike, encoding: str | None = None) -> str:
-    """A transcript that has a file of its own, on one line."""
+    """The text of a transcript file, with its lines joined by spaces."""
     return " ".join(filter(None, (line.strip(" \t") for line in lines(path, encoding))))
 
 
 def parse_yaml(text: str, path: str) -> Any:
-    """Every value stays a string, or YAML would take the language `no` for False."""
+    """Parses YAML with all scalars as strings, so the language `no` does not become False."""
     import yaml  # Few programs need it, and it takes time to import.
 
     try:

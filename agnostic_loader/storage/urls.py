@@ -18,23 +18,23 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 def split_query(path: str) -> tuple[str, str]:
-    """A URL up to its query, and that with its question mark. Other paths have none."""
+    """Splits a URL before the question mark of its query. Other paths have an empty query."""
     match = re.match(QUERY, path) if "?" in path else None
     before = (match[1] or match[2]) if match else path
     return before, path[len(before) :]
 
 
 def name_of(path: str) -> str:
-    """The file's own name, from which its kind is known."""
+    """The file's base name, without a URL's query."""
     return os.path.basename(split_query(path)[0])
 
 
 def folder_of(path: str) -> str:
-    """Without the query, which belongs to that one file."""
+    """The file's folder. A URL's query is dropped, since it belongs to that file alone."""
     return os.path.dirname(split_query(path)[0])
 
 
 def join(folder: str, name: str) -> str:
-    """A folder's query, such as a signature for all that it holds, stays at the end."""
+    """Joins `name` to `folder`. The folder's query, such as a signature, stays at the end."""
     before, query = split_query(folder)
     return (f"{before.rstrip('/')}/{name}" if name else before.rstrip("/")) + query

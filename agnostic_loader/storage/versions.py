@@ -1,4 +1,4 @@
-"""Holding each archive to one version, since another may have other records in the same places."""
+"""Checking that archives do not change, since the index's offsets would then be wrong."""
 
 import contextlib
 import os
@@ -34,7 +34,7 @@ class Versions:
             raise changed(url)
 
     def check(self, paths: Iterable[str]) -> None:
-        """A file that is missing passes. Reading its records names the cause."""
+        """Raises if a file has changed. A missing file is left for the read to report."""
         for path in paths:
             with contextlib.suppress(DataError, OSError, ValueError):
                 if is_url(path):
@@ -46,7 +46,7 @@ class Versions:
                     self._require_same_content(path, found)
 
     def _require_same_content(self, path: str, found: tuple[int, int, int]) -> None:
-        """`chmod` changes the last of `found` too. If only that differs, a sample decides."""
+        """Compares size, mtime and a sample of the content. `chmod` changes only the ctime."""
         file = File(path)
         places = 0, file.size // 2, max(0, file.size - _SAMPLE_BYTES)
         sample = zlib.crc32(b"".join(file.peek(place, _SAMPLE_BYTES) for place in places))

@@ -30,7 +30,7 @@ _SECONDS_UNTIL_ABANDONED = 24 * 3600
 def written_whole(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
     """Yields a temporary path, which becomes `path` if the block ends without an error.
 
-    Without `replace`, a file that is there by then stays. Of several writers, the first wins.
+    Without `replace`, an existing file is kept, so the first of several writers wins.
     """
     folder = Path(tempfile.gettempdir()) if is_url(path) else Path(path).parent
     partial = folder / f".{_host()}-{os.getpid()}-{uuid.uuid4().hex}{PARTIAL}"
@@ -49,7 +49,9 @@ def written_whole(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
             _create(partial, path)
     except OSError as error:
         cause = error.strerror or error
-        where = f" It is first written to {printable(folder)}, which TMPDIR sets." * is_url(path)
+        where = ""
+        if is_url(path):
+            where = f" It is first written to {printable(folder)}, which TMPDIR sets."
         raise LoaderError(f"{printable(path)} cannot be written: {cause}.{where}") from error
     finally:
         with contextlib.suppress(OSError):
@@ -75,7 +77,7 @@ def _create(partial: Path, path: PathLike) -> None:
 def _upload(partial: str, replace: bool, store: Any, name: str) -> None:
     if replace:
         store.put_file(partial, name)
-    elif not store.exists(name):  # Some stores ignore the condition below.
+    elif not store.exists(name):  # Some stores ignore mode="create".
         try:
             store.put_file(partial, name, mode="create")
         except OSError as error:  # Each store has its own error for a condition that fails.
@@ -83,12 +85,12 @@ def _upload(partial: str, replace: bool, store: Any, name: str) -> None:
             if not store.exists(name):
                 if error.errno != errno.ENOSYS:
                     raise
-                store.put_file(partial, name)  # This store refuses conditions.
+                store.put_file(partial, name)  # This store does not support mode="create".
 
 
 @functools.cache
 def _host() -> str:
-    """A name for the processes whose ids this one can look up."""
+    """A hash of this host and PID namespace, within which process ids can be looked up."""
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
     return f"{derive(socket.gethostname(), namespace):016x}"
 
@@ -115,7 +117,7 @@ def _has_ended(partial: Path, host: str, process: str) -> bool:
         return time.time() - partial.stat().st_mtime > _SECONDS_UNTIL_ABANDONED
     try:
         os.kill(int(process), 0)  # This sends no signal.
-    except OSError as error:  # Another user's process may not be asked.
+    except OSError as error:  # Another user's process gives a PermissionError.
         return isinstance(error, ProcessLookupError)
     return False
 

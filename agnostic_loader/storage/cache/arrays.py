@@ -16,7 +16,7 @@ from agnostic_loader.storage.writing import written_whole
 def cached_array(
     key: object, compute: Callable[[], Array], is_current: Callable[[Array], bool] = lambda _: True
 ) -> Array:
-    """What `compute` gives, mapped from the cache. A key of None is never cached."""
+    """The result of `compute`, memory-mapped from the cache. A key of None is never cached."""
     if key is None:
         return compute()
     leases.hold([path := cache_path("arrays", key, ".npy")])

@@ -9,7 +9,7 @@ from agnostic_loader.storage.files import File, crc32, signature
 
 CHECKSUM_BYTES = 4
 _MOST_ALWAYS_CHECKED = 2**28
-"""A larger entry would hold up each start, so it is checked again only once it has been touched."""
+"""Larger entries would slow each start, so they are checked again only if their file changes."""
 
 
 def seal(path: Path) -> None:
@@ -19,13 +19,13 @@ def seal(path: Path) -> None:
 
 
 def note_as_intact(path: Path) -> None:
-    """A large entry's first check is quick while it is still in memory, and spares later ones."""
+    """Checks a large new entry while it is still in the page cache, to spare later checks."""
     if signature(path)[0] > _MOST_ALWAYS_CHECKED:
         is_intact(path)
 
 
 def is_intact(path: Path) -> bool:
-    """False also if it is missing or cannot be read."""
+    """Whether the entry's checksum matches. False if it is missing or unreadable."""
     state, note = signature(path), lock_of(path)
     is_large, size = state[0] > _MOST_ALWAYS_CHECKED, state[0] - CHECKSUM_BYTES
     with contextlib.suppress(OSError):

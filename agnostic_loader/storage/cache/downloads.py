@@ -24,7 +24,7 @@ from agnostic_loader.storage.writing import PARTIAL
 LIMIT_VARIABLE = "AGNOSTIC_LOADER_CACHE_GB"
 PARALLEL_DOWNLOADS = 16
 FOLDER = "downloads"
-"""A program holds it as a whole, since it may come back to any of its files."""
+"""A program leases this whole folder, since it may come back to any of its files."""
 _DEFAULT_GIGABYTES = "20"
 _SECONDS_A_VERSION_IS_TRUSTED = 60
 _SMALL_FILE, _SECONDS_OF_A_FRESH_LOOK = 2**22, 0.1
@@ -53,7 +53,7 @@ def current_version(url: str) -> stores.Version:
 
 
 def version_in_use(url: str) -> stores.Version:
-    """The one that a copy is of, which is asked for anew once a minute."""
+    """The version of the remote file to read. The store is asked at most once a minute."""
     return _trusted_version(url) or current_version(url)
 
 
@@ -65,7 +65,7 @@ def too_large(url: str, size: int) -> UsageError:
 
 
 def distrust(folder: str) -> None:
-    """Has the files in a folder that may have just been written checked before their next use."""
+    """Forgets the versions of the files in `folder`, which may have just been written."""
     inside = f"{split_query(folder)[0]}/"
     for url in [url for url in _versions.copy() if url.startswith(inside)]:
         _versions.pop(url, None)
@@ -81,7 +81,7 @@ def open_copy(url: str) -> tuple[int, Path]:
             raise keeps_changing(url)
         if _is_copied(url, versions[-1]):
             copy = _copy_of(url, versions[-1])
-        else:  # A download that is given up keeps its lock for as long as it writes.
+        else:  # An abandoned download keeps its lock until it has finished writing.
             copy = abandonable(lambda: _fetch(url, None))
         with contextlib.suppress(FileNotFoundError):  # It has changed, or been evicted already.
             return os.open(copy, os.O_RDONLY), copy
@@ -103,7 +103,7 @@ def prefetch(wanted: Iterable[str], keep: Collection[str]) -> None:
     """Starts to download each of `wanted` for which there is room without evicting `keep`."""
 
     def download(url: str) -> None:
-        # A fault is met again, and named, by whoever reads the file.
+        # Errors are ignored here. Whoever reads the file meets them again and reports them.
         with _slots, contextlib.suppress(LoaderError, OSError):
             _fetch(url, keep)
         del _under_way[url]
@@ -129,7 +129,7 @@ def _copy_of(url: str, version: stores.Version) -> Path:
 
 def _is_copied(url: str, version: stores.Version) -> bool:
     try:
-        # The kernel's own clock is too coarse to tell which was used last.
+        # The kernel's timestamps are too coarse to tell which copy was used last.
         os.utime(copy := _copy_of(url, version), ns=(time.time_ns(),) * 2)
         return copy.stat().st_size == version.size
     except OSError:
@@ -143,7 +143,7 @@ def _fetch(url: str, keep: Collection[str] | None) -> Path:
         return copy
     if version.size > cache_limit():
         raise too_large(url, version.size)
-    # Files share a few thousand locks, so that millions of them leave no more behind.
+    # Files share 4,096 lock files, so millions of downloads do not leave millions of locks.
     with locked(copy.parent.with_name("locks") / copy.name[:3]):
         if _is_copied(url, version):
             return copy
@@ -167,11 +167,11 @@ def _fetch(url: str, keep: Collection[str] | None) -> Path:
 
 
 def _download(url: str, version: stores.Version, partial: Path) -> bool:
-    """False if the file has been replaced, so that what arrived may be of another version."""
+    """Downloads to `partial`. False if the remote file was replaced in the meantime."""
     if version.size >= _SMALL_FILE and direct.download(url, version, partial):
         return True
     checked, _ = _versions.get(url, (-math.inf, None))
-    # A small file comes in one request, which then follows the look at its version closely.
+    # A small file takes one request, so a version that was just checked needs no second check.
     is_safe = version.size < _SMALL_FILE and time.monotonic() - checked < _SECONDS_OF_A_FRESH_LOOK
 
     def get(filesystem: Any, name: str) -> bool:
@@ -191,18 +191,18 @@ def _download(url: str, version: stores.Version, partial: Path) -> bool:
 
 
 def forget_total() -> None:
-    """To be called once files have been removed from the folder."""
+    """Discards the running total of the folder's bytes. Call it after removing files."""
     with locked(ledger := _ledger()):
         ledger.unlink(missing_ok=True)
 
 
 def _ledger() -> Path:
-    """A running total of the folder's bytes, which spares listing it for each of many files."""
+    """The file with the running total of the folder's bytes, which saves listing the folder."""
     return cache_directory() / f"{FOLDER}.total"
 
 
 def _reserve(partial: Path, size: int, keep: Collection[str] | None) -> bool:
-    """Makes room. A file that is needed now, with no `keep`, is given it in any case."""
+    """Makes room for a download, or returns False. With `keep` None, it always succeeds."""
     folder = partial.parent
     with locked(ledger := _ledger()):
         folder.mkdir(parents=True, exist_ok=True)
@@ -222,7 +222,7 @@ def _reserve(partial: Path, size: int, keep: Collection[str] | None) -> bool:
 
 
 def _evict(folder: Path, room: int, kept: set[str]) -> int:
-    """Removes the files that were used longest ago until `room` holds the rest; gives its bytes."""
+    """Removes the least recently used files until the rest fit `room`. Returns their bytes."""
     total, candidates = 0, []
     for name in os.listdir(folder):
         with contextlib.suppress(FileNotFoundError):

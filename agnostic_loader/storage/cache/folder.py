@@ -8,9 +8,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from agnostic_loader.basics import forks
+
 SPOOL, SPOOL_NAME = "spool", "[0-9a-f]{32}|[0-9a-f]{24}-[0-9a-f]{24}"
 
 _open_locks: set[int] = set()
+# A child would otherwise hold these locks for as long as it lives, even if its parent is killed.
+forks.close_in_child(_open_locks)
 
 
 def cache_directory() -> Path:
@@ -25,7 +29,7 @@ def cache_path(folder: str, key: object, suffix: str = "") -> Path:
 
 
 def spool_path(name: str) -> Path:
-    """For a copy. Pruning knows copies by `SPOOL_NAME`, both in the folder and in an index."""
+    """The path of a spooled copy. Pruning recognises these by `SPOOL_NAME`."""
     assert re.fullmatch(SPOOL_NAME, name), name
     return cache_directory() / SPOOL / name
 
@@ -39,14 +43,14 @@ def lock_of(path: Path) -> Path:
 
 
 def mark_as_used(path: Path) -> None:
-    """Touches its lock file. Touching the entry itself would make it look rebuilt."""
+    """Touches the entry's lock file. Touching the entry itself would make it look rebuilt."""
     with contextlib.suppress(OSError):
         lock_of(path).touch()
 
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Ranks that start together wait here for the first one's work."""
+    """Locks `path` across processes, so ranks that start together wait for the first one."""
     descriptor = -1
     try:
         # Without locks, ranks repeat the work but still agree, since writes are atomic.
@@ -58,16 +62,7 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         if descriptor in _open_locks:
-            with contextlib.suppress(OSError):  # Closing alone leaves it to a child of C's fork().
+            with contextlib.suppress(OSError):  # A child of C's fork() would keep it after a close.
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
             _open_locks.remove(descriptor)
             os.close(descriptor)
-
-
-def _close_inherited_locks() -> None:
-    """Or a child would hold them for as long as it lives, even after its parent is killed."""
-    while _open_locks:
-        os.close(_open_locks.pop())
-
-
-os.register_at_fork(after_in_child=_close_inherited_locks)

@@ -3,7 +3,7 @@
 A lock on each file would take a descriptor for each. So each process keeps one locked lease, in
 which it notes the names that it takes and gives up. A lease that nobody locks has ended.
 
-Hold a file before looking whether it exists. It is then either gone already, or stays.
+Hold a file before checking that it exists. It is then either gone already, or will stay.
 """
 
 import collections
@@ -29,7 +29,7 @@ class _Lease:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         others = list(folder.iterdir())
-        # Each start removes a few that have ended, which keeps them from piling up.
+        # Each new lease removes a few ended ones, which keeps them from piling up.
         for other in random.Random().sample(others, min(len(others), _SWEPT_AT_EACH_START)):
             with contextlib.suppress(OSError):
                 _held(other)
@@ -64,7 +64,7 @@ def hold(files: Iterable[PathLike], owner: object = None) -> None:
 
 
 class Hold:
-    """Holds `files` for as long as it lives, where their reader does not exist yet."""
+    """Holds `files` for as long as this object lives, when there is no other owner yet."""
 
     def __init__(self, files: Iterable[PathLike]) -> None:
         hold(files, self)
@@ -81,7 +81,7 @@ def holding(files: Iterable[PathLike]) -> Iterator[None]:
 def names_in_use() -> Iterator[set[str]]:
     """Yields the names of all held files. New holds wait until the block ends."""
     with locked(folder := cache_directory() / "leases"):
-        _Lease(folder).path.unlink()  # Fails if locks do not work, and so no lease would show.
+        _Lease(folder).path.unlink()  # Raises if locks fail, as all leases would look ended.
         yield {name for lease in folder.glob("*") for name in _held(lease)}
 
 
@@ -94,14 +94,14 @@ def remove_unused(files: set[Path]) -> None:
 
 
 def _release(lease: _Lease, names: set[str], forks_then: int) -> None:
-    # A child shares the lease and has its own copy of the owner, so neither may give the file up.
+    # After a fork, parent and child share the lease, so neither may release the files.
     if _forks == forks_then:
         with contextlib.suppress(OSError):
             lease.note("-", names)
 
 
 def _held(lease: Path) -> list[str]:
-    """The names that a lease holds. One that has ended holds none, and is deleted."""
+    """The names that a lease holds. An ended lease holds none, and is deleted."""
     if len(lease.name) != len(uuid.uuid4().hex):
         return []
     with lease.open("r", encoding="utf-8") as file:

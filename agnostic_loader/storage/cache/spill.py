@@ -18,7 +18,7 @@ MOST_BYTES_IN_MEMORY = 2**22
 
 
 class SpillBuffer:
-    """Bytes that move to a temporary file in the cache folder once they are many.
+    """A buffer of bytes that moves to a temporary file in the cache folder once it is large.
 
     They stay in memory if that folder is read-only, since a cache is optional.
     """
@@ -39,7 +39,7 @@ class SpillBuffer:
                 data = data.cast("B")[self._file.write(data) :]
 
     def finish(self, *, writable: bool = False) -> bytearray | mmap.mmap:
-        """All that was written. The file's space is freed when the result is."""
+        """Returns all that was written. The file's space is freed with the result."""
         if self._file is None:
             return self._held
         access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
@@ -75,7 +75,7 @@ def _explained() -> Iterator[None]:
 
 @contextlib.contextmanager
 def named_when_written(path: Path) -> Iterator[IO[bytes]]:
-    """A new file. Where Linux allows, a process that is killed while writing leaves nothing."""
+    """Opens a file that on Linux gets its name only once written, so a kill leaves nothing."""
     try:
         descriptor = os.open(path.parent, getattr(os, "O_TMPFILE", 0) | os.O_RDWR, 0o666)
     except OSError:
@@ -86,7 +86,7 @@ def named_when_written(path: Path) -> Iterator[IO[bytes]]:
         yield file
         file.flush()
         os.fsync(descriptor)
-        try:  # Python follows the link only if it is given a folder's descriptor, which is unused.
+        try:  # Python follows the link only if src_dir_fd is given. Its value is not used.
             os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
         except OSError:
             file.seek(0)

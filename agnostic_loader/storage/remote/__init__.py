@@ -1,1 +1,1 @@
-"""Ranges of remote files."""
+"""Reading byte ranges of remote files."""

@@ -37,12 +37,12 @@ Origin = tuple[str, str]
 _links: dict[str, tuple[float, Origin | None, str]] = {}
 _idle = collections.defaultdict[Origin, list[http.client.HTTPConnection]](list)
 _pauses: dict[Origin, tuple[float, float]] = {}
-"""After a failure: until when the short cut is not tried, and how long that pause is."""
+"""For each origin that failed: when to try direct requests again, and the pause's length."""
 os.register_at_fork(after_in_child=_idle.clear)
 
 
 def get(url: str, start: int, stop: int) -> tuple[bytes, stores.Version] | None:
-    """Those bytes as far as the file has them, and its version; or None if this way fails."""
+    """The range's bytes, up to the end of the file, and the file's version. None on failure."""
     origin, target = _link(url)
     if origin is None or time.monotonic() < _pauses.get(origin, (0, 0))[0]:
         return None
@@ -64,7 +64,7 @@ def get(url: str, start: int, stop: int) -> tuple[bytes, stores.Version] | None:
 
 
 def download(url: str, version: stores.Version, path: Path) -> bool:
-    """Fills `path` with that version of an S3 object. False if this way fails."""
+    """Downloads that version of an S3 object to `path`. Returns False on failure."""
     starts, written = range(0, version.size, _PART_BYTES), list[int]()
 
     def get_parts(own: range) -> None:
@@ -111,7 +111,7 @@ def _get(
 
 
 def checked_size(content_range: str, start: int) -> int | None:
-    """The whole file's size, if a partial answer tells it. One from another start is an error."""
+    """The file's size from a Content-Range, or None. Raises if the range has another start."""
     if not (found := re.fullmatch(rf"bytes[ =]{start}-\d+/(?:(\d+)|\*)", content_range.strip())):
         raise WrongRangeError(start, content_range)
     return int(found[1]) if found[1] else None

@@ -19,7 +19,6 @@ from agnostic_loader.storage import stores
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.remote import direct
 from agnostic_loader.storage.retries import MOST_TRIES, NoRangesError, keeps_changing, with_retries
-from agnostic_loader.storage.stores import Version
 
 MOST_REQUESTS = 64
 _PROTOCOLS = ("s3", "s3a", "gs", "gcs", "http", "https", "az", "abfs", "abfss")
@@ -35,7 +34,7 @@ _NEARBY = 2**20
 class Piece(NamedTuple):
     start: int
     data: memoryview
-    """It is shorter than was asked for only where the file ends."""
+    """Shorter than was asked for only at the end of the file."""
     version: stores.Version
 
     def holds(self, start: int, stop: int) -> bool:
@@ -50,17 +49,17 @@ class Piece(NamedTuple):
 
 
 Pieces = dict[str, list[Piece]]
-"""By URL, in the order of their starts."""
+"""The pieces of each URL, sorted by start."""
 
 
 def offers_ranges(url: str) -> bool:
-    """Other storage libraries read megabytes ahead, or need a connection for each thread."""
+    """Whether `url` suits ranged reads. Other stores read ahead, or connect once per thread."""
     protocol, is_url, _ = url.partition("://")
     return bool(is_url) and protocol in _PROTOCOLS
 
 
 def joined(ranges: Iterable[Range]) -> list[Range]:
-    """In order. Neighbours become one request, if little that is not wanted lies between them."""
+    """Sorts the ranges, and merges neighbours that have only a small gap between them."""
     found: list[Range] = []
     for start, stop in sorted(ranges):
         if found and stop <= found[-1][1]:
@@ -73,7 +72,7 @@ def joined(ranges: Iterable[Range]) -> list[Range]:
 
 
 def fetch(url: str, start: int, stop: int) -> Piece:
-    """In this thread."""
+    """Fetches one range on the calling thread."""
     host = url.split("/")[2]
     if time.monotonic() >= _without_ranges_until.get(host, 0) or not _fits_the_cache(url):
         # HTTP lets a server ignore the range of any one request, as caches do when they miss.
@@ -90,12 +89,12 @@ def fetch(url: str, start: int, stop: int) -> Piece:
 
 
 def requested(url: str, start: int, stop: int, *, is_ahead: bool) -> Future[Piece]:
-    """Requests that are made ahead of need wait for all others."""
+    """Queues a fetch. Those that are made ahead of need run after all others."""
     return _threads.submit(is_ahead, (url, start, stop))
 
 
 def fetched(wanted: dict[str, list[Range]]) -> dict[str, list[Piece] | LoaderError]:
-    """All at once. A file that cannot be read has its error instead."""
+    """Fetches all ranges concurrently. A file that cannot be read gets its error instead."""
     futures = {
         url: [requested(url, *each, is_ahead=False) for each in joined(ranges)]
         for url, ranges in wanted.items()
@@ -114,11 +113,11 @@ def fetched(wanted: dict[str, list[Range]]) -> dict[str, list[Piece] | LoaderErr
 
 
 def _through_library(url: str, start: int, stop: int) -> tuple[bytes, stores.Version]:
-    """It does not tell which version it has read, so that is asked for before and after."""
+    """Fetches a range with fsspec, which gives no version. That is checked before and after."""
     version = downloads.version_in_use(url)
 
     async def check(response: Any) -> None:
-        """Before the body is read. fsspec itself would take any answer for the range."""
+        """Checks the response before its body is read, since fsspec would accept any range."""
         with contextlib.ExitStack() as stack:
             stack.callback(response.close)
             if response.status == HTTPStatus.OK:
@@ -153,7 +152,7 @@ def _unpickled(start: int, data: bytes, version: stores.Version) -> Piece:
 
 
 class _Threads:
-    """An executor's threads would hold up the program's exit, and know no priority."""
+    """Daemon threads with a priority queue. An executor has no priorities, and delays exit."""
 
     def __init__(self) -> None:
         self._lock, self._numbers = forks.Lock(), itertools.count()
@@ -204,23 +203,23 @@ class Ranged:
     def __init__(self, url: str, pieces: list[Piece]) -> None:
         self._url, self._pieces = url, pieces
         self._starts = [piece.start for piece in pieces]
-        self.version: Version = pieces[0].version if pieces else downloads.version_in_use(url)
+        self.version = pieces[0].version if pieces else downloads.version_in_use(url)
         self._last = Piece(-2 * _NEARBY, memoryview(b""), self.version)
 
     def held(self, start: int, stop: int) -> Piece | None:
         at = bisect.bisect_right(self._starts, start) - 1
-        found = (each for each in (*self._pieces[max(0, at) : at + 1], self._last))
-        return next((piece for piece in found if piece.holds(start, stop)), None)
+        candidates = *self._pieces[max(0, at) : at + 1], self._last
+        return next((piece for piece in candidates if piece.holds(start, stop)), None)
 
     def view(self, start: int, count: int) -> memoryview:
-        """Up to `count` bytes."""
+        """Up to `count` bytes from `start` on, fetched now if no piece holds them."""
         if (stop := min(start + count, self.version.size)) <= start:
             return memoryview(b"")
         if (piece := self.held(start, stop)) is None:
-            # A reader that goes on from where it was, as a scan does, gets more each time.
-            last = self._last
-            goes_on = 0 <= start - last.start <= len(last.data) + _NEARBY
-            size = max(_LEAST_FETCHED, min(2 * len(last.data), _MOST_READ_AHEAD) * goes_on)
+            # The read-ahead doubles for as long as reads are sequential, as in a scan.
+            last, size = self._last, _LEAST_FETCHED
+            if 0 <= start - last.start <= len(last.data) + _NEARBY:
+                size = max(size, min(2 * len(last.data), _MOST_READ_AHEAD))
             future = requested(self._url, start, max(stop, start + size), is_ahead=False)
             self._last = piece = result_of(future)
         if piece.version != self.version:
@@ -229,7 +228,7 @@ class Ranged:
 
 
 def changed(path: str) -> LoaderError:
-    """Not a `DataError`, since none of its records may be skipped or read."""
+    """The error for a changed archive. It is no `DataError`, so it is never skipped."""
     return LoaderError(
         f"{printable(path)} has changed since this corpus was opened, so its records may lie "
         "elsewhere now. Put the old file back, or open the corpus again."
