@@ -11,7 +11,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """Those that it may run on, up to its share of what the ranks on this host have together."""
+    """The cores that this process may run on, at most its share among this host's ranks."""
     own, ranks = _affinity(0), ranks_on_this_host()
     # A launcher may have bound each rank to cores of its own, which must not be divided again.
     together = _number("SLURM_CPUS_ON_NODE") or max(own, _affinity(os.getppid()))
@@ -35,7 +35,7 @@ def _number(variable: str) -> int:
 
 
 def _slurm_tasks_here() -> int:
-    """`srun` lists them by node: "2(x3),1" is two on each of three nodes, and one on a fourth."""
+    """Slurm's tasks on this node. "2(x3),1" means two on each of three nodes, then one."""
     node, listed = _number("SLURM_NODEID"), os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
     for tasks, nodes in re.findall(r"([1-9]\d*)(?:\(x(\d+)\))?", listed):
         if (node := node - int(nodes or 1)) < 0:

@@ -27,7 +27,7 @@ _unpacked: dict[str, Any] = {}
 
 
 class InFile(NamedTuple):
-    """A pickle whose arrays its readers map, and so share. A cached index is named by its path."""
+    """A pickle in a file, whose arrays are memory-mapped and so shared by all its readers."""
 
     path: str
     extents: list[tuple[int, int]]
@@ -74,7 +74,7 @@ def shipped(work: object, executor: Executor) -> Iterator[tuple[str, Any]]:
         with in_file(work, cache_directory()) as stored, leases.holding([stored.path]):
             yield uuid.uuid4().hex, stored
         return
-    # Dask hands a task's result to each worker that needs it, so they need share no folder.
+    # Dask sends a task's result to each worker that needs it, so no shared folder is needed.
     with _refusing_what_cannot_be_pickled():
         _WithIndexes(pickled := io.BytesIO()).dump(work)
     with warnings.catch_warnings():

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -80,5 +80,5 @@ def _result(future: Future[T], title: str) -> T:
         return future.result()
     except LoaderError:
         raise
-    except (Exception, CancelledError) as error:
+    except Exception as error:
         raise LoaderError(f"{title}: a worker failed with {error!r}.") from error
