@@ -19,7 +19,7 @@ class IdCollisionError(DataError):
 
 
 def chained(schemas: list[Schema]) -> Schema:
-    """Their fields must be alike, and their ids must not collide."""
+    """The schemas end to end. Raises if their fields differ or their ids collide."""
     schema = Schema(
         Strings.chained([schema.ids for schema in schemas]),
         _fields(schemas),
@@ -54,13 +54,13 @@ def field_kinds(schema: Schema) -> dict[str, tuple[object, ...]]:
 
 
 def _columns(schemas: list[Schema]) -> dict[str, Column]:
-    """Strings that a part lacks are None there. Numbers that a part lacks are left out."""
+    """The columns end to end. If a part lacks one, strings get None, and numbers are left out."""
     columns: dict[str, Column] = {}
     for name in dict.fromkeys(name for schema in schemas for name in schema.columns):
         present = [schema.columns[name] for schema in schemas if name in schema.columns]
         numbers = [column for column in present if not isinstance(column, Strings)]
         if numbers and all(column.dtype != bool and column.ndim == 1 for column in numbers):
-            # In a file that has no value for it, nothing shows that a column is one of numbers.
+            # A numeric column that is empty in one file is read as strings there.
             present = [np.full(len(each), np.nan) if _is_empty(each) else each for each in present]
         if any(isinstance(column, Strings) for column in present):
             is_json = any(isinstance(each, JsonValues) for each in present)
@@ -81,7 +81,7 @@ def _is_empty(column: Column) -> bool:
 def _strings_or_none(schema: Schema, name: str, is_json: bool) -> Strings:
     column = schema.columns.get(name)
     if column is None or (is_json and _is_empty(column)):
-        # This kind fits beside both, and takes nothing from JSON.
+        # Null JsonValues can be chained with Strings or JsonValues without changing their type.
         return JsonValues.of(pa.nulls(1, pa.large_string())).take(np.broadcast_to(0, len(schema)))
     if isinstance(column, Strings):
         return column
@@ -121,4 +121,4 @@ def _field(parts: list[Field]) -> Field:
 
 def _described(named: tuple[str, Field]) -> str:
     name, field = named
-    return f"{name}: {field}" + " (not aligned)" * bool(field.timeline)
+    return f"{name}: {field} (not aligned)" if field.timeline else f"{name}: {field}"

@@ -1,4 +1,4 @@
-"""Bringing a column's equal values together, by sorting in a temporary file where it is long."""
+"""Finding equal values in a column. A long column is sorted in a temporary file."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from agnostic_loader.schema.long_columns import blockwise, each_block, rows_wher
 
 
 def first_rows(keys: pa.Array) -> Array:
-    """For each string, the row where it first stands."""
+    """For each string, the row of its first occurrence."""
     if len(keys) <= long_columns.ROWS:
         found: Array = pc.index_in(keys, keys).to_numpy().astype(np.int64)
         return found
@@ -36,7 +36,7 @@ def rises(keys: pa.Array) -> bool:
 
 
 def dictionary_encode(keys: pa.Array) -> pa.DictionaryArray:
-    """As Arrow's, of strings without nulls: the dictionary is in order of first appearance."""
+    """As Arrow's `dictionary_encode`, for strings without nulls, in bounded memory."""
     if len(keys) <= long_columns.ROWS:
         return keys.dictionary_encode()
     first = first_rows(keys)
@@ -69,7 +69,7 @@ def sort_order(major: Array, minor: Array) -> Array:
 
 
 def _repeats(keys: pa.Array) -> Iterator[tuple[Array, Array]]:
-    """Blocks of the rows whose string came before, and of where it first came, in no order."""
+    """Yields, in any order, blocks of rows that repeat a string, and each one's first row."""
     if len(keys) <= long_columns.ROWS:
         first = first_rows(keys)
         later = np.flatnonzero(first != np.arange(len(keys)))
@@ -96,7 +96,7 @@ def _repeats(keys: pa.Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _hashes(keys: pa.Array) -> Array:
-    """Python's differ from process to process, but no result depends on them."""
+    """Python's hash of each string. These differ between processes, but no result uses them."""
     return np.fromiter(map(hash, keys.to_numpy(zero_copy_only=False)), np.int64, len(keys))
 
 

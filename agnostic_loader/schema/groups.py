@@ -12,7 +12,7 @@ from agnostic_loader.schema.strings import Strings
 
 
 def occurrences(values: Array) -> Array:
-    """For each value, how often it came before."""
+    """For each value, how many times it occurred earlier."""
     order = np.argsort(values, kind="stable")
     ordered = values[order]
     counts = np.empty(len(values), np.int64)
@@ -28,7 +28,7 @@ class Copies(NamedTuple):
 
     @classmethod
     def among(cls, codes: Array) -> "Copies | None":
-        """None if no code repeats. Codes are not negative."""
+        """The copies among `codes`, which are not negative. None if no code repeats."""
         if (np.diff(codes) > 0).all() or not (numbers := occurrences(codes)).any():
             return None
         return cls(numbers, np.bincount(codes)[codes])

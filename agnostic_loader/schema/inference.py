@@ -57,7 +57,7 @@ def standard_values(name: str, values: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def must_be_finite(name: str, row_shape: tuple[int, ...]) -> bool:
-    """For audio and for frames of features. In a vector, or a track of F0, NaN may mean "none"."""
+    """True for audio and feature frames. In a vector or an F0 track, NaN may mean "none"."""
     return name == "audio" or math.prod(row_shape) > 1
 
 
@@ -70,7 +70,7 @@ def outline(record: Record) -> Record:
 
 
 def disagreement(first: Record, other: Record) -> str | None:
-    """How one outline is faulty, or not of the same kind as another."""
+    """Says how the outline `other` is faulty or differs in kind from `first`, or gives None."""
     if isinstance(other.get("audio"), tuple):
         if not isinstance(rate := other.get("sample_rate"), int | float) or not rate > 0:
             return "it has 'audio' but no 'sample_rate' above 0."

@@ -15,13 +15,13 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.storage.cache.spill import SpillBuffer
 
 ROWS = 2**16
-"""In a block. It is a multiple of 8, so that a block's bitmap is whole bytes."""
+"""The rows in a block. It is a multiple of 8, so that a block's bitmap is whole bytes."""
 
 _LARGEST_TABLE = 2**23
 
 
 class NumbersBuilder:
-    """Joins blocks of one type."""
+    """Concatenates blocks of numbers of one type."""
 
     def __init__(self) -> None:
         self._first: Array = np.empty(0, np.int64)
@@ -47,7 +47,7 @@ class NumbersBuilder:
 
 
 class StringsBuilder:
-    """Joins blocks into one large_string array."""
+    """Concatenates blocks of strings into one large_string array."""
 
     def __init__(self) -> None:
         self._offsets, self._characters = _buffer_of(np.zeros(1, np.int64)), SpillBuffer()
@@ -92,7 +92,7 @@ def slices(count: int) -> Iterator[slice]:
 
 
 def spread(count: int, most: int) -> Array:
-    """A sample of at most so many of `count` rows, evenly spaced from the first to the last."""
+    """At most `most` of `count` rows, evenly spaced from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
 
 
@@ -106,13 +106,13 @@ def each_block(function: Callable[..., Any], *columns: Any) -> Iterator[Any]:
 
 
 def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
-    """`function(*columns)`, for one that treats each row by itself. It may give a tuple."""
+    """`function(*columns)`, a block at a time. It must work row by row, and may give a tuple."""
     results = each_block(function, *columns)
     return next(results) if len(columns[0]) <= ROWS else joined(results)
 
 
 def joined(blocks: Iterable[Any]) -> Any:
-    """One or more blocks of a column, or tuples of blocks of several, end to end."""
+    """Concatenates one or more blocks of a column, or tuples of blocks of several columns."""
     builders: list[Any] = []
     for block in blocks:
         parts = block if (are_several := isinstance(block, tuple)) else (block,)
@@ -126,7 +126,7 @@ def joined(blocks: Iterable[Any]) -> Any:
 
 
 def writable(column: Array) -> Array:
-    """A copy that may be changed."""
+    """A writable copy of the column, in a temporary file if it is long."""
     if len(column) <= ROWS:
         return column.copy()
     return np.frombuffer(_buffer_of(column).finish(writable=True), column.dtype)
@@ -166,12 +166,12 @@ def count_where(test: Callable[..., Any], *columns: Any) -> int:
 
 
 def without_nulls(strings: pa.Array) -> pa.Array:
-    """With an empty string for each null."""
+    """`strings` with an empty string in place of each null."""
     return blockwise(lambda block: block.fill_null(""), strings) if strings.null_count else strings
 
 
 def contiguous(column: Array) -> Array:
-    """Arrow would expand a broadcast column in memory."""
+    """Expands a broadcast column, in a temporary file if long. Arrow would do it in memory."""
     return column if column.flags.c_contiguous else writable(column)
 
 
@@ -198,7 +198,7 @@ def _block(column: Any, rows: slice) -> Any:
 
 
 def histogram(values: Array) -> tuple[Array, Array]:
-    """The distinct values, none of which may be negative, and how often each comes."""
+    """The distinct values, none of which may be negative, and the count of each."""
     if not (size := _table_size(values)):
         distinct, counts = np.unique(values, return_counts=True)
         return distinct.astype(np.int64), counts
@@ -218,6 +218,6 @@ def looked_up(function: Callable[[Array], Array], values: Array, dtype: DTypeLik
 
 
 def _table_size(values: Array) -> int:
-    """0 if a table with a place for each value would be too large."""
+    """The size of a table that the values can index, or 0 if that would be too large."""
     size = int(values.max(initial=0)) + 1
     return size if size <= min(len(values), _LARGEST_TABLE) else 0

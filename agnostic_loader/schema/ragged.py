@@ -9,7 +9,7 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema.dtypes import are_finite
 
 Choice = slice | Array
-"""Some records, in rising order: a slice, a mask or positions."""
+"""Selects records in rising order, by a slice, a mask or positions."""
 ALL = slice(None)
 
 
@@ -24,7 +24,7 @@ class Spans:
 
     @classmethod
     def whole(cls, lengths: Array, records: Array | None = None) -> "Spans":
-        """Every row of `records`, by default of all. `lengths` is that of all records."""
+        """Spans over all rows of `records`, by default of all. `lengths` covers all records."""
         records = np.arange(len(lengths)) if records is None else records
         return cls(records, np.zeros(len(records), np.int64), lengths[records])
 
@@ -50,9 +50,9 @@ def are_evenly_spaced(offsets: Array, stride: int) -> bool:
 
 
 def true_from(starts: Array, first: int, stop: int) -> Array:
-    """(*starts.shape, stop - first): which of the rows `first` to `stop` lie from each start on."""
+    """A (*starts.shape, stop - first) mask of the rows `first` to `stop`, true from each start."""
     size = stop - first
-    # Each is a window on one step. Copying those is several times faster than comparing.
+    # Each mask is a window on one step function. Copying is several times faster than comparing.
     step = np.frombuffer(bytes(size) + b"\1" * size, np.uint8)
     return gather(step, np.subtract(stop, starts, order="C"), size).view(bool)
 
@@ -65,13 +65,13 @@ def gather(stored: Array, starts: Array, size: int) -> Array:
 
 @functools.lru_cache(4096)
 def item_of(size: int) -> np.dtype[Any]:
-    """NumPy copies one item of `size` bytes far faster than it does a row of as many items."""
+    """A dtype of `size` bytes. NumPy copies one such item far faster than a row of small ones."""
     return np.dtype((np.void, size))
 
 
 @functools.lru_cache(64, typed=True)
 def as_one_item(value: float, row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """A row full of `value`."""
+    """A row full of `value`, as a single item of the type that `item_of` gives."""
     row = np.full(row_shape, value, dtype)
     return np.ndarray((), item_of(row.nbytes), row)
 
@@ -101,7 +101,7 @@ class Ragged:
         offsets = self.offsets[chosen]
         if offsets.size == self.offsets.size:
             return self
-        # With a span left out between two others, not all that lies between them is padding.
+        # If a span in the middle is left out, its rows must not be taken for padding.
         stride = self.stride if are_evenly_spaced(offsets, self.stride) else 0
         return Ragged(self.values, offsets, self.spans[chosen], stride)
 
@@ -132,7 +132,7 @@ class Ragged:
 
     def not_finite(self) -> list[int]:
         """The numbers of the spans that hold NaN or infinity."""
-        # Padding is seldom at fault, so one call usually settles it for all.
+        # Padding is usually finite too, so one check of the whole block usually suffices.
         if self.values.dtype.kind not in "fc" or (self.stride and are_finite(self.block())):
             return []
         return [number for number, values in enumerate(self.arrays()) if not are_finite(values)]

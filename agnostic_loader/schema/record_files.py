@@ -27,7 +27,7 @@ class RecordFiles:
     def chained(
         cls, parts: Sequence["RecordFiles | None"], counts: Sequence[int]
     ) -> "RecordFiles | None":
-        """Of parts with `counts` records. One that is in memory counts as one file."""
+        """Chains parts of `counts` records each. A part that is in memory counts as one file."""
         if not any(parts):
             return None
         none = np.zeros(1, np.int64)

@@ -25,11 +25,11 @@ Column = Strings | Array
 
 
 class Starts(enum.IntEnum):
-    """How far the columns `start` and `start_seconds` hold. A record's own values always do."""
+    """Whether the columns `start` and `start_seconds` are exact. A read record's always are."""
 
     KNOWN = 0
     STRETCHED = 1
-    """They hold, but `Speed` has changed how far into the recording a later cut moves them."""
+    """They are exact, but after `Speed` a later cut no longer moves them by its own offset."""
     DRAWN = 2
     """They are known only once a record is read."""
 
@@ -124,19 +124,19 @@ class Field:
 
     @property
     def length_column(self) -> str:
-        """For a field with padding of its own: the number that has each record's true length.
+        """For a field with its own padding, the name of the column with each true length.
 
         Such a field cannot be cut, since it would no longer be known where its padding starts.
         """
         return self._length_column
 
     def padded_from(self, unpadded: "Field", length_column: str) -> "Field":
-        """This field, as one that is padded beyond the true lengths that `unpadded` has."""
+        """A copy of this field, marked as padded beyond the true lengths that `unpadded` has."""
         return dataclasses.replace(self, _unpadded=unpadded, _length_column=length_column)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        """What follows the first axis of a record's array."""
+        """The shape of a record's array without its first axis."""
         return self.shape[1:] if self.lengths is None else self.shape
 
     def rate_of(self, row: int) -> float:
@@ -171,7 +171,7 @@ class Field:
         )
 
     def rows_covering(self, samples: Array) -> Array:
-        """The rows that start within that many samples of `duration`."""
+        """The number of this field's rows that start within `samples` rows of `duration`."""
         rows: Array = np.ceil(samples * (self.rate / self.duration.rate) - 1e-6).astype(np.int64)
         return rows
 
@@ -389,7 +389,7 @@ class Schema:
         return f"record {self.ids[row]!r}" + (f" ({origin})" if origin else "")
 
     def blame(self, row: int, error: Exception) -> LoaderError:
-        """`error`, which arose in reading `row`, as one that names the record."""
+        """A copy of `error`, which arose in reading `row`, that names the record."""
         for kind in (DataError, UsageError):
             if isinstance(error, kind):
                 blamed: LoaderError = kind(Message(f"{self.where(row)}: ", error))

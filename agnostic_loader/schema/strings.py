@@ -33,7 +33,7 @@ class Strings(Sequence[str]):
         lineage: tuple[Any, ...] = (None,),
         pick: Callable[[Array], list[Any]] | None = None,
     ) -> None:
-        """`lineage` is the cached files, other `Strings` and choices that these come from.
+        """`lineage` lists the cached files, `Strings` and row choices behind these, for caching.
 
         `pick` gives a few values faster than Arrow does, whose every call has a high fixed cost.
         """
@@ -70,7 +70,7 @@ class Strings(Sequence[str]):
         return Strings(fetch, len(self), (self, prefix, "" if numbers is None else numbers))
 
     def cache_key(self, *purpose: object) -> tuple[object, ...] | None:
-        """A name for work on all these strings, found without reading them, if it is worth one."""
+        """A key for caching work on these strings, or None if they are few or have no lineage."""
         if len(self) < WORTH_CACHING or self._name is None or None in purpose:
             return None
         return (self._name, *purpose)
@@ -188,7 +188,7 @@ class JsonValues(Strings):
 
 
 def string_reader(array: pa.Array) -> Callable[[int], str | None]:
-    """One value of a large_string array at a time, several times faster than Arrow's scalars."""
+    """A function that reads one row of a large_string array, faster than Arrow's scalars."""
     if array.null_count or not len(array):
         return lambda row: array[row].as_py()
     _, ends, characters = array.buffers()
@@ -216,7 +216,7 @@ def row_numbers(index: Any, count: int) -> Array:
 
 
 def positions_in(wanted: pa.Array, keys: pa.Array) -> Array:
-    """Where each of `wanted` first stands in `keys`, or -1."""
+    """The first position in `keys` of each of `wanted`, or -1."""
     if wanted.equals(keys):
         return np.arange(len(keys))
     found: Array = pc.index_in(wanted, keys).fill_null(-1).to_numpy().astype(np.int64)
@@ -224,7 +224,7 @@ def positions_in(wanted: pa.Array, keys: pa.Array) -> Array:
 
 
 def repeats(keys: pa.Array) -> tuple[Array, Array]:
-    """The rows whose key came before, and for each the row where it first came."""
+    """The rows that repeat an earlier key, and for each the row of its first occurrence."""
     if rises(keys):
         return np.empty(0, np.int64), np.empty(0, np.int64)
     first = first_rows(keys)

@@ -12,7 +12,7 @@ from agnostic_loader.schema.schema import PLACE, Field, Schema, Starts, rescale
 
 LOWEST_SAMPLE_RATE = 4000
 _LOWEST_FRAME_RATE = 20
-"""Rows that are further apart may be windows so long that a field ends much earlier."""
+"""Below this rate, frames may be such long windows that the field ends much earlier."""
 _NEAR_SECONDS, _NEAR_SHARE = 0.2, 0.1
 _TAIL_SECONDS = 1.5
 """Reverberation makes a version of a recording up to this much longer."""
@@ -21,10 +21,10 @@ _SHORTEST_LIKELY_SECONDS = 0.02
 
 
 def with_own_timelines(schema: Schema) -> Schema:
-    """Gives a timeline of its own to each waveform that is another recording, such as a prompt.
+    """Gives its own timeline to each waveform that is a different recording, such as a prompt.
 
-    Versions of one recording, such as a noisy and a clean one, show by their lengths: most are
-    near, but for a tail on one side. The others are damaged, and `refuse_unequal` keeps them uncut.
+    Two waveforms count as versions of one recording, such as noisy and clean, if most records'
+    lengths agree but for a tail. `refuse_unequal` then refuses to cut the records that do not.
     """
     names = [name for name, f in schema.timed.items() if is_waveform(f) and not f.timeline]
     earlier: list[str] = []
@@ -39,7 +39,7 @@ def with_own_timelines(schema: Schema) -> Schema:
 
 
 def refuse_unequal(schema: Schema, by: str, cutter: str) -> None:
-    """Raises for a record whose waveform is to be cut with a field that lasts far less or more."""
+    """Raises if a waveform would be cut together with a field of a very different duration."""
     own = schema.fields[by]
     for name, other in schema.aligned_with(by).items():
         if name == by or not (is_waveform(own) or is_waveform(other)):
@@ -73,7 +73,7 @@ def require_frames(frames: Any) -> int:
 
 
 def warn_if_seconds_were_meant(call: str, frames: int, field: Field) -> None:
-    """For a waveform, `frames` counts samples, which a user may not expect."""
+    """Warns if `frames` is a tiny number of samples, so that seconds were probably meant."""
     if is_waveform(field) and frames / (rate := np.min(field.rate)) < _SHORTEST_LIKELY_SECONDS:
         warn(
             f"{call}({frames}) on audio means {frames} sample(s), which last "
