@@ -36,7 +36,7 @@ class Place(NamedTuple):
     path: str
     offset: int = 0
     size: int = -1
-    """Its bytes, where it lies inside a larger file that does not mark its end; else -1."""
+    """Its size in bytes, if it lies inside a larger file that does not mark its end; else -1."""
     rows: int = -1
     row_shape: tuple[int, ...] = ()
     part: int = -1
@@ -65,7 +65,7 @@ class Places:
     keys: list[str] | None = None
 
     def archives(self) -> set[str]:
-        """The files that hold more than one record, less those that are read by ranges."""
+        """The files that hold more than one record, except those that are read by ranges."""
         return set(itertools.compress(self.paths, self.offset.tolist())) - self.files.keys()
 
     def __iter__(self) -> Iterator[Place]:
@@ -78,27 +78,27 @@ class Places:
 
 
 class ReadResult(NamedTuple):
-    """What went other than asked, by the position of the span."""
+    """The spans that came out short or failed, by their position."""
 
     short: dict[int, int]
     """The rows found, where the array ended before the span did."""
     faults: dict[int, DataError]
     are_finite: bool = False
-    """Whether all values are known to be, which spares a pass over them."""
+    """Whether all values are known to be finite, which saves checking them."""
 
 
 class Format(abc.ABC):
     partial_reads = ""
     """For `explain()`: what else must be read when only some rows are wanted."""
     has_ranges = False
-    """Whether it has `byte_ranges`, and reads from a place's own `file` where there is one."""
+    """Whether it can read by `byte_ranges`, from the `file` of a place that has one."""
 
     def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
-        """The bytes that those rows probably need. Any others cost a request when they are read."""
-        raise NotImplementedError
+        """The bytes that the rows probably need, by default all. Others cost one more request."""
+        return [(place.offset, place.offset + place.size)]
 
     def probe(self, place: Place) -> Header:
-        """The header at `place`, checked against the file's size, if the index has to find it."""
+        """Reads the header at `place` for the index, and checks it against the file's size."""
         raise NotImplementedError
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
@@ -118,7 +118,7 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
-        """`len(out)` rows from `start` on: in `out` if that saves a copy, else in a new array."""
+        """Reads `len(out)` rows from `start` on, into `out` if that saves a copy."""
 
     def _read_singly(self, places: Places, out: Ragged, is_read: list[bool]) -> ReadResult:
         """Reads, one at a time, each span that is not read yet."""

@@ -39,7 +39,7 @@ class Dense(NamedTuple):
         return file.fill(out, self.offset + start * row_bytes)
 
     def shaped_as(self, place: Place, file: File) -> "Dense":
-        """This array in the shape that the index expects; only a vector may be re-cut."""
+        """This array in the shape that the index expects. Only a vector may be reshaped."""
         expected = (place.rows, *place.row_shape)
         if self.shape == expected:
             return self
@@ -53,7 +53,7 @@ def read_with_headers(
 ) -> list[bool]:
     """Fills `out` from uncompressed arrays of `rows` rows, each after its `expected` header.
 
-    Tells for each span, none of which is empty, whether all was as expected.
+    Returns whether each span's header and size were as expected. No span may be empty.
     """
     sizes, targets, row_bytes = list(map(len, expected)), out.byte_views(), out.values.strides[0]
     headers, firsts = [memoryview(bytearray(size)) for size in sizes], offsets + sizes
@@ -73,7 +73,7 @@ def read_with_headers(
 
 
 def read_files_with_headers(places: Places, expected: list[bytes], out: Ragged) -> list[bool]:
-    """As `read_with_headers`, for files that are not kept open. An empty header leaves one out."""
+    """As `read_with_headers`, but opens the files too. It skips those with an empty header."""
     lengths = out.spans.lengths.tolist() if math.prod(places.row_shape) else [0] * len(expected)
     is_read = [bool(header and length) for header, length in zip(expected, lengths, strict=True)]
     for is_wanted, some in runs(is_read, most_files_together()):

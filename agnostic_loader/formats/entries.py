@@ -32,9 +32,9 @@ def encode_array(values: Array) -> bytes:
 
 
 def encode_audio(samples: Array, rate: float, *, flac: bool, wav: bool = False) -> bytes:
-    """As 16 or, in FLAC, 24 bits where those hold every sample, else as float32.
+    """Encodes samples as 16 bits, or 24 in FLAC, if that is lossless, and else as float32.
 
-    What is not FLAC is .npy, or with `wav` a WAV file if that can hold it.
+    Without FLAC the result is a .npy file, or with `wav` a WAV file if that can hold it.
     """
     channels = samples.shape[1:] or (1,)
     is_usual = len(channels) == 1 and 0 < channels[0] <= _MOST_FLAC_CHANNELS
@@ -62,7 +62,7 @@ def suffix_of(content: bytes) -> str:
 def decode(
     content: bytes, place: Place, start: int, out: Array, shard: object, is_audio: bool
 ) -> Array:
-    """`len(out)` rows from `start` on, as far as there are any."""
+    """Decodes `len(out)` rows from `start` on, or fewer if the array ends earlier."""
     expected, kind = (place.rows, *place.row_shape), suffix_of(content)
     start, stop = min(start, place.rows), min(start + len(out), place.rows)
     if kind == "flac":
@@ -84,7 +84,7 @@ def decode(
 
 
 def _decode_wav(content: bytes) -> Array:
-    """Of a file that `encode_wav` wrote, as its checksum has shown."""
+    """The samples of a file that `encode_wav` wrote. Its checksum has been verified."""
     code, channels = WAV_HEADER.unpack_from(content)[4:6]
     return np.frombuffer(content, _WAV_TYPES[code], offset=WAV_HEADER.size).reshape(-1, channels)
 

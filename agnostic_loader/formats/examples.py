@@ -25,7 +25,7 @@ def read_array_record(path: str) -> Iterator[bytes]:
 
 
 def read_tfrecord(path: str) -> Iterator[bytes]:
-    """Each record is its length, that length's checksum, its bytes, and their checksum."""
+    """Yields each record. It is stored as its length and its bytes, each with a checksum."""
     crc32c = import_extra("google_crc32c", "tfds").value
     file, offset = File(path), 0
 

@@ -42,8 +42,8 @@ class LhotseStorage(Format):
         return [(bounds[0], bounds[-1])]
 
     def probe(self, place: Place) -> Header:
-        """The shape is the stated one, so this reads a row to check it and to learn the type."""
-        if place.offset and offers_ranges(place.path):  # It is not downloaded for one row.
+        """The stated shape, and the type of the first row. Reading that row checks the shape."""
+        if place.offset and offers_ranges(place.path):  # A ranged read saves a whole download.
             place = place._replace(file=File(place.path, []))
         row = self._stored_rows(place, 0, np.empty((1, *place.row_shape), np.float32))
         return Header(place.rows, place.row_shape, batch_dtype(row.dtype).name)
@@ -94,7 +94,7 @@ def _chunk_bounds(place: Place, start: int, stop: int) -> list[int]:
 
 
 def _from_chunks(chunks: Iterable[bytes], size: int, place: Place, start: int, stop: int) -> Array:
-    """`chunks` have `size` rows each, and begin with the one that holds `start`."""
+    """Decodes rows `start` to `stop`. `chunks` have `size` rows; the first holds `start`."""
     where, parts = printable(place.path), []
     for first, data in zip(range(start - start % size, stop, size), chunks, strict=True):
         values = lilcom.decoded(data, (min(size, place.rows - first), *place.row_shape), where)

@@ -1,11 +1,10 @@
-"""Arrays that lilcom has compressed. It has no checksum, so all that it does state is checked."""
+"""Arrays compressed with lilcom. The format has no checksum, so its shapes are checked."""
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, import_extra
 from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.storage.files import File
-from agnostic_loader.storage.remote.pieces import Range
 
 _LONGEST_HEADER = 256
 
@@ -15,9 +14,6 @@ class Lilcom(Format):
 
     partial_reads = "each array is decoded whole"
     has_ranges = True
-
-    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
-        return [(place.offset, place.offset + place.size)]
 
     def probe(self, place: Place) -> Header:
         file = File(place.path)
@@ -41,7 +37,7 @@ def shape_of(data: bytes, where: object) -> tuple[int, ...]:
 
 
 def decoded(data: bytes, shape: tuple[int, ...], where: object) -> Array:
-    """The shape is compared first, since a damaged one could ask for any amount of memory."""
+    """Decompresses `data`. The shape is checked first, since a damaged one could exhaust memory."""
     if (found := shape_of(data, where)) != shape:
         raise shape_mismatch(where, found, shape)
     lilcom = import_extra("lilcom", "lilcom")

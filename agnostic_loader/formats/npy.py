@@ -109,7 +109,7 @@ def _described(head: bytes, where: object) -> tuple[Dense, bool]:
 
 @functools.lru_cache(8192)
 def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """NumPy's own parser uses `ast`, which fails at random on threads in early Python 3.11."""
+    """The shape, order and type. NumPy's parser uses `ast`, unsafe on threads in early 3.11."""
     if (start := _START_OF_TEXT.get(header[6:8])) is None:
         raise ValueError("it is cut short, or of an unknown version")
     if start + int.from_bytes(header[8:start], "little") != len(header):

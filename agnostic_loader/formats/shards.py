@@ -7,7 +7,7 @@ import tarfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
@@ -15,13 +15,12 @@ from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import WAY_OUT, decode
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.files import File, close_kept, kept_open
-from agnostic_loader.storage.remote.pieces import Range
 from agnostic_loader.storage.urls import name_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
 class Shard(Format):
-    """A place's offset is the number of its entry."""
+    """Arrays in an ArrayRecord file. A place's offset is the number of its entry."""
 
     export: str
     is_audio: bool = False
@@ -37,17 +36,19 @@ class Shard(Format):
 
 class _OpenShard(File):
     def __init__(self, path: str) -> None:
+        from array_record.python import array_record_module  # Few programs need it.
+
         super().__init__(path)
         # These options suit random access. The default ones read megabytes ahead.
         options = "readahead_buffer_size:0,max_parallelism:0"
         with self._named_faults():
-            self._reader = _array_record().ArrayRecordReader(self.local, options)
+            self._reader = array_record_module.ArrayRecordReader(self.local, options)
             if not self._reader.ok():
                 self._reader.close()  # This raises the cause.
         self.label = self.entry(0)
 
     def entry(self, number: int) -> bytes:
-        """ArrayRecord checks each entry against its hash."""
+        """Reads one entry, which ArrayRecord checks against its hash."""
         with self._named_faults():
             content: bytes = self._reader.read([number])[0]
         return content
@@ -64,6 +65,8 @@ class _OpenShard(File):
 @contextlib.contextmanager
 def shard_writer(partial: Path, export: str, path: str) -> Iterator[Callable[[bytes], int]]:
     """Yields a function that adds an entry and gives its number."""
+    from array_record.python import array_record_module  # Few programs need it.
+
     count = 0
 
     def attempt(action: Callable[..., None], *arguments: bytes) -> None:
@@ -79,7 +82,7 @@ def shard_writer(partial: Path, export: str, path: str) -> Iterator[Callable[[by
         return count - 1
 
     # Entries that are stored singly and uncompressed are read several times faster at random.
-    writer = _array_record().ArrayRecordWriter(str(partial), "group_size:1,uncompressed")
+    writer = array_record_module.ArrayRecordWriter(str(partial), "group_size:1,uncompressed")
     try:
         add(_label(export, path))
         yield add
@@ -91,7 +94,7 @@ def shard_writer(partial: Path, export: str, path: str) -> Iterator[Callable[[by
 
 
 def damaged(shard: File, cause: str) -> DataError:
-    """A copy in the cache is removed, since the fault may lie in that alone."""
+    """The error for a damaged shard. It discards any cached copy, which alone may be at fault."""
     way_out = WAY_OUT
     if downloads.discard(shard.path):
         close_kept()
@@ -103,24 +106,15 @@ def _label(export: str, path: str) -> bytes:
     return json.dumps({"export": export, "shard": name_of(path)}).encode()
 
 
-def _array_record() -> Any:
-    from array_record.python import array_record_module  # Few programs need it.
-
-    return array_record_module
-
-
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
 class TarShard(Format):
-    """A place's encoding is the CRC-32 of its bytes."""
+    """Arrays in the members of a tar. A place's encoding is the CRC-32 of its bytes."""
 
     export: str
     is_audio: bool = False
 
     partial_reads = "a tar's member is always fetched whole, to check its checksum"
     has_ranges = True
-
-    def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
-        return [(place.offset, place.offset + place.size)]
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file = place.file or kept_open(File, place.path, self)
@@ -132,7 +126,7 @@ class TarShard(Format):
 
 
 def add_member(tar: BinaryIO, name: str, content: bytes) -> int:
-    """Gives the offset of its content. The header has no date or owner, so reruns are alike."""
+    """Appends a member, and returns its content's offset. With no date or owner, reruns match."""
     member = tarfile.TarInfo(name)
     member.size = len(content)
     tar.write(member.tobuf(tarfile.PAX_FORMAT, "utf-8"))

@@ -15,7 +15,7 @@ _SKIP_BITS = 17
 
 
 def virtual_offset(position: int, skip: int | None) -> int:
-    """`skip` is None for bytes that are stored at `position` as they are."""
+    """Packs a position and a skip into one offset. `skip` is None for uncompressed bytes."""
     return position << _SKIP_BITS | (0 if skip is None else skip + 1)
 
 
@@ -48,10 +48,10 @@ def decompress(packed: bytes, start: int, size: int) -> tuple[int, bytes]:
 
 
 def _walk(packed: bytes, at: int, size: int) -> tuple[int, int]:
-    """An element is a literal, or a copy of earlier content. Its tag's lowest bits say which."""
+    """Walks over elements until they give `size` bytes. Returns their end and their true size."""
     found = 0
     while found < size:
-        tag = packed[at]
+        tag = packed[at]  # Its lowest bits tell a literal from a copy of earlier content.
         kind, length = tag & 3, tag >> 2
         if kind == 1:
             at, found = at + 2, found + (length & 7) + 4

@@ -12,8 +12,8 @@ from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.formats.base import Place
 
 UNNAMED, SEVERAL = -1, -2
-"""Besides a channel's number, a `Place.part` may say that none is named, or more than one.
-The numbers below those are of `unless_mono`, and then of `Solo`."""
+"""The `Place.part` for no named channel, and for more than one. A channel itself is from 0 up.
+Lower values come from `unless_mono`, and the lowest from `Solo.packed`."""
 _FIRST_SOLO = -(2**16)
 _SOLO_BITS = (18, 25, 14, 1, 1)
 _WORDS = {"l": 0, "left": 0, "r": 1, "right": 1} | {
@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"(?:ch|channel)?[-_]?(\d{1,3})")
 
 
 def unless_mono(channel: Any) -> Any:
-    """A `Place.part` for that channel which a mono file also meets, as it may have been cut out."""
+    """The `Place.part` for that channel, or for a mono file's only one. It is its own inverse."""
     return -3 - channel
 
 
@@ -33,9 +33,9 @@ class Solo(NamedTuple):
     start: float
     end: float
     recording_seconds: int
-    """The times are of no use in a file of another length, of which the recording is a part."""
+    """The recording's length. The times do not apply to a file of another length."""
     is_whole_record: bool
-    """Whether it is just the record's stretch. Others may talk in it, so only silence tells."""
+    """Whether this is simply the record's span. Others may talk in it, so only silence counts."""
     is_mixed: bool
     """Whether the record has other speakers too."""
 
@@ -48,7 +48,7 @@ class Solo(NamedTuple):
         is_whole_record: bool,
         is_mixed: Any,
     ) -> Array:
-        """A `Place.part` for each, with times in hundredths of a second, if they fit into one."""
+        """Packs each stretch into a `Place.part`, in steps of 10 ms. UNNAMED if it does not fit."""
         code, fits = np.zeros(len(starts), np.int64), np.ones(len(starts), bool)
         first = np.ceil(100 * starts.clip(0))
         fields: list[Any] = [
@@ -86,7 +86,7 @@ def is_named(part: int) -> bool:
 def numbers_of(names: Iterable[str]) -> dict[str, int]:
     """The channel, from 0, that each of an annotation's names stands for, such as "B" or "2".
 
-    The field cannot be left out, so an annotation that has only "1" or "A" names no channel.
+    The formats require a channel, so an annotation that has only "1" or "A" counts as naming none.
     """
     names = set(names)
     found = {name: int(m[1]) for name in names if (m := _NUMBER.fullmatch(name.lower()))}
@@ -97,7 +97,7 @@ def numbers_of(names: Iterable[str]) -> dict[str, int]:
 
 
 def combined(stated: Array, named: Array, paths: Sequence[str]) -> Array:
-    """A manifest's channel holds, unless an annotation of several channels needs another."""
+    """Each record's `Place.part`: the manifest's if it names one, else the annotation's."""
     own = number_in(stated)
     for row in np.flatnonzero((own >= 0) & (named >= 0) & (own != named)).tolist():
         raise UsageError(

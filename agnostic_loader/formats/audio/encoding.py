@@ -8,12 +8,12 @@ import soundfile
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError
+from agnostic_loader.formats.audio.flac import SAMPLE_COUNT
 from agnostic_loader.formats.audio.sndfile import SoundFile
 from agnostic_loader.storage.memory_files import memory_file
 
 WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 INTEGERS, FLOATS = 1, 3
-_FLAC_SAMPLE_COUNT = slice(21, 26)  # Its lowest 36 bits.
 
 
 def wav_header(encoding: int, channels: int, rate: int, sample_bytes: int, size: int) -> bytes:
@@ -24,7 +24,7 @@ def wav_header(encoding: int, channels: int, rate: int, sample_bytes: int, size:
 
 
 def encode_wav(samples: Array, rate: int) -> bytes:
-    """Of int16 or float32. libsndfile would put the time of writing into a file of floats."""
+    """Encodes int16 or float32 samples. libsndfile would put a timestamp into a float file."""
     if WAV_HEADER.size + samples.nbytes >= 2**32:
         raise DataError(f"A WAV file holds 4 GiB at most, not {samples.nbytes:,} bytes of audio.")
     code, channels = INTEGERS if samples.dtype.kind == "i" else FLOATS, math.prod(samples.shape[1:])
@@ -33,7 +33,7 @@ def encode_wav(samples: Array, rate: int) -> bytes:
 
 
 def encode_flac(samples: Array, rate: int) -> bytes | None:
-    """Of int16, or of the top 24 bits of int32. None if FLAC cannot hold them."""
+    """Encodes int16, or the top 24 bits of int32. Returns None if FLAC cannot hold them."""
     if not samples.size or (rate >= 2**16 and rate % 10):  # A frame cannot state such a rate.
         return None
     layout = rate, math.prod(samples.shape[1:]), "PCM_16" if samples.itemsize == 2 else "PCM_24"
@@ -48,7 +48,7 @@ def encode_flac(samples: Array, rate: int) -> bytes | None:
         with open(file, "rb", buffering=0, closefd=False) as written:
             written.seek(0)
             content = written.readall()
-    # The encoder states the count last, and only if all went well.
-    if int.from_bytes(content[_FLAC_SAMPLE_COUNT], "big") % 2**36 != len(samples):
+    # The encoder writes the sample count last, and only if all went well.
+    if int.from_bytes(content[SAMPLE_COUNT], "big") % 2**36 != len(samples):
         raise LoaderError("FLAC cannot be encoded, since there is no room for a temporary file.")
     return content

@@ -18,11 +18,11 @@ _FLAC_READ_AHEAD = 2**14
 _CHUNK_NAME = re.compile(rb"[ -~]{4}|TAG|ID3")
 _BYTES_OF_JUNK = 4096
 _BYTES_MISCOUNTED = 64
-"""Some writers count a WAV file's header, or a part of it, among its samples."""
+"""The tolerance for writers that count part of a WAV file's header as samples."""
 
 
 def check_container(extent: Extent, head: bytes) -> None:
-    """A WAV or AIFF file starts with its own size. This looks at what follows that."""
+    """Raises if a second WAV or AIFF file starts where the first one's stated size ends."""
     if head[:4] not in (b"RIFF", b"FORM"):
         return
     size = 8 + int.from_bytes(head[4:8], "little" if head[:4] == b"RIFF" else "big")
@@ -46,7 +46,7 @@ def check_end(extent: Extent, sound: soundfile.SoundFile, format: str, head: byt
 
 
 def check_after_flac(extent: Extent, consumed: int) -> None:
-    """Only decoding finds the end of a FLAC stream, so call this once its last sample is read."""
+    """Raises if a second FLAC stream follows. Call it after decoding the last sample."""
     first = max(1, consumed - _FLAC_READ_AHEAD)
     around = extent.peek(first, 2 * _FLAC_READ_AHEAD)
     found = [first + start.start() for start in FLAC_START.finditer(around)]
@@ -56,7 +56,7 @@ def check_after_flac(extent: Extent, consumed: int) -> None:
 
 
 def _is_placeholder(size: int) -> bool:
-    """Programs that write to a pipe state a round size of a gigabyte or more."""
+    """Whether `size` is the round gigabytes that programs state when they write to a pipe."""
     return size > 10**9 - 2**16 and any(
         min(size % unit, -size % unit) <= slack for unit, slack in ((2**30, 2**16), (10**9, 2**10))
     )
@@ -77,7 +77,7 @@ def wav_data(extent: Extent) -> Extent:
 
 
 def _data_chunk(extent: Extent) -> tuple[int, int]:
-    """Where its content starts, and its stated size."""
+    """The offset of the data chunk's content, and its stated size."""
     at = 12
     while len(chunk := extent.peek(at, 8)) == 8 and chunk[:4] != b"data":
         size = int.from_bytes(chunk[4:], "little")
@@ -86,7 +86,7 @@ def _data_chunk(extent: Extent) -> tuple[int, int]:
 
 
 def _check_after_samples(extent: Extent, samples_found: int) -> None:
-    """A recorder that is killed leaves the size that it last wrote, with more samples after it."""
+    """Raises if audio follows the data chunk's stated end, as when a recorder was killed."""
     start, size = _data_chunk(extent)
     end = start + size
     if extent.size - end <= _BYTES_OF_JUNK or samples_found > 8 * size:

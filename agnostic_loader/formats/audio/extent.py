@@ -44,7 +44,7 @@ class Extent:
         return str(self.file)
 
     def peek(self, at: int, count: int) -> bytes:
-        """Up to `count` bytes."""
+        """Reads up to `count` bytes from position `at`."""
         stop, size = min(at + count, self.size), len(self.prefix)
         if stop <= (first := max(at, size)):
             return self.prefix[at:stop]
@@ -57,7 +57,7 @@ class Extent:
         return Extent(self.file, self.offset + skipped, self.count - skipped, prefix)
 
     def identity(self) -> tuple[object, ...] | None:
-        """A key for what is learnt from these bytes. Those that are held in memory have none."""
+        """A cache key for these bytes, or None if they are all in memory."""
         if not self.count:
             return None
         return (*self.file.identity(), self.offset, self.count, self.prefix)
@@ -67,7 +67,7 @@ _learnt: dict[object, Any] = {}
 
 
 def remembered(extent: Extent, question: object, work: Callable[[], T]) -> T:
-    """Each chunk of a long file opens it again, so what takes a pass over the file is kept."""
+    """Caches `work()` for this extent, since each chunk of a long file opens the file again."""
     if (identity := extent.identity()) is None:
         return work()
     with contextlib.suppress(KeyError):
@@ -103,7 +103,7 @@ class Reader(io.RawIOBase):
 
 class _Callbacks(Reader):
     fault: BaseException | None = None
-    """Of a read, which a decoder calls from C, where it cannot be raised."""
+    """The error of a failed read. It cannot be raised there, since the decoder calls from C."""
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         try:
@@ -124,12 +124,12 @@ class NeedsThreadError(Exception):
 
 @contextlib.contextmanager
 def as_source(extent: Extent, share: float, states_its_size: bool = False) -> Iterator[Source]:
-    """`share` is about how much of `extent` the decoder will read, from 0 to 1.
+    """Yields a source for a decoder, which will read about `share` of `extent`, from 0 to 1.
 
     With `states_its_size`, the decoder starts where a descriptor stands, and finds the end itself.
     """
     file, size = extent.file, extent.size
-    # Of a remote file, only what is wanted for the most part has been fetched whole.
+    # A remote file has been fetched whole only if most of it is wanted.
     is_worth_a_copy = share >= (0.5 if file.ranged else _LEAST_SHARE_COPIED)
     is_in_place = states_its_size if extent.offset else extent.count == file.size
     if is_in_place and not extent.prefix and not file.ranged:
@@ -140,7 +140,7 @@ def as_source(extent: Extent, share: float, states_its_size: bool = False) -> It
         with memory_file(extent.peek(0, size)) as copy:
             yield copy
     elif _is_main_thread():
-        if not file.ranged:  # A decoder may have had this descriptor already.
+        if not file.ranged:  # An earlier decoder may have moved the descriptor's position.
             os.lseek(file.descriptor, 0, os.SEEK_SET)
         raise NeedsThreadError
     else:
@@ -172,7 +172,7 @@ def off_main_thread(work: Callable[[], T]) -> T:
             outcome.put((None, error))
 
     try:
-        _thread.start_new_thread(run, ())  # A Thread has a finalizer, which could lose one.
+        _thread.start_new_thread(run, ())  # Thread's finalizer could swallow an interrupt.
         result, error = outcome.get()
     finally:
         cancelled.set()

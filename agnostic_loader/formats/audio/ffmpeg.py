@@ -41,7 +41,7 @@ class Sound:
     ) -> None:
         self._extent, self._container, self._format, self._seeks = extent, container, format, seeks
         self.frames = frames
-        """As the index has them; -1 before that is made."""
+        """The number of samples according to the index, or -1 before indexing."""
         if not container.streams.audio:
             raise DataError(f"{extent} has no sound track.")
         self._stream = container.streams.audio[0]
@@ -68,7 +68,7 @@ class Sound:
         return Header(count, (), "float32", self.rate, self.channels, 0, encoding)
 
     def read(self, start: int, stop: int) -> Array:
-        """(samples, channels), as float32."""
+        """Decodes samples `start` to `stop`, as (samples, channels) float32."""
         position, frames = 0, self._decoded
         is_aac = self._stream.codec_context.name.startswith("aac")
         seconds = _SECONDS_OF_EXACT_AAC if is_aac else 2 * _RUN_UP_SECONDS
@@ -87,7 +87,7 @@ class Sound:
         return samples[:done]
 
     def _seek(self, start: int) -> tuple[int, Iterator[Any]]:
-        """A sample well before `start`, and the frames from there on."""
+        """Seeks to well before `start`. Returns that position, and the frames from there on."""
         seconds, stream = start / self.rate - _RUN_UP_SECONDS, self._stream
         while True:
             offset = int((self._first[0].time + seconds) / stream.time_base)
@@ -104,7 +104,7 @@ class Sound:
             seconds = max(0, seconds - 10)
 
     def _position(self, frame: Any) -> int:
-        """Its first sample, if the frames after the first are equally long. Times are rounded."""
+        """The frame's first sample, by its rounded time, if all but the first are equally long."""
         first, second = self._first
         if frame.time is None or second.time is None:
             return -1
@@ -121,7 +121,7 @@ class Sound:
             yield frame
 
     def _stated_seconds(self) -> float:
-        """0 where FFmpeg would guess, or would give the length of the picture."""
+        """The duration in the header, or 0 where FFmpeg would guess or would give the video's."""
         stream, container = self._stream, self._container
         if self._format == "mov" and stream.duration:
             return float(stream.duration * stream.time_base)
@@ -157,5 +157,6 @@ def _floats(frame: Any) -> Array:
     if values.dtype.kind == "f":
         return values
     half = 2 ** (8 * values.itemsize - 1)
-    scaled: Array = (values.astype(np.float32) - half * (values.dtype.kind == "u")) / half
+    zero = half if values.dtype.kind == "u" else 0
+    scaled: Array = (values.astype(np.float32) - zero) / half
     return scaled

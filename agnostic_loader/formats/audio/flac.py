@@ -7,7 +7,9 @@ from agnostic_loader.formats.audio.ends import FLAC_START, joined
 from agnostic_loader.formats.audio.extent import Extent, remembered
 from agnostic_loader.formats.audio.kinds import id3_bytes
 
-_BLOCK_SIZE, _COUNT = slice(10, 12), slice(21, 26)  # The count has the lowest 36 bits.
+SAMPLE_COUNT = slice(21, 26)
+"""The bytes of a FLAC file whose lowest 36 bits are its number of samples."""
+_BLOCK_SIZE = slice(10, 12)
 _SYNC = re.compile(rb"\xff[\xf8\xf9]")
 _BLOCK_SIZES = (0, 192, *(576 << n for n in range(4)), 0, 0, *(256 << n for n in range(8)))
 _LONGEST_HEADER, _BYTES_AT_ONCE, _ID3V1_BYTES = 16, 2**20, 128
@@ -25,12 +27,12 @@ _CRC_8, _CRC_16 = _crc_table(0x107, 8), _crc_table(0x18005, 16)
 
 
 def with_length(extent: Extent) -> Extent:
-    """`extent`, with the number of samples that its last frame gives."""
+    """`extent` with a header that states the number of samples, found from its last frame."""
     start = id3_bytes(extent.peek(0, 10))
-    info = bytearray(extent.peek(start, _COUNT.stop))
+    info = bytearray(extent.peek(start, SAMPLE_COUNT.stop))
     block = int.from_bytes(info[_BLOCK_SIZE], "big")
     count = remembered(extent, "FLAC", lambda: _count(extent, start, block))
-    info[_COUNT] = (int.from_bytes(info[_COUNT], "big") | count).to_bytes(5, "big")
+    info[SAMPLE_COUNT] = (int.from_bytes(info[SAMPLE_COUNT], "big") | count).to_bytes(5, "big")
     return extent.with_start(bytes(info), start + len(info))
 
 
@@ -60,7 +62,7 @@ def _end_of_frame(header: bytes, block: int) -> int:
     """The sample at which the frame with this header ends, or 0 if these bytes are no header."""
     header = header.ljust(_LONGEST_HEADER, b"\0")
     size_code, rate_code = divmod(header[2], 16)
-    # The frame's number, or its first sample, is coded as UTF-8 codes a character.
+    # The frame's number, or its first sample, has a variable-length code like UTF-8's.
     ones = 8 - (header[4] ^ 0xFF).bit_length()
     number, at = header[4] & 0x7F >> ones, 4 + max(1, ones)
     for byte in header[5:at]:

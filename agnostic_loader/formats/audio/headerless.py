@@ -1,4 +1,4 @@
-"""Bare samples of one channel, which a decoder reads once a header stands before them."""
+"""Headerless mono samples, which a decoder can read once a header is put before them."""
 
 import os
 import struct
@@ -15,7 +15,7 @@ from agnostic_loader.storage.urls import name_of
 AU_ENCODINGS = {"i1": 2, "i2": 3, "i4": 5}
 _UNKNOWN_SIZE = 2**32 - 1
 _SURE_STARTS = (b"RIFF", b"fLaC", b"OggS", b"NIST_1A", b"FORM")
-"""Bare samples may well start as an MP3 or AAC frame does."""
+"""Starts that rule out headerless samples. MP3's and AAC's could occur by chance."""
 
 
 def is_headerless(path: str, head: bytes) -> bool:

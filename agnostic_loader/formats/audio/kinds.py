@@ -11,7 +11,7 @@ AUDIO_SUFFIXES = SNDFILE_SUFFIXES | FFMPEG_SUFFIXES
 VIDEO_SUFFIXES = frozenset(".mkv .mka .mov .m4v .m4b .3gp .avi .flv .wmv .mpg .mpeg".split())
 """FFmpeg reads these too. In a folder or a tar they count only where there is no other audio."""
 HEADERLESS_SUFFIXES = frozenset({".pcm"})
-"""Bare 16-bit samples of one channel. In a folder they too count only where there is no other."""
+"""Headerless 16-bit mono. In a folder these too count only where there is no other audio."""
 MEDIA_SUFFIXES = AUDIO_SUFFIXES | VIDEO_SUFFIXES | HEADERLESS_SUFFIXES
 
 LENGTH_TOLERANCE_SECONDS = 0.1
@@ -44,7 +44,7 @@ _SNDFILE_START = re.compile(
 
 
 def ffmpeg_format(start: bytes) -> str | None:
-    """FFmpeg's name for a file that starts so, if it is of a kind that libsndfile does not read."""
+    """FFmpeg's format for a file with these first bytes. None if it is left to libsndfile."""
     match = _FFMPEG_START.match(start)
     return match.lastgroup if match else None
 

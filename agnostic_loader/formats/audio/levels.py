@@ -9,13 +9,13 @@ _LOUDEST_SILENCE = 2**-12
 """-72 dB. An input with nothing plugged in, or a lossy codec, leaves the lowest bits set."""
 _SOUND_OVER_SILENCE = 30
 _POWER_OF_A_SIDE = 10**1.5
-"""15 dB. A headset hears a neighbour below that, and a room's microphones differ by less."""
+"""15 dB. Crosstalk on a headset is quieter than this, and room microphones differ by less."""
 _POWER_OF_A_DIFFERENCE = 0.1
 _SAMPLES_FIRST_TRIED = 64
 
 
 def peaks(samples: Array) -> Array:
-    """Of each channel, from 0 to 1."""
+    """The peak of each channel, from 0 to 1."""
     scale = _FULL_SCALE_16 if samples.dtype.kind == "i" else 1
     extremes = [(each.max(initial=0), each.min(initial=0)) for each in samples.T]
     return np.asarray(np.abs(np.array(extremes, float)).max(axis=1) / scale)
@@ -44,7 +44,7 @@ def are_alike(samples: Array) -> bool:
 
 
 def side(samples: Array) -> int | None:
-    """The channel that is far louder than the first, or the first if it is far the loudest."""
+    """The channel that is far louder than the first; 0 if the first is far the loudest; or None."""
     powers = samples.var(axis=0, dtype=np.float32) if len(samples) else np.zeros(2)
     if powers.max() > _POWER_OF_A_SIDE * powers[0]:
         return int(powers.argmax())

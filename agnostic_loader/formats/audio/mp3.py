@@ -41,7 +41,7 @@ _FRAMES = {
     and (kilobits := (_MPEG_1_KILOBITS if divisor == 1 else _MPEG_2_KILOBITS)[third >> 4])
     and (samples := 1152 if divisor == 1 else 576)
 }
-"""By the first three bytes of a header."""
+"""The properties of a frame, by the first three bytes of its header."""
 
 
 class _Count(NamedTuple):
@@ -51,10 +51,10 @@ class _Count(NamedTuple):
 
 
 def with_true_length(extent: Extent, believed_samples: int) -> Extent:
-    """`extent`, or where libsndfile guessed wrongly, its frames after a tag that counts them."""
+    """`extent`, with a Xing tag put before its frames if libsndfile guessed a wrong length."""
     start = id3_bytes(extent.peek(0, 10))
     stated_frames, stated_bytes = _stated(extent.peek(start, 64))
-    # Some encoders count the ID3 tag too, so none is added for that.
+    # Some encoders count the ID3 tag too, so this compares with the whole file's size.
     if stated_bytes > extent.size:
         raise cut_short(extent)
     if stated_frames and extent.size - start <= stated_bytes + _BYTES_OF_TAGS:
@@ -80,7 +80,7 @@ def with_true_length(extent: Extent, believed_samples: int) -> Extent:
 
 
 def check_no_frames_are_lost(extent: Extent) -> None:
-    """A decoder passes over damage, so a seek would land late. A whole read comes out short."""
+    """Raises if frames are missing. A decoder skips damage, so a seek would land late."""
     start = id3_bytes(extent.peek(0, 10))
     stated_frames, stated_bytes = _stated(extent.peek(start, 64))
     if stated_frames and stated_bytes and (count := _counted(extent, start)).frames:
@@ -127,7 +127,7 @@ def _count(extent: Extent, position: int) -> _Count:
 
 
 def _starts_three_frames(block: bytes, at: int) -> bool:
-    """Other bytes, such as those of a picture in a tag, can look like one header."""
+    """Whether three frames of one rate start at `at`. A single header can occur by chance."""
     rates = set()
     for _ in range(3):
         if not (frame := _FRAMES.get(block[at : at + 3])):

@@ -38,7 +38,7 @@ class _Page(NamedTuple):
 
 
 class Stream:
-    """One whose first and last pages are sound. Those decide its length and every sample's time."""
+    """An Ogg stream whose first and last pages are intact. They fix its length and timing."""
 
     def __init__(self, extent: Extent, frames: int, rate: int, is_opus: bool) -> None:
         self._extent, self._frames, self._rate = extent, frames, rate
@@ -92,7 +92,7 @@ class Stream:
 
 
 def with_opus_rate(extent: Extent, head: bytes) -> Extent:
-    """libsndfile decodes Opus that states no rate at 8 kHz, which loses most of its band."""
+    """Sets 48 kHz in an Opus header with no rate, which libsndfile would decode at 8 kHz."""
     at = _HEADER.size + sum(head[_HEADER.size - 1 : _HEADER.size])
     rate = slice(at + 12, at + 16)
     if not head.startswith(b"OpusHead", at) or any(head[rate]):
@@ -106,7 +106,7 @@ def with_opus_rate(extent: Extent, head: bytes) -> Extent:
 
 
 def _last_page(extent: Extent) -> _Page:
-    """A whole stream ends with a complete page that is marked as its last. A tag may follow."""
+    """The last page, which must be complete and marked as the last. A tag may follow it."""
     stop = extent.size
     while True:
         first = max(0, stop - 2 * _LONGEST_PAGE)
@@ -128,7 +128,7 @@ def _last_page(extent: Extent) -> _Page:
 
 
 def _pages(extent: Extent, position: int) -> Iterator[_Page]:
-    """Those from `position` on whose checksums hold."""
+    """Yields the pages from `position` on whose checksums match."""
     count = _BLOCK_BYTES
     while len(block := extent.peek(position, count)) >= _HEADER.size:
         at, is_final = 0, len(block) < count
@@ -145,13 +145,13 @@ def _pages(extent: Extent, position: int) -> Iterator[_Page]:
 
 
 def _page_size(block: bytes, at: int) -> int:
-    """If the block ends within the header, this reaches past that end."""
+    """The page's size. If its header is cut off, the size reaches past the end of `block`."""
     segments = sum(block[at + _HEADER.size - 1 : at + _HEADER.size])
     return _HEADER.size + segments + sum(block[at + _HEADER.size : at + _HEADER.size + segments])
 
 
 def _page_at(block: bytes, at: int, position: int) -> _Page | None:
-    """None if its checksum fails. `position` is the block's in the file."""
+    """The page at `at`, or None if it is cut or damaged. `position` is the block's offset."""
     if (stop := at + _page_size(block, at)) > len(block):
         return None
     flags, granule, serial, number, segments = _HEADER.unpack_from(block, at)

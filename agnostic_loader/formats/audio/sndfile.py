@@ -24,10 +24,10 @@ _SYSTEM_ERROR = 2  # SF_ERR_SYSTEM
 
 
 class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
-    """For `with`, which closes it once. Its parent's finalizer would swallow a KeyboardInterrupt,
-    and would free the decoder again if one had come during `close`."""
+    """A `SoundFile` that only `with` closes. The parent's finalizer would swallow a
+    KeyboardInterrupt, and would free the decoder twice if one came during `close`."""
 
-    __del__ = object.__init__  # This does nothing, and is no Python code.
+    __del__ = object.__init__  # A no-op in C, so it cannot swallow an interrupt.
 
 
 class Sound:
@@ -55,26 +55,27 @@ class Sound:
                 "pipe. Encode it again, to a file."
             )
         # An MP3's header counts frames that the decoder drops.
-        shortfall = (self.format == "MP3") * round(kinds.LENGTH_TOLERANCE_SECONDS * self.rate)
+        tolerance = round(kinds.LENGTH_TOLERANCE_SECONDS * self.rate)
+        shortfall = tolerance if self.format == "MP3" else 0
         if not self._holds(self.frames - shortfall):
             raise DataError(
                 f"{self._extent} is cut short or damaged: its header states "
                 f"{self.frames / self.rate:,.1f} s of audio, which its {self._extent.size:,} bytes "
                 "do not hold."
             )
-        if self.subtype in _FLOATS:  # A wrong scale then shows when the corpus is opened.
+        if self.subtype in _FLOATS:  # Reading a few samples shows a wrong scale at indexing.
             self.read(self.frames // 2, min(self.frames, self.frames // 2 + _SAMPLES_LOOKED_AT))
         encoding = kinds.OPUS if self.subtype == "OPUS" else kinds.OTHER
         return Header(self.frames, (), "float32", self.rate, self.channels, shortfall, encoding)
 
     def _holds(self, frames: int) -> bool:
-        """Only a length that is unusual for the file's size has to be proved."""
+        """Whether the file has `frames` samples. It checks only if that is many for its size."""
         extent, sound = self._extent, self._sound
         usual = _USUAL_LOSSY_SAMPLES_A_BYTE if self.subtype in _LOSSY else _USUAL_SAMPLES_A_BYTE
         # Where libsndfile cannot seek, as in GSM, it takes the length from the file's size.
         if frames <= usual * extent.size or not sound.seekable():
             return True
-        if self._ogg:  # Its decoders believe the pages' times when they seek.
+        if self._ogg:  # Ogg decoders trust the pages' times, so a seek would prove nothing.
             return self._ogg.holds_its_length()
         try:
             return bool(sound.seek(frames - 1) == frames - 1 and len(sound.read(1)))
@@ -83,7 +84,7 @@ class Sound:
             return False
 
     def read(self, start: int, stop: int) -> Array:
-        """(samples, channels), as float32 or int16."""
+        """Decodes samples `start` to `stop`, as (samples, channels) float32 or int16."""
         extent, sound, subtype = self._extent, self._sound, self.subtype
         # A lossy decoder needs a run-up after a seek to give the samples of an unbroken read.
         run_up = self.rate if subtype in _LOSSY else 0
@@ -115,7 +116,7 @@ class Sound:
 
 @contextlib.contextmanager
 def opened(extent: Extent, head: bytes, share: float) -> Iterator[Sound]:
-    """`head` is the file's first kilobyte, and `share` about how much of it will be read."""
+    """Opens a file. `head` is its first kilobyte, and about `share` of it will be read."""
     ends.check_container(extent, head)
     if head.startswith(b"OggS"):
         extent = ogg.with_opus_rate(extent, head)
@@ -142,7 +143,7 @@ def opened(extent: Extent, head: bytes, share: float) -> Iterator[Sound]:
 
 
 def _mended(extent: Extent, sound: Sound) -> Extent:
-    """With the length that a writer could not put into the header, since it could not seek."""
+    """`extent`, with the length filled in if its writer could not seek back to the header."""
     if sound.subtype == "MPEG_LAYER_III" and sound.format == "MP3":
         return mp3.with_true_length(extent, sound.frames)
     if sound.format == "FLAC" and sound.frames >= _UNKNOWN_FRAMES:
@@ -173,7 +174,7 @@ def _open(extent: Extent, source: Source, head: bytes) -> SoundFile:
 
 
 def raise_if_unreadable(subject: object, error: soundfile.LibsndfileError) -> None:
-    """libsndfile reports a read that fails in words of its own."""
+    """Raises a `LoaderError` if libsndfile's error is a failed system call or allocation."""
     if error.code == _SYSTEM_ERROR or "malloc" in error.error_string:
         raise LoaderError(
             f"{subject} cannot be read, by a fault of the machine: {error.error_string}"

@@ -51,7 +51,7 @@ class Audio(Format):
     bare_dtype: str = ""
     """The type of the samples, if all files are known to have no header."""
     has_text: bool = False
-    """Whether the records have transcripts, which a silent channel cannot be that of."""
+    """Whether the records have transcripts, in which case a silent channel is the wrong one."""
 
     @property
     def has_ranges(self) -> bool:  # type: ignore[override]
@@ -71,7 +71,7 @@ class Audio(Format):
         return header._replace(row_shape=(header.channels,)) if self.channel == "all" else header
 
     def check_lengths(self, places: Places) -> tuple[Array, Array, dict[int, DataError]]:
-        """Where rows are only stated: each header's rows and shortfall, and the faults."""
+        """Checks stated lengths against the headers. Returns the rows, shortfalls and faults."""
         rows, shortfalls, faults = places.rows.copy(), np.zeros_like(places.rows), {}
         # A plain WAV file is as stated if it has the expected header and a last sample.
         numbers = np.arange(len(rows))
@@ -111,7 +111,7 @@ class Audio(Format):
         return result._replace(are_finite=True)  # The decoders check what is stored as floats.
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
-        """The file may end a little early, since some lengths are estimates."""
+        """Decodes rows from `start` on. It may give fewer, since some lengths are estimates."""
         stop = start + len(out)
 
         def read(sound: Sound) -> tuple[Array, Channel | list[int]]:
@@ -135,7 +135,7 @@ class Audio(Format):
         return _scaled(samples, stored_type, out)
 
     def _with_the_speech(self, file: "_Listener", channel: int, samples: Array) -> Channel:
-        """The choice rests on the file and not on `samples`, so a chunk is a slice of the whole."""
+        """The channel to use. It depends on the whole file, so all chunks of a record agree."""
         part = file.place.part
         is_default = not channel and not channels.is_named(part)
         if is_default and (solo := channels.Solo.of(part)):
@@ -167,7 +167,7 @@ class Audio(Format):
         ]
 
     def _extent(self, place: Place) -> tuple[Extent, bytes]:
-        """The bytes for a decoder, and the first of them."""
+        """The extent that a decoder reads, and its first bytes."""
         file = place.file or File(place.path)
         offset, skip = snappy.split_offset(place.offset) if self.in_snappy else (place.offset, None)
         if skip is None:
@@ -186,7 +186,7 @@ class Audio(Format):
 def _decode(
     extent: Extent, head: bytes, place: Place, share: float, use: Callable[[Sound], T]
 ) -> T:
-    """Calls `use` with the open file, of which it reads about that share."""
+    """Opens the file and returns `use(sound)`, which reads about `share` of it."""
     format = ffmpeg_format(extent.peek(tag, 16) if (tag := id3_bytes(head)) else head)
 
     def decode() -> T:
@@ -228,7 +228,7 @@ class _Listener(NamedTuple):
     def with_sound(self, channel: int) -> int:
         def listen() -> int:
             heard: Any = 0
-            # A channel that is in use mostly shows within seconds.
+            # A channel that is in use usually has sound within the first seconds.
             start, count = 0, int(self.place.rate)
             while start < self.place.rows:
                 if not levels.is_silent((samples := self._read(start, start + count))[:, channel]):
@@ -244,7 +244,7 @@ class _Listener(NamedTuple):
             return sound.read(min(start, sound.frames), min(stop, sound.frames))
 
         extent = self.extent
-        if extent.count and not extent.file.ranged:  # A decoder has had this descriptor already.
+        if extent.count and not extent.file.ranged:  # An earlier decoder has moved the position.
             os.lseek(extent.file.descriptor, 0, os.SEEK_SET)
         return _decode(extent, self.head, self.place, (stop - start) / self.place.rows, read)
 
@@ -260,7 +260,7 @@ def _plain_wav_header(rate: float, rows: int, stored_size: int, is_later_channel
 
 
 def _widen(floats: Array) -> None:
-    """Converts the 16-bit samples that fill the second half of `floats`, to all of it."""
+    """Converts int16 samples in the second half of `floats` to floats that fill all of it."""
     samples, done = floats.view(_PCM_16)[len(floats) :], 0
     # Half of what is left can always be converted without overwriting samples.
     while (left := len(floats) - done) > _SAMPLES_COPIED:

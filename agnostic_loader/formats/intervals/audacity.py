@@ -18,11 +18,11 @@ def has_decimals(numbered: Sequence[tuple[int, str]]) -> bool:
 
 
 def labels_in_seconds(path: str, recording: str, numbered: Sequence[tuple[int, str]]) -> Parsed:
-    """`numbered` has the lines that are not empty."""
+    """Parses a file's labels. `numbered` has its non-empty lines, with their numbers."""
     found: list[tuple[int, Interval]] = []
     commas = []
     for number, line in numbered:
-        if found and _FREQUENCIES.fullmatch(line):  # Those of a spectral selection.
+        if found and _FREQUENCIES.fullmatch(line):  # The frequencies of a spectral selection.
             continue
         if not (match := _LABEL.fullmatch(line)):
             raise DataError(

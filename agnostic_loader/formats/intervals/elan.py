@@ -32,7 +32,7 @@ class _Tier(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """By custom, `words@ann` has the words of one speaker."""
+        """The name without its speaker. By convention, `words@ann` has the words of `ann`."""
         return self.name.partition("@")[0]
 
 
@@ -102,7 +102,7 @@ class _Document:
 
     def _places_in(self, tier: _Tier) -> dict[str, _Place]:
         if tier.name not in self._places:
-            self._places[tier.name] = {}  # Tiers that refer to each other then find nothing.
+            self._places[tier.name] = {}  # This ends the recursion if tiers refer to each other.
             places = self._timed(tier) | self._referring(tier)
             for each in tier.annotations:
                 if _id(each) not in places:
@@ -152,7 +152,7 @@ def _id(annotation: Element) -> str:
 
 
 def read_elan(files: Sequence[tuple[str, str]], tier: str | list[str] | None) -> list[Parsed]:
-    """`files` are paths, each with the recording that it is named after."""
+    """Parses ELAN files. `files` has each path, with the recording that it is named after."""
     parsed, seen = [], set()
     for path, recording in files:
         document = _Document(path)

@@ -23,7 +23,7 @@ Label = tuple[int, float, float, str]
 def read_labels(path: str, recording: str, encoding: str | None) -> Parsed:
     """`recording` is the one that the file is named after, unless it is a master label file.
 
-    Labels in seconds have the same suffixes as HTK's, and are told by their decimals.
+    Labels in seconds have the same suffixes as HTK's, and are recognised by their decimals.
     """
     listed = [
         (n, text) for n, line in enumerate(lines(path, encoding), 1) if (text := line.strip())
@@ -57,7 +57,7 @@ def read_labels(path: str, recording: str, encoding: str | None) -> Parsed:
 
 
 def _are_seconds(numbered: list[tuple[int, str]]) -> bool:
-    """Some programs write HTK's units as 6000000.0."""
+    """Whether the times are seconds. Some programs write HTK's units as 6000000.0."""
     if not has_decimals(numbered):
         return False
     times = ([*map(number_or_nan, line.split(None, 2)[:2])] for _, line in numbered)
@@ -66,7 +66,7 @@ def _are_seconds(numbered: list[tuple[int, str]]) -> bool:
 
 
 def _entries(path: str, numbered: Iterator[tuple[int, str]]) -> dict[str, list[Label]]:
-    """Recordings are named without their folders, unless they differ only in those."""
+    """The labels of each recording in an MLF. Names lose their folders if they stay distinct."""
     entries: dict[str, list[Label]] = {}
     for number, pattern in numbered:
         if pattern == _MLF_HEADER:  # Files joined with `cat` keep their headers.
@@ -93,7 +93,7 @@ def _entries(path: str, numbered: Iterator[tuple[int, str]]) -> dict[str, list[L
 
 
 def _label(path: str, number: int, line: str) -> Label:
-    """Scores and the names of higher levels, which may follow the name, are not read."""
+    """Parses one line. Scores and higher-level names after the label are ignored."""
     *times, rest = line.split(None, 2)
     if line == "///":
         fault = "the file has several alternative transcriptions. Keep one."
@@ -110,7 +110,7 @@ def _label(path: str, number: int, line: str) -> Label:
 
 
 def _name(text: str) -> str:
-    """HTK quotes some names, and writes each byte beyond ASCII as an octal code."""
+    """The label's name, unquoted, and with HTK's octal escapes of non-ASCII bytes decoded."""
     match = _NAME.match(text)
     assert match
     name = match[1] or match[2] or match[3]

@@ -41,7 +41,7 @@ class _Lines:
         return rows_of(**columns, line=self.numbers), self.files
 
     def field(self, position: int) -> pa.Array:
-        """It is "" in lines that are too short."""
+        """Each line's field at `position`, or "" if the line is too short."""
         places = self._fields.offsets.to_numpy()[:-1] + position
         values = self._fields.values.take(pa.array(places, mask=self.counts <= position))
         return values.fill_null("")
@@ -58,7 +58,7 @@ class _Lines:
         return seconds
 
     def times(self, position: int) -> dict[str, Array]:
-        """From a start and a duration. Rounding makes 0.1 + 0.2 end where 0.3 starts."""
+        """Starts and ends, from start and duration fields. Rounding makes 0.1 + 0.2 end at 0.3."""
         starts, durations = self.seconds(position, "start"), self.seconds(position + 1, "duration")
         self.require(durations >= 0, "its duration is negative")
         return {"start": starts, "end": np.maximum(starts, np.round(starts + durations, 9))}
@@ -100,7 +100,7 @@ def _turns(lines: _Lines) -> tuple[pa.Table, Array]:
     types = pc.ascii_upper(lines.field(0))
     lines.require(_among(types, _RTTM_TYPES), "it does not start with one of RTTM's types")
     lines = lines.only(_among(types, ["SPEAKER"]))
-    # Some programs end each line at the speaker. One such line alone may have been cut short.
+    # Some programs end lines at the speaker. Among longer lines, such a line has been cut short.
     lines.require_fields(8 + np.isin(lines.files, lines.files[lines.counts > 8]), 10)
     lines.require_confidence(8)
     return lines.rows(
@@ -179,7 +179,7 @@ def _blocks(paths: Sequence[str], encoding: str | None) -> Iterator[tuple[list[s
 def _are_numbers(values: pa.Array) -> Array:
     try:
         return np.asarray(pc.is_finite(values.cast(pa.float64())))
-    except pa.ArrowInvalid:  # It does not say which value is at fault.
+    except pa.ArrowInvalid:  # Arrow does not say which value is at fault.
         return np.asarray(pc.match_substring_regex(values, _NUMBER))
 
 

@@ -38,7 +38,7 @@ _RANKS = (
     (".eaf", ".srt", ".vtt"),
     (".json", ".tsv", ".txt"),
 )
-"""Of a folder or a glob, the first group that has files is read. Any notes may have the last's."""
+"""From a folder or glob, the first group with files is read. The last may be unrelated notes."""
 _LISTED = (
     ".rttm, .uem, .stm, .ctm, .TextGrid, .lab, .rec, .mlf, .eaf, .srt, .vtt, .json, .tsv or .txt"
 )
@@ -64,7 +64,7 @@ def read_intervals(
             names, or `"*"` for all, each tier is taken to be a speaker. Whisper's JSON has
             "segments" and "words". For RTTM, UEM, STM and CTM, it is the channel to read from
             recordings that have several, such as "A". The audio is then read from that channel too.
-        encoding: That of the files, such as "cp1252". ELAN files state their own, and so do
+        encoding: The files' encoding, such as "cp1252". ELAN files state their own, and so do
             TextGrids in UTF-16.
 
     Returns:
@@ -179,7 +179,7 @@ def _suffix(path: str) -> str:
 def _of_channels(
     files: list[Parsed], wanted: str | list[str] | None, title: str, keeps_apart: bool
 ) -> Intervals:
-    """Two channels of one recording are taken for one sound only where both are asked for."""
+    """The intervals of the wanted channels. Channels are mixed only if the user asks for it."""
     _require_some(files, title)
     keys = ["recording", "channel"]
     sizes = [len(file.rows) for file in files]
@@ -214,7 +214,7 @@ def _of_channels(
 
 
 def _refuse_repeats(named: Iterable[tuple[str, str]]) -> None:
-    """A recording in two files is most often two versions of it, which must not be added up."""
+    """Raises for a recording in two files, which are most often two versions of its labels."""
     first: dict[str, str] = {}
     for name, path in named:
         if (other := first.setdefault(name, path)) != path:

@@ -19,7 +19,7 @@ _ALIGNMENT_MARK = re.compile(r"^<sil>$|(?<=\w)\(\d\)$")
 
 
 class Line(NamedTuple):
-    """Its fields as they are written. Those that it lacks are ""."""
+    """The fields of one line, as they are written. Missing ones are ""."""
 
     number: int
     recording: str
@@ -28,7 +28,7 @@ class Line(NamedTuple):
     start: str
     end: str
     text: str
-    """Without the label field, such as <o,f0,male>, or any mark of an alignment."""
+    """The transcript, without the label field, such as <o,f0,male>, or alignment marks."""
 
 
 def stm_lines(path: str, encoding: str | None = None) -> Iterator[Line]:
@@ -39,7 +39,7 @@ def stm_lines(path: str, encoding: str | None = None) -> Iterator[Line]:
             declared |= {f"<{name.lower()}>" for name in _DECLARATION.findall(line)}
         elif fields := line.split():
             found.append((number, fields + [""] * (5 - len(fields))))
-    # The label field is optional, and a word such as <unk> looks the same. But it is on every line.
+    # The label field is optional, and looks like the word <unk>. But a label is on every line.
     firsts = ["".join(fields[5:6]).lower() for _, fields in found]
     has_more = any(fields[6:] for _, fields in found)
     if len(found) > 1 and has_more and all(first.startswith("<") for first in firsts):

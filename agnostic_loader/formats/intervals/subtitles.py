@@ -24,7 +24,7 @@ _NAMED = re.compile(r"\[?([^\s:\[\]][^:\[\]]{0,59})\]?: (.+)")
 _LEAST_SHARE_NAMED = 0.8
 _LINE_BREAK = re.compile(r"<br\s*/?>|\\N", re.IGNORECASE)
 _MARKUP = re.compile(
-    r"""<rt\b[^<>]*>[^<]*                                      # how a ruby's base is read
+    r"""<rt\b[^<>]*>[^<]*                                      # a ruby annotation
     | </?(?:[biusvc]|font|lang|ruby|rt|span|em|strong)(?:[.\s][^<>]*)?>
     | <[\d:.]+>                                                # the time of a word
     | \{\\[^{}]*\} | \{/?[biu]\}""",
@@ -131,7 +131,7 @@ def _take_name(body: list[_Line], previous: str, is_vtt: bool, is_first: bool) -
 
 
 def _refuse_lost_cues(path: str, body: list[_Line], is_named: bool, is_vtt: bool) -> None:
-    """A text may have an empty line in it, but what looks like a further cue is no part of it."""
+    """Raises if text after an empty line in a cue looks like another cue without its times."""
     has_text = False
     for (_, above), line in itertools.pairwise(body):
         has_text = has_text or bool(above)
@@ -148,7 +148,7 @@ def _seconds(hours: str, minutes: str, seconds: str, decimals: str) -> float:
 
 
 def _plain(text: str) -> str:
-    """Only an entity with its semicolon counts, since few programs escape the & of "R&reg"."""
+    """Text with entities decoded. They need a semicolon, since few programs escape "R&reg"."""
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text.replace("\\h", " "))
     return " ".join(text.translate(_DIRECTION_MARKS).split())
 
@@ -161,7 +161,7 @@ def _no_timing(path: str, line: _Line) -> DataError:
 
 
 def _without_highlights(cues: list[_Cue]) -> list[_Cue]:
-    """Whisper can repeat a cue for each of its words, with that word underlined."""
+    """Merges the copies of a cue that Whisper writes to underline each word in turn."""
     kept = cues[:1]
     for cue in cues[1:]:
         last = kept[-1]
@@ -177,13 +177,13 @@ def _without_highlights(cues: list[_Cue]) -> list[_Cue]:
 
 
 def _take_speakers(cues: list[_Cue]) -> None:
-    """Zoom and WhisperX begin nearly every cue with its speaker's name and a colon."""
+    """Moves a leading "Name: " to `speaker` if most cues have one, as in Zoom and WhisperX."""
     spoken = [cue for cue in cues if cue.shown]
     named = [
         (c, match) for c in spoken if not c.speaker and (match := _NAMED.fullmatch(c.shown[0]))
     ]
     names = {match[1] for _, match in named}
-    # In "He said: no", what stands before the colon neither comes again nor has capitals.
+    # A prefix such as "He said:" is no name, since it neither recurs nor is capitalised.
     are_names = 2 * len(names) <= len(named) or not any(
         word.islower() for name in names for word in name.split()
     )

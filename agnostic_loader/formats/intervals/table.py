@@ -49,7 +49,7 @@ class Parsed(NamedTuple):
 
     path: str
     recordings: Sequence[str]
-    """All that it names, even those without intervals."""
+    """All the recordings that it names, even those without intervals."""
     rows: pa.Table
 
 
@@ -63,14 +63,14 @@ def rows_of(**columns: Any) -> pa.Table:
 
 
 def parsed_of(path: str, recording: str, found: Sequence[tuple[int, Interval]]) -> Parsed:
-    """For a file of one recording. Each interval comes with its line, or 0."""
+    """The `Parsed` of a file of one recording. `found` has each interval's line number, or 0."""
     columns = {key: [each[n] for _, each in found] for n, key in enumerate(Interval._fields)}
     rows = rows_of(recording=[recording] * len(found), line=[n for n, _ in found], **columns)
     return Parsed(path, [recording], rows)
 
 
 def unquoted(found: list[tuple[int, Interval]]) -> list[tuple[int, Interval]]:
-    """Undoes a spreadsheet's quoting, which shows in that no quote stands in any other way."""
+    """Undoes a spreadsheet's quoting, if all texts that have quotes are quoted in that way."""
     quoted = [each.text for _, each in found if each.text and '"' in each.text]
     if not all(map(_QUOTED.fullmatch, quoted)):
         return found
@@ -116,9 +116,9 @@ class Intervals(Mapping[str, list[Interval]]):
     is_mixed = False
     """Whether the user has asked for several channels together."""
     needs_channels = False
-    """Whether a recording has several channels that only their own audio may go with."""
+    """Whether a recording has several channels, whose intervals each need that channel's audio."""
     voices: Literal["tiers", "cues"] | None = None
-    """For a format that cannot name channels, what is taken for one voice if it has no speaker."""
+    """For formats without channels: whether one tier or one cue counts as an unnamed speaker."""
     are_from_files = True
 
     def __init__(
@@ -133,7 +133,7 @@ class Intervals(Mapping[str, list[Interval]]):
         order = np.lexsort((ends, starts, owners))
         is_ignored = table["is_ignored"].fill_null(False).to_numpy()[order]
         self.ignored_before = is_ignored.cumsum(dtype=np.int32)[~is_ignored]
-        """For each interval, how many stretches come before it that an STM file says to ignore."""
+        """For each interval, the number of earlier stretches that an STM file says to ignore."""
         order = order[~is_ignored]
 
         self.owners, self.starts, self.ends = owners[order], starts[order], ends[order]
@@ -157,7 +157,7 @@ class Intervals(Mapping[str, list[Interval]]):
 
     @classmethod
     def of(cls, given: Mapping[str, Iterable[Any]]) -> "Intervals":
-        """From a dict of `(start, end[, text[, speaker]])` tuples."""
+        """Builds intervals from a dict of lists of `(start, end[, text[, speaker]])` tuples."""
         names: list[str] = []
         found: list[Interval] = []
         for name, listed in given.items():
@@ -220,7 +220,7 @@ class Intervals(Mapping[str, list[Interval]]):
 
 
 def number_or_nan(text: str) -> float:
-    """Python's own `float` also takes "1_0", and digits of other scripts."""
+    """`float(text)`, or NaN. Unlike `float`, it refuses "1_0" and digits of other scripts."""
     try:
         return float(text) if text.isascii() and "_" not in text else math.nan
     except ValueError:

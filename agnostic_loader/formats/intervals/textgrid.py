@@ -37,7 +37,7 @@ _OF_SPEAKER = " - "
 class Tier(NamedTuple):
     name: str
     intervals: list[tuple[float, float, str]] | None
-    """Those with a text; None for a tier of points."""
+    """The intervals that have a text, or None for a tier of points."""
 
 
 class _Values:
@@ -65,7 +65,7 @@ class _Values:
         self._values, self._taken = _VALUE.findall(self._text), 0
 
     def take(self) -> str:
-        """It is "" at the end of the file."""
+        """The next value, or "" at the end of the file."""
         self._taken += 1
         value: str = self._values[self._taken - 1]
         return value
@@ -88,7 +88,7 @@ class _Values:
         return value[1:-1].replace('""', '"')
 
     def refuse(self, expected: str) -> NoReturn:
-        """For the value that was taken last."""
+        """Raises because the value that was taken last is not the `expected` one."""
         match = next(itertools.islice(_VALUE.finditer(self._text), self._taken - 1, None))
         line = self._text.count("\n", 0, match.start(1)) + 1
         found = (
@@ -141,7 +141,7 @@ def _tier(values: _Values) -> Tier:
 def read_textgrids(
     files: Sequence[tuple[str, str]], tier: str | list[str] | None, encoding: str | None
 ) -> list[Parsed]:
-    """`files` are paths, each with the recording that it is named after."""
+    """Parses TextGrids. `files` has each path, with the recording that it is named after."""
     parsed, seen = [], set()
     for path, recording in files:
         chosen = _chosen(path, read_tiers(path, encoding), tier)
@@ -157,7 +157,8 @@ def _chosen(
 ) -> list[tuple[Tier, str | None]]:
     """The tiers to read, each with its speaker."""
     usable = [tier for tier in tiers if tier.intervals is not None]
-    listed = ", ".join(f"{t.name!r}{' (points)' * (t.intervals is None)}" for t in tiers) or "none"
+    titles = (f"{t.name!r} (points)" if t.intervals is None else repr(t.name) for t in tiers)
+    listed = ", ".join(titles) or "none"
     if wanted is None:
         kinds = {tier.name.rpartition(_OF_SPEAKER)[2] for tier in usable}
         if len(kinds) > 1:

@@ -27,7 +27,7 @@ def read_json(
     except (ValueError, RecursionError) as error:
         raise DataError(f"{printable(path)} is not valid JSON: {printable(error)}.") from None
     whole = document if isinstance(document, dict) else {"segments": document}
-    if tier == "words" and whole.get("words"):  # OpenAI's service lists them apart.
+    if tier == "words" and whole.get("words"):  # OpenAI's API lists words outside segments.
         found = [_interval(path, word) for word in _objects(path, whole["words"])]
     else:
         segments = _objects(path, next((whole[key] for key in _LISTS if key in whole), None))
@@ -62,7 +62,7 @@ def _interval(path: str, entry: _Object) -> Interval:
             f"{printable(path)}: expected a start and an end as numbers, and a text, but found "
             f"{entry!r:.160}."
         )
-    # A lone surrogate, which JSON can spell, is no text.
+    # JSON can hold a lone surrogate, which is not valid text.
     text = " ".join(text.encode(errors="replace").decode().split())
     return Interval(
         times[0] / unit, times[1] / unit, text, None if speaker is None else str(speaker)
@@ -70,7 +70,7 @@ def _interval(path: str, entry: _Object) -> Interval:
 
 
 def _words(path: str, entry: _Object, segment: Interval) -> Iterator[Interval]:
-    """WhisperX gives numbers no times. Such words get the gap between their neighbours."""
+    """A segment's words. WhisperX gives numerals no times, so they fill the gap they lie in."""
     if segment.text and not entry.get("words"):
         raise DataError(
             f"{printable(path)} has no words for the segment at {segment.start:g} s. Omit tier=, "

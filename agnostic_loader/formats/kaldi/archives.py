@@ -80,12 +80,12 @@ def audio_extent(file: File, offset: int) -> tuple[int, int]:
 
 
 def is_storable(dtype: np.dtype, axes: int) -> bool:
-    """Kaldi has matrices and vectors of floats, and vectors of integers."""
+    """Whether Kaldi can store this: it has float matrices, float vectors and int vectors."""
     return axes <= _MOST_AXES.get(dtype.name, 0)
 
 
 def append_array(archive: IO[bytes], key: str, values: Array) -> int:
-    """Gives the object's offset, for an scp file."""
+    """Appends an entry, and returns the offset of its object, for an scp file."""
     if not is_storable(values.dtype, values.ndim):
         raise UsageError(
             f"record {key!r}: a Kaldi archive holds floats of one or two axes, or integers of one, "

@@ -21,14 +21,14 @@ _BASIS = np.array(
 # CM is column-major, so a few rows lie all over it. Above this many unwanted bytes, gathering
 # them from a memory map is cheaper than reading everything.
 _MOST_UNWANTED_BYTES = 2**18
-# Eight tables of 80 columns. Fewer hand over the GIL more often, and more leave the CPU's cache.
+# Eight tables of 80 columns. Fewer would release the GIL more often; more overflow the CPU cache.
 _CODES_A_BLOCK = 8 * 80 * 256
 
 
 class Compressed(NamedTuple):
     token: bytes
     offset: int
-    """Of the first byte after the matrix's 16-byte header."""
+    """The offset of the first byte after the matrix's 16-byte header."""
     rows: int
     columns: int
     minimum: float
@@ -72,7 +72,7 @@ def is_read_whole(rows: Any, columns: int, wanted_rows: Any) -> Any:
 
 
 def percentiles(stored: Array, positions: Array, columns: int, scales: Array) -> Array:
-    """(matrices, columns, 4), of the CM matrices whose first bytes lie at `positions` of `stored`.
+    """The (matrices, columns, 4) percentiles of the CM matrices at `positions` of `stored`.
 
     `scales` is (matrices, 2): the minimum and the range of each matrix's values.
     """
@@ -84,7 +84,7 @@ def percentiles(stored: Array, positions: Array, columns: int, scales: Array) ->
 
 
 def tables(percentiles: Array) -> Iterator[Array]:
-    """(a few matrices, columns, 256): the value of each code. They last until the next are made.
+    """Yields (matrices, columns, 256) tables of each code's value. Each overwrites the last.
 
     Each NumPy call hands the GIL to another thread, so this takes several matrices at a time.
     """
@@ -118,7 +118,7 @@ def _indices(matrices: int, rows: int, columns: int) -> tuple[Array, Array]:
 
 
 class _Own(threading.local):
-    """Each thread's own indices, which are freed when it ends."""
+    """A cache of `_indices` for each thread, which is freed when the thread ends."""
 
     def __init__(self) -> None:
         self.indices = functools.lru_cache(16)(_indices)

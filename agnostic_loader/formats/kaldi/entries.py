@@ -31,7 +31,7 @@ class Entries:
     lines: Array
     """Line numbers in an scp file; 0 in an archive."""
     files: pa.Array
-    """As written; `resolve` turns them into paths."""
+    """The files as the table spells them. `resolve` turns them into paths."""
     offsets: Array
     ranges: pa.Array
     """Each entry's `[...]`, or an empty string."""
@@ -44,7 +44,7 @@ class Entries:
 
 
 def local_file(specifier: Specifier, rule: PathRule, *, allow_commands: bool) -> str:
-    """The path of a file that holds the table itself and can seek."""
+    """The path of a seekable file with the table. Streams and gzipped archives are spooled."""
     if specifier.source == "-":
         return streams.spool_standard_input()
     if specifier.is_stream:
@@ -107,7 +107,7 @@ def scan_archive(path: str, specifier: Specifier, kind: Kind | None) -> Entries:
 def resolve(
     files: pa.Array, rule: PathRule, fail: Callable[[int, DataError], None], *, allow_commands: bool
 ) -> pa.DictionaryArray:
-    """Paths of files that can seek. Each distinct command runs once; `fail` hears of its rows."""
+    """Seekable paths for `files`. Each distinct command runs once; `fail` gets its failed rows."""
     coded = files.dictionary_encode()
     written = coded.dictionary
     paths = rule.resolve(written)

@@ -18,7 +18,7 @@ class KeyedLines(NamedTuple):
 
 
 def read_keyed_lines(path: PathLike, encoding: str | None = None) -> KeyedLines:
-    """The key ends at the first ASCII white space. Blank lines are passed over."""
+    """Splits each line at its first ASCII white space. Blank lines are skipped."""
     keys, values, numbers = [], [], [np.empty(0, np.int64)]
     lines_read = 0
     for block in line_blocks(path, encoding):

@@ -44,12 +44,12 @@ class KaldiObject(NamedTuple):
     shape: tuple[int, ...]
     end: int
     content: Dense | Compressed | Array | Posterior
-    """The values, where finding the end meant parsing them; else where they lie."""
+    """The values, if they had to be parsed to find the end. Otherwise, where they lie."""
     token: bytes = b""
     """Kaldi's name for a binary matrix's or vector's encoding, such as FM or CM."""
 
     def read(self, file: File, start: int, stop: int, out: Array | None = None) -> Array:
-        """Rows `start` to `stop`. Of a posterior, that is each frame's best id."""
+        """Reads rows `start` to `stop`. For a posterior, they are each frame's best id."""
         content = self.content
         if isinstance(content, Dense) and content.dtype == _SIZED_INT:
             cells = content.read(file, start, stop)
@@ -87,7 +87,7 @@ def locate(file: File, offset: int, kind: Kind) -> KaldiObject:
 
 
 def guess_kind(file: File, offset: int) -> Kind | None:
-    """The kind that the object itself shows. Binary integers and posteriors begin alike."""
+    """The kind of the object, or None for binary integers and posteriors, which begin alike."""
     head = file.peek(offset, HEAD_BYTES) if offset < file.size else b""
     if head.startswith(b"\0B"):
         return None if head[2:3] == b"\4" else "vector" if head[3:4] == b"V" else "matrix"
@@ -108,7 +108,7 @@ def _locate_binary(file: File, offset: int, head: bytes, kind: Kind) -> KaldiObj
         choices = " or ".join(f"kind={name!r}" for name in fitting)
         raise ValueError(f"the object is not of kind {kind!r}; read it with {choices}")
 
-    position = 2 + len(token) + bool(token)
+    position = len(b"\0B" + token + b" ") if token else len(b"\0B")
     content: Dense | Compressed
     if token in _COMPRESSED:
         (header,) = struct.unpack_from(f"{COMPRESSED_HEADER.itemsize}s", head, position)

@@ -36,7 +36,7 @@ def is_rspecifier(text: str) -> bool:
 
 
 def parse_specifier(table: PathLike) -> Specifier:
-    """A plain path is a script if its name says `.scp`, and else an archive."""
+    """Parses an rspecifier or a path. A path is a script if it ends in `.scp`, else an archive."""
     text = os.fspath(table)
     if not is_rspecifier(text):
         return Specifier(name_of(text).lower().removesuffix(".gz").endswith(".scp"), text)

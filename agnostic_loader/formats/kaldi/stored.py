@@ -33,7 +33,7 @@ from agnostic_loader.storage.remote.pieces import Range
 _FLOAT, _COMPRESSED = 1, 2
 _ENCODINGS = {b"FM": _FLOAT, b"CM": _COMPRESSED, b"DM": 3, b"CM2": 4, b"CM3": 5, b"FV": 6, b"DV": 7}
 _LAYOUTS = {_FLOAT: (15, 4), 3: (15, 8), 4: (22, 2), 5: (22, 1), 6: (10, 4), 7: (10, 8), 0: (7, 5)}
-"""For those that are stored row by row: the bytes of the header and of a value. 0 is integers."""
+"""For each row-major encoding, the bytes of its header and of one value. 0 is for integers."""
 _MARKED_HEADER = np.dtype([("mark", "S5"), *COMPRESSED_HEADER.descr])
 _MOST_COMPRESSED_BYTES = 2**24
 _LONGEST_CROP = 400
@@ -68,7 +68,7 @@ class Kaldi(Format):
                 files = self._open(places.paths[run])
                 descriptors = [file.descriptor if file else -1 for file in files]
                 is_read[run] = read(descriptors, places.offset[run], places.rows[run], out[run])
-        # A compressed matrix has the range of its values in its header, which has been checked.
+        # A compressed matrix is finite if the range in its header is, which has been checked.
         are_finite = all(is_read) and set(places.encoding.tolist()) == {_COMPRESSED}
         return self._read_singly(places, out, is_read)._replace(are_finite=are_finite)
 
@@ -85,7 +85,7 @@ class Kaldi(Format):
         raise shape_mismatch(f"{file}, offset {place.offset:,},", found.shape, expected)
 
     def _open(self, paths: list[str]) -> list[File | None]:
-        """None for a file that cannot be opened. Reading its records singly names the cause."""
+        """Each path's open file, or None if opening fails. Reading singly reports the cause."""
         files: dict[str, File | None] = dict.fromkeys(paths)
         for path in files:
             try:
@@ -150,7 +150,7 @@ def _read_compressed(
 
 
 def _decode_crops(groups: Iterator[Array], stored: Array, firsts: Array, crops: Array) -> None:
-    """Several at a time. `firsts` has where each column's first wanted code lies in `stored`."""
+    """Decodes several crops at a time. `firsts` has each column's first wanted byte in `stored`."""
     done = 0
     for group in groups:  # The codes after a shorter crop become its padding.
         some, done = slice(done, done + len(group)), done + len(group)
@@ -163,7 +163,7 @@ def _read_and_decode(
     out: Ragged,
     is_read: list[bool],
 ) -> None:
-    """One at a time, since transposing takes twice as long once the codes have left the cache."""
+    """Reads and decodes one matrix at a time, while its codes are still in the CPU's cache."""
     columns, starts = out.values.shape[1], out.spans.starts.tolist()
     memory = np.empty(columns * max(rows for *_, rows in places), np.uint8)
     spans = zip(each_table, places, starts, out.arrays(), strict=True)

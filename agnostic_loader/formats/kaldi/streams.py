@@ -31,7 +31,7 @@ from agnostic_loader.storage.writing import opened_whole
 
 _BLOCK_BYTES = 2**20
 _STDERR_BYTES = 2000
-# These come from a scheduler, a limit or a person. A crash, in contrast, may be the data's fault.
+# These signals come from a scheduler, a limit or a person. A crash may be the data's fault.
 _SIGNALS = [signal.Signals[f"SIG{n}"] for n in "HUP INT QUIT KILL TERM USR1 USR2 XCPU XFSZ".split()]
 _NOT_INSTALLED = (126, 127)
 _MACHINE_STATUSES = (*_NOT_INSTALLED, *(-n for n in _SIGNALS), *(128 + n for n in _SIGNALS))
@@ -109,7 +109,7 @@ def _spool(stream: IO[bytes]) -> tuple[Path, str]:
 
 
 def _keep(draft: Path, digest: str) -> str:
-    """Names a spool by its content: a rerun takes no more room, and disturbs no reader."""
+    """Names a spooled file by its content, so a rerun takes no more room and disturbs no reader."""
     leases.hold([target := spool_path(digest[:32])])
     if target.exists():
         draft.unlink()

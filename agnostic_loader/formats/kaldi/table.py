@@ -35,7 +35,7 @@ from agnostic_loader.storage.versions import Versions
 
 _REPEATED = -1
 _MOST_ARCHIVES = 1000
-"""More are single objects, whose versions count from their first read, to keep opening quick."""
+"""With more files than this, each one's version is noted at its first read, not on opening."""
 
 
 class KaldiTable(Mapping[str, Any]):

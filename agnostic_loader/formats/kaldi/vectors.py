@@ -25,7 +25,7 @@ def float_vectors(table: KaldiTable, keys: Strings, sizes: Array) -> Iterator[tu
     reads such an entry, or names its fault.
     """
     entries = table.entries
-    # The last one is for keys that the table lacks.
+    # The appended False is for keys that the table lacks, whose position is -1.
     is_plain = np.append(pc.equal(entries.ranges, ""), False).astype(bool)
     is_plain[repeats(entries.keys)[1]] = False
     rows = positions_in(keys.arrow(), entries.keys)
@@ -36,7 +36,7 @@ def float_vectors(table: KaldiTable, keys: Strings, sizes: Array) -> Iterator[tu
             file, positions = File(table.paths.dictionary[code].as_py()), wanted[own]
         except DataError:
             continue
-        if file.ranged:  # It is too large to look at as a whole.
+        if file.ranged:  # It is remote and too large to map.
             continue
         ends = entries.offsets[rows[positions]] + _HEADER.itemsize + 4 * sizes[positions]
         for block in blocks(positions[ends <= file.size], sizes):
