@@ -15,12 +15,12 @@ from agnostic_loader.dsp.spectrum import SINGLE_THREAD_PRODUCT, MelSpectrum
 MAX_FRAME_SAMPLES = 2**14
 KALDI_FLOOR = float(np.finfo(np.float32).eps)
 
-# Fewer would stay in the CPU's cache, but threads would hand over the GIL more often.
+# Fewer frames would stay in the CPU's cache, but threads would hand over the GIL more often.
 _FRAMES_AT_ONCE = 648
 
 
 class Options(NamedTuple):
-    """By Kaldi's names. With the defaults, a frame is only windowed, filtered and its log taken."""
+    """Options, by Kaldi's names. The defaults only window, filter and take the log."""
 
     dither: float = 0
     remove_dc_offset: bool = False
@@ -49,7 +49,7 @@ class Extractor:
         self._spectrum = MelSpectrum(window * options.scale, 2 * filters.shape[1], filters)
 
         self.most_block_frames = self._spectrum.block_frames
-        self.width = options.ceps or bins + options.use_energy
+        self.width = options.ceps or (bins + 1 if options.use_energy else bins)
         self.cosines = np.empty((0, bins), np.float32)
         if options.ceps:
             cosines = cepstral_matrix(options.ceps, bins, options.cepstral_lifter)
@@ -58,7 +58,7 @@ class Extractor:
             self.cosines = cosines.astype(np.float32)
 
     def frame_count(self, samples: Any) -> Any:
-        """The frames that lie wholly within that many samples."""
+        """The number of frames that lie wholly within that many samples."""
         return (samples >= self.length) * ((samples - self.length) // self.shift + 1)
 
     def samples_covered(self, frames: Any) -> Any:
@@ -70,7 +70,7 @@ class Extractor:
         return normals(key, count * self.length, first * self.length) * scale
 
     def block_samples(self, frames: Any) -> Any:
-        """What a block of `frames` frames covers, in whole shifts."""
+        """The samples that `frames` frames cover, rounded up to whole shifts."""
         return (frames - 1 - -self.length // self.shift) * self.shift
 
     def compute(self, blocks: Array, count: int, keys: Array, firsts: Array) -> Array:
@@ -122,8 +122,8 @@ class Extractor:
         """(blocks, frequencies, frames) power, and the windowed energy if the options use it."""
         options, length, count = self.options, self.length, means.shape[1]
         coefficient = np.float32(options.preemphasis_coefficient)
-        # What overlapping frames share is done once, on the signal: emphasis, and the turn that
-        # puts time on the last axis.
+        # Frames overlap, so pre-emphasis and the transpose that puts time on the last axis are
+        # done once, on the signal.
         emphasised = blocks
         if coefficient:
             emphasised = scratch("emphasised", *blocks.shape)

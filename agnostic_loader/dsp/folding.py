@@ -25,7 +25,7 @@ class Folded:
         self._rest = flat[:, whole * size * width :]
 
     def sums(self) -> Array:
-        """(utterances, width)"""
+        """The (utterances, width) sums over frames."""
         sums = np.add.reduce(self._folds, axis=1)
         sums[:, : self._rest.shape[1]] += self._rest
         return self._by_column(sums)

@@ -1,7 +1,7 @@
 """Samples to mel features in one kernel, compiled by Numba, that runs without the GIL.
 
 Sixteen frames lie side by side on the last axis of each work array, so that a step is one vector
-instruction for them all. No frame depends on its neighbours, or on which of the lanes it takes.
+instruction for them all. No frame's result depends on its neighbours or on its SIMD lane.
 """
 
 import operator
@@ -53,7 +53,7 @@ def _store(typing: Any, array: Any, row: Any, value: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _all(typing: Any, number: Any) -> Any:
-    """One number in every lane."""
+    """Broadcasts a number to every SIMD lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), arguments[0], ir.IntType(32)(0))
@@ -88,9 +88,9 @@ def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Ar
     """Fills rows of `out` with the features of spans of frames.
 
     Args:
-        spans: a row for each, of: where its first frame starts in `samples`; its frames; and its
+        spans: a row for each span: its first sample in `samples`, its number of frames, and its
             first row of `out`.
-        noise: (frames of all spans, frame length) to add, or no rows.
+        noise: the dither, as (frames of all spans, frame length), or an array with no rows.
     """
     length, size, bins = len(tables.window), 2 * len(tables.places), len(tables.mel.firsts)
     memory = np.zeros((2 * size + 2 * bins + 4) * _LANES, _F)
@@ -118,17 +118,17 @@ def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Ar
 
 @_step
 def _compute(tables: Tables, frames: Array, spare: Array, results: Array) -> None:
-    """`results` gets the energy, then the mel bins, and then the cepstra."""
+    """Computes 16 frames. `results` gets the energy, then the mel bins, then the cepstra."""
     bins = len(tables.mel.firsts)
     _window(tables, frames, results)
     length = len(tables.places)
     for radix in tables.radices:
         if radix == 4:
-            _pass_of_four(tables.turns, frames, length)
+            _pass_of_four(tables.twiddles, frames, length)
         elif radix == 5:
-            _pass_of_five(tables.turns, frames, length)
+            _pass_of_five(tables.twiddles, frames, length)
         else:
-            _pass(tables.turns, frames, length, radix, spare)
+            _pass(tables.twiddles, frames, length, radix, spare)
         length //= radix
     _power(tables, frames, spare)
     if not tables.use_power:
@@ -167,10 +167,11 @@ def _window(tables: Tables, frames: Array, energy: Array) -> None:
 
 
 @_step
-def _pass_of_four(turns: Array, values: Array, length: int) -> None:
+def _pass_of_four(twiddles: Array, values: Array, length: int) -> None:
     step, stride = length // 2, len(values) // length
     for n in range(length // 4):
-        first, second, third = turns[n * stride], turns[2 * n * stride], turns[3 * n * stride]
+        at = n * stride
+        first, second, third = twiddles[at], twiddles[2 * at], twiddles[3 * at]
         for a in range(2 * n, len(values), 2 * length):
             b, c, d = a + step, a + 2 * step, a + 3 * step
             (ar, ai), (br, bi) = _complex(values, a), _complex(values, b)
@@ -178,14 +179,14 @@ def _pass_of_four(turns: Array, values: Array, length: int) -> None:
             pr, pi, mr, mi = ar + cr, ai + ci, ar - cr, ai - ci
             qr, qi, nr, ni = br + dr, bi + di, br - dr, bi - di
             _put(values, a, (pr + qr, pi + qi))
-            _put(values, b, _turned(mr + ni, mi - nr, first[0], first[1]))
-            _put(values, c, _turned(pr - qr, pi - qi, second[0], second[1]))
-            _put(values, d, _turned(mr - ni, mi + nr, third[0], third[1]))
+            _put(values, b, _rotated(mr + ni, mi - nr, first[0], first[1]))
+            _put(values, c, _rotated(pr - qr, pi - qi, second[0], second[1]))
+            _put(values, d, _rotated(mr - ni, mi + nr, third[0], third[1]))
 
 
 @_step
-def _pass_of_five(turns: Array, values: Array, length: int) -> None:
-    """Whisper's frames of 400 samples need two of these."""
+def _pass_of_five(twiddles: Array, values: Array, length: int) -> None:
+    """A radix-5 pass. Whisper's frames of 400 samples need two of these."""
     step, stride = 2 * length // 5, len(values) // length
     c1, c2 = _all(np.cos(0.4 * np.pi)), _all(np.cos(0.8 * np.pi))
     s1, s2 = _all(np.sin(0.4 * np.pi)), _all(np.sin(0.8 * np.pi))
@@ -202,13 +203,13 @@ def _pass_of_five(turns: Array, values: Array, length: int) -> None:
                 xr, xi = ar + near * pr + far * qr, ai + near * pi + far * qi
                 yr = s1 * mr + s2 * nr if k == 1 else s2 * mr - s1 * nr
                 yi = s1 * mi + s2 * ni if k == 1 else s2 * mi - s1 * ni
-                low, high = turns[k * n * stride], turns[(5 - k) * n * stride]
-                _put(values, a + k * step, _turned(xr + yi, xi - yr, low[0], low[1]))
-                _put(values, a + (5 - k) * step, _turned(xr - yi, xi + yr, high[0], high[1]))
+                low, high = twiddles[k * n * stride], twiddles[(5 - k) * n * stride]
+                _put(values, a + k * step, _rotated(xr + yi, xi - yr, low[0], low[1]))
+                _put(values, a + (5 - k) * step, _rotated(xr - yi, xi + yr, high[0], high[1]))
 
 
 @_step
-def _pass(turns: Array, values: Array, length: int, radix: int, spare: Array) -> None:
+def _pass(twiddles: Array, values: Array, length: int, radix: int, spare: Array) -> None:
     size, step = len(values), 2 * length // radix
     for n in range(length // radix):
         for first in range(2 * n, size, 2 * length):
@@ -218,23 +219,23 @@ def _pass(turns: Array, values: Array, length: int, radix: int, spare: Array) ->
                     at += k * (size // radix)
                     at -= size if at >= size else 0
                     r, i = _complex(values, first + j * step)
-                    r, i = _turned(r, i, turns[at, 0], turns[at, 1])
+                    r, i = _rotated(r, i, twiddles[at, 0], twiddles[at, 1])
                     real, imaginary = real + r, imaginary + i
                 at = n * k * (size // length)
-                _put(spare, 2 * k, _turned(real, imaginary, turns[at, 0], turns[at, 1]))
+                _put(spare, 2 * k, _rotated(real, imaginary, twiddles[at, 0], twiddles[at, 1]))
             for k in range(radix):
                 _put(values, first + k * step, _complex(spare, 2 * k))
 
 
 @_step
 def _power(tables: Tables, values: Array, out: Array) -> None:
-    """Parts the spectra of the even and the odd samples, and joins them to that of the frame."""
+    """The power spectrum of the real frame, from the half-size complex FFT in `values`."""
     half = len(tables.places)
     for k in range(half // 2 + 1):
         ar, ai = _complex(values, 2 * tables.places[k])
         br, bi = _complex(values, 2 * tables.places[half - k if k else 0])
         er, ei = ar + br, ai - bi
-        r, i = _turned(ai + bi, br - ar, tables.turns[k, 0], tables.turns[k, 1])
+        r, i = _rotated(ai + bi, br - ar, tables.twiddles[k, 0], tables.twiddles[k, 1])
         _store(out, half - k, ((er - r) * (er - r) + (ei - i) * (ei - i)) * _all(0.25))
         _store(out, k, ((er + r) * (er + r) + (ei + i) * (ei + i)) * _all(0.25))
 
@@ -250,7 +251,7 @@ def _multiply(matrix: Any, values: Array, out: Array) -> None:
 
 @_step
 def _log(values: Array, offset: float, floor: float) -> None:
-    """By the series of artanh, since the C library's logarithm cannot be vectorised."""
+    """Takes logs in place by the artanh series, since C's logarithm cannot be vectorised."""
     for n in range(len(values)):
         value = floor if values[n] + offset < floor else values[n] + offset
         bits = _F(value).view(np.int32)
@@ -275,6 +276,6 @@ def _put(values: Array, row: int, number: Any) -> None:
 
 
 @_step
-def _turned(real: Any, imaginary: Any, cosine: float, sine: float) -> Any:
+def _rotated(real: Any, imaginary: Any, cosine: float, sine: float) -> Any:
     c, s = _all(cosine), _all(sine)
     return real * c - imaginary * s, real * s + imaginary * c

@@ -23,13 +23,13 @@ class Tables(NamedTuple):
     mean_weight: Any
     preemphasis: Any
     window: Array
-    """It includes the scale."""
+    """The window, multiplied by `scale`."""
     radices: Array
-    """Of the FFT's passes. Their product is half of its size."""
-    turns: Array
-    """(size, 2): the real and imaginary parts of the roots of unity."""
+    """The radix of each FFT pass. Their product is half the FFT's size."""
+    twiddles: Array
+    """The twiddle factors, as (size, 2) real and imaginary parts."""
     places: Array
-    """Where the passes leave each frequency."""
+    """The position of each frequency after the passes (digit-reversed order)."""
     power_offset: Any
     use_power: bool
     mel: Bands
@@ -62,7 +62,7 @@ def tables_of(extractor: Extractor) -> Tables:
     return Tables(
         extractor.shift,
         np.float32(options.scale),
-        np.float32(options.remove_dc_offset / extractor.length),
+        np.float32(1 / extractor.length if options.remove_dc_offset else 0),
         np.float32(options.preemphasis_coefficient),
         extractor.window * np.float32(options.scale),
         np.array(radices, np.int64),

@@ -10,7 +10,7 @@ WINDOWS = {
     "blackman": (0.42, 0.5, 0.08),
     "boxcar": (1,),
 }
-"""Each is a sum of cosines with these weights, and alternating signs."""
+"""Each window is a sum of cosines with these weights and alternating signs."""
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, np.log(6.4) / 27

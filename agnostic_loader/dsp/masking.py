@@ -15,7 +15,7 @@ def mask(padded: Array, stretches: Array, bands: Array, fills: Array) -> None:
     _, frames, width = padded.shape
     bits, fill_bits = padded.view(np.int32), fills.view(np.int32)[:, None]
     if bands.size and width:
-        # On the bits, since multiplying by 0 would keep a NaN, and is no faster.
+        # This masks the bits, since multiplying by 0 would keep a NaN, and is no faster.
         is_masked = _covered(bands, width)
         by_column(np.bitwise_and, bits, is_masked - np.int32(1))
         if any(fill_bits.reshape(-1).tolist()):

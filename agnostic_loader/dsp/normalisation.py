@@ -27,7 +27,7 @@ def safe_std(variance: Array) -> Array:
 
 
 def normalise(padded: Array, lengths: Array, *, variance: bool, epsilon: float = 0) -> None:
-    """Each utterance of (utterances, frames, width) float32 by its first `lengths`, in place."""
+    """Normalises (utterances, frames, width) float32 in place, each over its `lengths` frames."""
     (_, frames, width), own_frames = padded.shape, lengths.tolist()
     folded, counts, shortest = Folded(padded), lengths.astype(np.float32)[:, None], min(own_frames)
     ends, zeros = frames_as_items(padded[:, shortest:]), as_one_item(0, (width,), padded.dtype)
@@ -111,7 +111,7 @@ class SlidingWindow:
         if self.variance:
             variance = window_means(values**2) - mean**2 + self.epsilon
             variance = np.maximum(variance, _SLIDING_VARIANCE_FLOOR)
-            # The running sums are too coarse for so small a variance, so each frame is judged.
+            # Running sums cannot resolve a tiny variance, so frames this near the mean become 0.
             distance, size = (np.abs(each).reshape(len(each), -1).max(1) for each in (result, mean))
             result[distance < 4 * _ROUNDING * size] = 0
             result *= (counts > 1) / np.sqrt(variance)

@@ -23,7 +23,7 @@ def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
 
 
 def stretch_for(start: int, stop: int, old_rate: int, new_rate: int) -> tuple[int, int]:
-    """The input that gives those samples of the whole result, but for the last bits.
+    """The input range that gives output samples `start` to `stop`, up to rounding.
 
     It starts at an instant at which both rates have a sample.
     """
@@ -35,7 +35,7 @@ def stretch_for(start: int, stop: int, old_rate: int, new_rate: int) -> tuple[in
 
 @functools.lru_cache(256)
 def _ratio(value: float) -> tuple[int, int]:
-    """soxr has a faster, exact path for a ratio of small integers."""
+    """`value` as a ratio of small integers, for which soxr has a faster, exact path."""
     return Fraction(value).limit_denominator(10**6).as_integer_ratio()
 
 

@@ -22,7 +22,7 @@ _NARROWER_BANDS = 3
 
 class MelSpectrum:
     def __init__(self, window: Array, size: int, filters: Array) -> None:
-        """`size` is the DFT's, which is even, and `filters` is (mel bins, size // 2)."""
+        """`size` is the even length of the DFT, and `filters` is (mel bins, size // 2)."""
         fine = max(n for n in range(1, math.isqrt(size) + 1) if size // 2 % n == 0)
         coarse, taps = size // fine, -(-len(window) // fine)
         half = coarse // 2
@@ -70,7 +70,7 @@ class MelSpectrum:
     def filter(self, spectra: Array) -> Array:
         """(blocks, frequencies, F) spectra to (blocks, mel bins, F) energies.
 
-        These products are so short that, block by block, handing over the GIL would outlast them.
+        It takes all blocks at once, since handing over the GIL outlasts one block's products.
         """
         out = scratch("mels", len(spectra), self._bands[-1][0].stop, spectra.shape[2])
         for mels, frequencies, weights in self._bands:
