@@ -1,7 +1,6 @@
 """The storage of arrays whose manifest states their shapes and places, as Lhotse's do."""
 
 import functools
-import os
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +12,14 @@ from agnostic_loader.index.headers import unscanned
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.index.stored_field import Layout, StoredField
 from agnostic_loader.schema.long_columns import blockwise, rows_where, take
-from agnostic_loader.storage.files import File
+from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.urls import is_url
 
 _NUMBERS = ("offset", "rows", "start", "length")
 
 
 def entry(key: str, shape: list[int], start: int, length: int, rate: float, offset: int = 0) -> str:
-    """What `locate_keyed` needs of one record, as a string for a table's column."""
+    """Packs what `locate_keyed` needs of one record into a string, for a table's column."""
     return f"{offset} {shape[0]} {start} {length} {rate!r} {','.join(map(str, shape[1:]))} {key}"
 
 
@@ -31,7 +30,7 @@ def stated_rates(entries: pa.Array) -> Array:
 def locate_keyed(
     listing: Listing, paths: pa.DictionaryArray, entries: pa.Array, rate: float | None = None
 ) -> StoredField:
-    """It reads from one record, which shows a wrong root at once. Each read checks the others."""
+    """Builds the field, and reads one record to catch a wrong root. Reads check the others."""
     *numbers, rates, shapes, keys = blockwise(_parsed, entries)
     where = dict(zip(_NUMBERS, numbers, strict=True), rate=rate or rates, key=keys)
     layout = Layout("lhotse", {}, _usual_shape(listing, shapes), hint=listing.hint.dump())
@@ -40,7 +39,8 @@ def locate_keyed(
         listing.fail_where(~is_timed, lambda _: "its array has no frame shift, as others have.")
         where["rate"] = blockwise(lambda own: np.where(own > 0, own, 1), rates)
     paths, are_missing = unscanned(listing, paths)
-    listing.inputs.watch_sample(paths.dictionary.filter(_are_local(paths.dictionary)))
+    is_local = pc.invert(pc.match_substring(paths.dictionary, "://"))
+    listing.inputs.watch_sample(paths.dictionary.filter(is_local))
     if listing.on_error == "drop":
         _drop_missing(listing, paths, numbers[0])
     stored = StoredField(layout, paths, **where)
@@ -62,12 +62,8 @@ def _parsed(entries: pa.Array) -> tuple[Array | pa.Array, ...]:
     return *counts, rates.cast(pa.float64()).to_numpy(), shapes, keys
 
 
-def _are_local(paths: pa.Array) -> pa.Array:
-    return pc.invert(pc.match_substring(paths, "://"))
-
-
 def _usual_shape(listing: Listing, shapes: pa.Array) -> tuple[int, ...]:
-    """That of one row. Records of another shape fail."""
+    """The most common row shape. Records of another shape fail."""
 
     def parsed(text: str) -> tuple[int, ...]:
         return tuple(map(int, filter(None, text.split(","))))
@@ -85,10 +81,11 @@ def _usual_shape(listing: Listing, shapes: pa.Array) -> tuple[int, ...]:
 
 
 def _drop_missing(listing: Listing, paths: pa.DictionaryArray, ends: Array) -> None:
-    """By the sizes of local files, so that none is read."""
+    """Drops the records whose local file is missing or too short, without reading any."""
 
     def sizes_of(files: pa.Array) -> Array:
-        return np.array([np.inf if is_url(p) else _size(p) for p in files.to_pylist()], float)
+        sizes = [np.inf if is_url(path) else signature(path)[0] for path in files.to_pylist()]
+        return np.array(sizes, float)
 
     sizes, codes = blockwise(sizes_of, paths.dictionary), paths.indices.to_numpy()
     file_of = functools.lru_cache(1)(File)
@@ -101,10 +98,3 @@ def _drop_missing(listing: Listing, paths: pa.DictionaryArray, ends: Array) -> N
             raise DataError(f"{printable(path)} is cut short: it ends at byte {size:,}.")
         except DataError as error:
             listing.fail(row, error)
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except (OSError, ValueError):
-        return -1
