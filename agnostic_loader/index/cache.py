@@ -35,12 +35,9 @@ def cached_index(key: tuple[object, ...], build: Callable[[], Index]) -> Index:
             with written_whole(path) as partial:
                 stored.save(partial)
         except LoaderError as error:
-            message = (
-                f"The index is not cached: {error} AGNOSTIC_LOADER_CACHE names another folder."
-            )
-            warn(message)
+            warn(f"The index is not cached: {error} AGNOSTIC_LOADER_CACHE names another folder.")
             return index
-        if index.batch.nbytes > _WORTH_RELEASING:  # Or its memory and temporary files linger.
+        if index.batch.nbytes > _WORTH_RELEASING:  # Frees its memory and temporary files now.
             del index, stored
             gc.collect()
             pa.default_memory_pool().release_unused()

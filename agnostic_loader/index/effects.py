@@ -48,7 +48,7 @@ def reader(stored: StoredField, request: Request) -> Operation:
 
 
 class _Applied(Reader):
-    """Gives exactly the stated lengths, and reads only the stretch that the wanted rows need."""
+    """Reads audio and applies its effects. It reads only what it needs, and pads to the length."""
 
     computes = True
 
@@ -85,7 +85,7 @@ class _Applied(Reader):
         self.request.for_each(fill, records.tolist(), *stretches, *targets, records=records)
 
     def _stretches(self, record: int, start: int, stop: int) -> list[tuple[int, int]]:
-        """The samples that each resampling needs of its input, and last those that are wanted."""
+        """The input range of each resampling, followed by the wanted output range."""
         stretches = [(start, stop)]
         for old, new in reversed(self._effects[record].rates):
             stretches.insert(0, stretch_for(*stretches[0], old, new))

@@ -15,9 +15,9 @@ class Findings:
     unread: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    """As `Message.dump` gives them. Each opening repeats them, also from the cache."""
+    """Dumped messages. They are warned of at each opening, even from the cache."""
     left_out: list[Dropped] = dataclasses.field(default_factory=list)
-    """Records that are sound, but that the source itself says not to use."""
+    """Valid records that the source itself says not to use."""
 
     def warn(self, *parts: Any) -> None:
         self.warnings.append(Message(*parts).dump())
@@ -27,7 +27,7 @@ class Findings:
 
 
 def report_of(metadata: dict[str, Any]) -> Report:
-    """From an index's `findings`, which is `Findings` as a dict, and its `dropped`."""
+    """The report for an index, from the `findings` and `dropped` in its metadata."""
     found = Findings(**metadata["findings"])
     left_out = [dict(entry).values() for entry in metadata["findings"]["left_out"]]
     dropped = [

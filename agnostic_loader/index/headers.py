@@ -38,10 +38,10 @@ _PLACES_TRIED, _PATHS_TRIED = 16, 2000
 
 @dataclasses.dataclass
 class Headers:
-    """For each record of a listing. Those that failed have zeros."""
+    """The header values of each record of a listing. Records that failed have zeros."""
 
     paths: pa.DictionaryArray
-    """As they are spelled on disk."""
+    """The paths, as they are spelled on disk."""
     rows: Array
     rate: Array
     channels: Array
@@ -61,7 +61,7 @@ def scan_headers(
     size: Any = -1,
     stated_rate: Any = 0,
 ) -> Headers:
-    """`stated_rate` is for files that state none."""
+    """Reads each record's header. `stated_rate` is for files that state no rate."""
     codes = paths.indices.to_numpy()
     offsets, sizes = np.broadcast_to(offset, len(codes)), np.broadcast_to(size, len(codes))
     listing.inputs.watch_sample(paths.dictionary)
@@ -87,7 +87,7 @@ def scan_headers(
 
     found = zeros(6 * len(starts), np.float64).reshape(-1, 6)
     kinds: dict[tuple[tuple[int, ...], str], int] = {}
-    # Many small downloads overlap well, but those of archives would push each other out.
+    # Small files download well in parallel, but archives would evict each other from the cache.
     are_downloads = has_urls(paths.dictionary[:100]) and len(paths.dictionary) >= len(found)
     blocks = in_blocks(
         functools.partial(_probe, format),
@@ -132,7 +132,7 @@ def scan_headers(
 
 
 def unscanned(listing: Listing, paths: pa.DictionaryArray) -> tuple[pa.DictionaryArray, bool]:
-    """Where no header is read, a sample decides: the paths as on disk, and whether none exists."""
+    """Checks a sample of paths. Returns all as spelled on disk, and whether none was found."""
     some = paths.dictionary.take(spread(len(paths.dictionary), _PATHS_TRIED)).to_pylist()
     missing = [path for path in some if not is_url(path) and not os.path.exists(path)]
     meant = listing.respelled(paths, missing)
@@ -140,7 +140,7 @@ def unscanned(listing: Listing, paths: pa.DictionaryArray) -> tuple[pa.Dictionar
 
 
 def _starts_a_place(codes: Array, offsets: Array, order: Array, positions: Array) -> Array:
-    """Whether the records at these positions of `order` lie elsewhere than those before them."""
+    """Whether each record at `positions` of `order` differs in place from the one before it."""
     own, before = order[positions], order[positions - 1]
     differs = (codes[own] != codes[before]) | (offsets[own] != offsets[before])
     return np.asarray(differs | (positions == 0))

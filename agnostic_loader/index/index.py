@@ -76,7 +76,7 @@ class Index(View):
         origins = Strings(self._origins, len(batch))
         self.schema = Schema(self._column("id"), fields, columns, origins, self._record_files())
         self.report = report_of(self.metadata)
-        # An export keeps these of the corpus that it was made from, under these keys.
+        # An export stores this history of the corpus that it was made from.
         exported = self.metadata.get("history", {})
         self.applied = Applied(
             transform_count=exported.get("transform_count", 0),
@@ -179,7 +179,7 @@ class Index(View):
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process maps the cached file, unless that has been replaced since."""
+        """Pickles the path of the cached file, or the content if that file has been replaced."""
         if self._path and signature(self._path) == self._signature:
             return _reopen, (self._path, self._signature)
         return Index, (self.batch,)
@@ -191,7 +191,7 @@ class Index(View):
 
     @property
     def lines(self) -> Array:
-        """Where each record stands in its file, from 1; or 0."""
+        """Each record's line number in its manifest, from 1, or 0 if it has none."""
         return np.broadcast_to(self._values("line"), len(self.batch))
 
     def _columns_of(self, row: int) -> Record:
@@ -259,7 +259,7 @@ class Index(View):
 
 
 def stored_batch(path: str) -> pa.RecordBatch:
-    """Of a file that `is_intact`. Arrow trusts the offsets in it, and a wrong one can crash."""
+    """Loads a file that passed `is_intact`. Arrow trusts its offsets, so damage could crash."""
     # A process may have only so many maps, and a glob has an index for each of its files.
     opened = pa.memory_map if os.path.getsize(path) >= _WORTH_MAPPING else pa.OSFile
     with opened(path) as file:
@@ -281,7 +281,7 @@ def spooled_files(batch: pa.RecordBatch) -> Iterator[str]:
 
 
 def _least_sizes(stored: StoredField) -> list[int] | int:
-    """Of each archive, as far as its last record shows. 0 stands for files of one record each."""
+    """A lower bound on each archive's size, from its last record. 0 if there are no archives."""
     offsets, sizes = stored.numbers["offset"], stored.numbers["size"]
     if not offsets.any():
         return 0

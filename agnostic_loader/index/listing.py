@@ -30,7 +30,7 @@ from agnostic_loader.storage.urls import absolute, is_url
 OnError = Literal["raise", "drop"]
 
 MOST_WATCHED_FILES = 20_000
-"""Of more files of audio or arrays than this, each opening checks an even sample for changes."""
+"""With more audio or array files than this, each opening checks only a sample for changes."""
 _MOST_WATCHED_URLS = 64
 _HOW_TO_DROP = Message(
     " With ", Option("on_error", "drop"), ", bad records are left out and counted."
@@ -38,18 +38,18 @@ _HOW_TO_DROP = Message(
 
 
 class Inputs(dict[str, list[int]]):
-    """The files that an index is made from, each as it was just before it was read."""
+    """The files that an index is made from, with their signatures from before they were read."""
 
     def __init__(self) -> None:
         self.groups: list[tuple[str, str]] = []
-        """Many local files, in little room: their packed paths, and a digest of how they were."""
+        """Groups of many local files: their compressed paths, and a digest of their signatures."""
 
     def watch(self, *paths: PathLike) -> None:
         new = [path for path in map(absolute, paths) if path not in self]
         self.update(zip(new, signatures(new), strict=True))
 
     def watch_all(self, paths: Iterable[str]) -> None:
-        """For transcripts. The index holds their content, so no read would notice a change."""
+        """Watches every path. It is for transcripts, whose changes no later read would notice."""
         names = list(map(absolute, filter(None, paths)))
         self.watch(*filter(is_url, names))
         if local := [name for name in names if not is_url(name)]:
@@ -92,7 +92,7 @@ class Listing:
         rule: PathRule | None = None,
         ids_may_repeat: bool = True,
     ) -> None:
-        """`hint` is what to say of a path that names nothing; by default that of `rule`."""
+        """`hint` is the advice for a missing file. By default it comes from `rule`."""
         require_choice("on_error", on_error, ("raise", "drop"))
         self.origin, self.ids, self.inputs = os.fspath(origin), ids, inputs
         self.lines = np.broadcast_to(0, len(ids)) if lines is None else lines
@@ -100,14 +100,14 @@ class Listing:
         self.hint = Message(hint or (rule.hint() if rule else ""))
         self.executor, self._rule = executor, rule
         self.how_to_search = ""
-        """What to add where no file is found by its relative path."""
+        """Advice to add if no file at all is found by its relative path."""
         self._spellings = Spellings(inputs.watch)
         self._has_respelled: pa.DictionaryArray | None = None
         self.columns: dict[str, pa.Array | Array] = {}
         self.storages: dict[str, StoredField] = {}
         self.findings = Findings()
         self.json_columns: list[str] = []
-        """Those whose strings are JSON. Stored indexes list them under `number_lists`."""
+        """The columns whose strings are JSON. Stored indexes list them under `number_lists`."""
         self.whole_only = ["text", "duration", "frames"]
         self.failed = zeros(len(ids), bool)
         self._faults: dict[int, str] = {}
@@ -161,7 +161,7 @@ class Listing:
         return Message(advice, self.how_to_search if may_search else "")
 
     def finish(self, lost: Iterable[str] = (), order: Array | None = None) -> Index:
-        """`lost` tells of faults that belong to no listed record. `order` rearranges the rows."""
+        """Builds the index. `lost` has faults of no listed record, and `order` reorders rows."""
         ids, lines, columns, storages = self.ids, self.lines, self.columns, self.storages
         faults = [*(self._faults[row] for row in sorted(self._faults)), *lost]
         if self._faults or order is not None:

@@ -49,7 +49,7 @@ def locate_arrays(
         row = int(rows_where(lambda block: block == longest, frames)[0])
         place = Place(paths[row].as_py(), int(np.broadcast_to(offset, len(paths))[row]))
         listing.inputs.watch(place.path)
-        if place.offset and not is_url(place.path):  # Reads hold archives to these versions.
+        if place.offset and not is_url(place.path):  # Reads check that archives stay unchanged.
             listing.inputs.watch_sample(paths.dictionary)
         try:
             header = layout.open().probe(place)
@@ -74,11 +74,10 @@ def locate_arrays(
         except DataError as error:
             listing.fail(row, error)
     if frames is not None:
-        stated = frames
         listing.fail_where(
-            blockwise(lambda given, true: (given >= 0) & (given != true), stated, length),
+            blockwise(lambda given, true: (given >= 0) & (given != true), frames, length),
             lambda row: (
-                f"{paths[row].as_py()!r} has {length[row]:,} frames, but {stated[row]:,.0f} are "
+                f"{paths[row].as_py()!r} has {length[row]:,} frames, but {frames[row]:,.0f} are "
                 "stated. Correct or remove the stated count."
             ),
         )

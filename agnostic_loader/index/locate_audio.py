@@ -49,7 +49,7 @@ class Stated:
     """Where a segment starts, in seconds."""
     end: Any = np.nan
     duration: Any = np.nan
-    """A segment's, if it has no end."""
+    """A segment's duration, used if it has no end."""
     start_sample: Any = np.nan
     stop_sample: Any = np.nan
     channel: Any = np.nan
@@ -65,7 +65,7 @@ class Stated:
     may_be_first_segment: Any = False
     """Whether `seconds` may be less than the file's, since other records are segments of it."""
 
-    # Once each value is an array, these let it be worked on in blocks, as a column is.
+    # With these, `blockwise` can treat a `Stated` of arrays as a column.
     def __len__(self) -> int:
         return len(self.start)
 
@@ -123,15 +123,12 @@ def locate_audio(
         if channel == "all":  # A record that names its channel has only that one.
             kind = len(headers.kinds)
             headers.kinds.append(((1,), "float32"))
-            headers.kind[
-                blockwise(lambda p, n: (p != UNNAMED) | (n == 1), part, headers.channels)
-            ] = kind
+            has_one = blockwise(lambda p, n: (p != UNNAMED) | (n == 1), part, headers.channels)
+            headers.kind[has_one] = kind
         layout.row_shape, _ = usual_kind(listing, headers, paths)
         rate, rows = blockwise(lambda hertz: hertz.astype(np.int64), headers.rate), headers.rows
-        upper, lower = (
-            rows,
-            blockwise(lambda n, less: np.maximum(0, n - less), rows, headers.shortfall),
-        )
+        upper = rows
+        lower = blockwise(lambda n, less: np.maximum(0, n - less), rows, headers.shortfall)
         encoding = headers.encoding
         stated = _at_the_rate_of_opus(listing, stated, headers)
         stated = _with_times_that_fit(listing, stated, blockwise(_seconds, rows, rate), rate)
@@ -142,7 +139,7 @@ def locate_audio(
         ):
             listing.findings.notes.append(
                 f"{several:,} record(s) have several channels; {_format_channel(channel)} is used"
-                f"{', unless it is silent' * (channel == 0)} (channel= chooses)"
+                f"{', unless it is silent' if channel == 0 else ''} (channel= chooses)"
             )
             if channel == 0 and "text" in listing.columns:
                 part = blockwise(_unless_silent, stated, part, rows, rate, headers.channels)
@@ -181,14 +178,14 @@ def _needs_scan(
     for suffix in {".opus", ".ogg"}.intersection(suffixes):
         row = int(rows[suffixes.index(suffix)])
         at, count = (int(np.broadcast_to(each, len(paths))[row]) for each in (offset, size))
-        with contextlib.suppress(DataError):  # It is named when the record is read.
+        with contextlib.suppress(DataError):  # The error is reported when the record is read.
             if layout.open().probe(Place(paths[row].as_py(), at, count)).rate != stated.rate[row]:
                 return True
     return False
 
 
 def _at_the_rate_of_opus(listing: Listing, stated: Stated, headers: Headers) -> Stated:
-    """Opus can be decoded at several rates, so another program may have stated another one."""
+    """Converts stated rates and sample counts to the rate at which Opus is decoded here."""
     differs = blockwise(
         lambda given, true, encoding: (encoding == kinds.OPUS) & (given > 0) & (given != true),
         *(stated.rate, headers.rate, headers.encoding),
@@ -211,7 +208,7 @@ def _at_the_rate_of_opus(listing: Listing, stated: Stated, headers: Headers) -> 
 
 
 def _with_times_that_fit(listing: Listing, stated: Stated, seconds: Array, rate: Array) -> Stated:
-    """Settles, by each file's true length, what its record's times mean."""
+    """Uses the files' true lengths to tell first segments, and files that are already cut."""
 
     def first_segments(stated: Stated, seconds: Array) -> tuple[Array, Array]:
         is_part = stated.may_be_first_segment & (
@@ -221,7 +218,7 @@ def _with_times_that_fit(listing: Listing, stated: Stated, seconds: Array, rate:
         return duration, np.where(is_part, np.nan, stated.seconds)
 
     def late_segments(stated: Stated, seconds: Array, rate: Array, failed: Array) -> list[int]:
-        """How many there are, and how many of them are as long as their files."""
+        """Counts the segments that start after 0, and those of them as long as their files."""
         start, end = _times(stated, rate)
         is_late = (start > 2 * _SECONDS_OF_ROUNDING) & ~failed
         is_whole = np.abs(end - start - seconds) <= _SECONDS_OF_ROUNDING
@@ -245,7 +242,7 @@ def _with_times_that_fit(listing: Listing, stated: Stated, seconds: Array, rate:
 
 
 def _unless_silent(stated: Stated, part: Array, rows: Array, rate: Array, channels: Array) -> Array:
-    """A segment of a call may lie where only the other side talks, which a read then notices."""
+    """Marks segments of multi-channel files, so a read takes another channel if 0 is silent."""
     (start, end), seconds = _times(stated, rate), _seconds(rows, rate)
     is_open = (channels > 1) & (part == UNNAMED) & ((start > 0) | (end < seconds))
     solos = Solo.packed(start, np.fmin(end, seconds), seconds, is_whole_record=True, is_mixed=False)
@@ -285,9 +282,9 @@ def _bounds_of_stated_lengths(
     )
 
     def bounds(stated: Stated, rows: Array, codes: Array) -> tuple[Array, Array]:
-        slack = np.isnan(stated.samples) * rescale(stated.rate, rounding)
+        slack = np.where(np.isnan(stated.samples), rescale(stated.rate, rounding), 0)
         estimated = (slack > 0) | is_mp3[codes]
-        shortfall = estimated * rescale(stated.rate, LENGTH_TOLERANCE_SECONDS)
+        shortfall = np.where(estimated, rescale(stated.rate, LENGTH_TOLERANCE_SECONDS), 0)
         return rows + slack, np.maximum(0, rows - shortfall)
 
     upper, lower = blockwise(bounds, stated, rows, paths.indices.to_numpy())
@@ -323,7 +320,7 @@ def _check_against_headers(
 
 
 def _times(stated: Stated, rate: Array) -> tuple[Array, Array]:
-    """Each record's start and end in seconds. The end is NaN where it is the file's."""
+    """Each record's start and end in seconds. The end is NaN if it is the end of the file."""
     hertz = np.maximum(rate, 1)
     start = np.nan_to_num(np.fmax(stated.start, stated.start_sample / hertz))
     # A duration is rounded by itself, so that equal durations give equal lengths.
@@ -357,7 +354,7 @@ def _check_segments(listing: Listing, stated: Stated, rate: Array, rows: Array) 
 
 
 def _judge_times(origin: str, stated: Stated, rate: Array, rows: Array) -> tuple[bool, bool]:
-    """Whether these files seem cut already, or far too short. Another known unit is refused."""
+    """Whether the files seem cut already, and whether far too short. Raises for ms or samples."""
     (start, end), seconds = _times(stated, rate), _seconds(rows, rate)
     most_are_outside = _are_outside(start, end, seconds).mean() > 0.5
     # Clips that were cut from longer recordings may have been padded a little.

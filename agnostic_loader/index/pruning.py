@@ -52,7 +52,7 @@ class Entry:
 
 
 def contents(days: float) -> list[Entry]:
-    """What has not been used for `days` is marked for pruning too."""
+    """The cache's entries, marked for pruning if they are stale or unused for `days`."""
     if not cache_directory().is_dir():
         return []
     held: set[str] = set()
@@ -67,7 +67,7 @@ def prune(days: float) -> list[Entry]:
     if not cache_directory().is_dir():
         return []
     with _explained():
-        stale = _stale_indexes()  # This may wait for a slow mount, so starting jobs are let in.
+        stale = _stale_indexes()  # Outside the lock, since a slow mount would block new jobs.
         with leases.names_in_use() as held:
             entries = _judged(held, stale, days)
             _remove([entry for entry in entries if entry.prune_reason])
@@ -95,7 +95,7 @@ def _explained() -> Iterator[None]:
 
 
 def _stale_indexes() -> set[tuple[Path, int]]:
-    """Those whose local sources have changed, each with its date. No store is asked."""
+    """The path and mtime of each index whose local sources have changed. URLs are not checked."""
     stale = set()
     for entry in _listed("index"):
         inputs = {path: then for path, then in entry.inputs.items() if not is_url(path)}
@@ -121,7 +121,7 @@ def _prune_reason(
 ) -> str:
     if entry.kind == "copy":
         return "" if entry.path.name in wanted_copies else "no index reads it"
-    if entry.kind == "temporary":  # One that is being written is not held.
+    if entry.kind == "temporary":  # A file that is being written has no lease.
         return "left by a program that has ended" if entry.idle_days > 1 else ""
     if entry.kind == "index" and not entry.source:
         return "damaged"
@@ -148,7 +148,7 @@ def _listed(folder: str) -> Iterator[Entry]:
 
 
 def _with_index(entry: Entry) -> Entry:
-    """Not by `Index.load`, which would hold the copies, and reads only this release's indexes."""
+    """Adds an index's details. `Index.load` would lease its copies, and fail on old versions."""
     try:
         if is_intact(entry.path):
             batch = stored_batch(str(entry.path))

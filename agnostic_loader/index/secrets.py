@@ -1,7 +1,7 @@
 """Keeping the secrets of URLs out of ids and cached indexes.
 
-Those in the arguments of a source are stored as placeholders, and put back from the arguments of
-the next opening. Those that a manifest itself holds cannot be, so its index is not cached.
+Secrets in a source's arguments are stored as placeholders, and restored from the arguments of the
+next opening. Secrets in a manifest itself cannot be restored, so its index is not cached.
 """
 
 import functools
@@ -19,7 +19,7 @@ Replacements = list[tuple[str, str]]
 
 
 def placeholders(key: tuple[object, ...]) -> Replacements:
-    """Each secret in `key`, with the characters before it, and what stands for it."""
+    """Each secret in `key`, with the character before it, and its placeholder."""
     text = repr(key)
     # The character before a secret is ":" or "=", and keeps a short one from matching elsewhere.
     found = dict.fromkeys(text[start - 1 : stop] for start, stop in secrets_in(text))
@@ -44,7 +44,7 @@ def revealed(index: Index, replacements: Replacements) -> Index:
 
 
 def unsigned(ids: pa.Array) -> pa.Array:
-    """Ids that hold no signature, and so outlive it."""
+    """The ids without URL signatures, so that they stay the same when those are renewed."""
 
     def without_signatures(block: pa.Array) -> pa.Array:
         bare = block
@@ -56,7 +56,7 @@ def unsigned(ids: pa.Array) -> pa.Array:
 
 
 def _are_urls_with(pattern: str, values: pa.Array) -> pa.Array:
-    """A placeholder for a password is none."""
+    """Whether each value is a URL that matches `pattern`. A password's placeholder is ignored."""
     values = pc.replace_substring_regex(values, r":\*\*\*\d+\*@", "@")
     return pc.and_(*(pc.match_substring_regex(values, each) for each in (URL_START, pattern)))
 

@@ -48,28 +48,28 @@ FORMATS: dict[str, Callable[..., Format]] = {
 }
 
 NUMBERS = ("offset", "size", "rows", "part", "rate", "encoding", "start", "length", "least")
-"""The numbers of `Places`; the stored row at which a record starts, which is not 0 for a segment;
-and the upper and lower bound of the record's length."""
+"""The first six are as in `Places`. `start` is the record's first stored row, which is not 0 for
+a segment. `length` and `least` are the upper and lower bound of its length."""
 TEXTS = ("key", "effects")
 EXTRAS = (*TEXTS, "new_length", "new_rate")
-"""What only some fields have: the key of a `Place`; and the effects of `effects.py`, with the
-length and rate that they lead to. That length is -1 for a record without any."""
+"""Columns that only some fields have: the key of a `Place`, and the effects of `effects.py` with
+the length and rate that they lead to. That length is -1 for a record without effects."""
 
 
 @dataclasses.dataclass
 class Layout:
-    """What all records share. It is stored as JSON."""
+    """The properties of a field that all records share. It is stored as JSON."""
 
     format: str
     options: dict[str, Any]
     row_shape: tuple[int, ...] = ()
     dtype: str = "float32"
     unverified: bool = False
-    """Whether audio lengths are a manifest's word, with no header read."""
+    """Whether audio lengths come from a manifest, with no header read."""
     fixed: bool = False
     """Whether all records have one shape, and so no length."""
     hint: str = ""
-    """What to say of a path that names nothing, as `Message.dump` gives it."""
+    """The advice for a missing file, as a dumped `Message`."""
     timeline: int = 0
     unpadded: tuple[str, float] | None = None
     """For a field with padding of its own: its `length_column`, and the rate of those lengths."""
@@ -103,7 +103,7 @@ class StoredField:
         self._path = string_reader(files.cast(pa.large_string()))
 
     def field(self, numbers: Mapping[str, Array]) -> Field:
-        """`numbers` are the index's numeric columns."""
+        """The `Field` that describes these arrays. `numbers` are the index's numeric columns."""
         rates, least = self.rates, self.numbers["least"]
         rate = rates if rates[:1].all() else None
         lengths = self.numbers["length"]
@@ -122,7 +122,7 @@ class StoredField:
 
     @property
     def rates(self) -> Array:
-        """Those of the records, which effects may make differ from those of their files."""
+        """Each record's rate, which effects may make differ from its file's."""
         return np.asarray(self.extras.get("new_rate", self.numbers["rate"]))
 
     def texts(self, name: str, rows: Array) -> list[str]:
@@ -148,7 +148,7 @@ class StoredField:
         return Places(paths, offset, size, count, self._row_shape, part, rate, encoding, keys=keys)
 
     def explain(self, need: str) -> str:
-        """`need`, which says how much is wanted and why, and what else a partial read costs."""
+        """A line for `explain()`: `need`, which says how much is read, and any further costs."""
         notes = [f"from {self.layout.format} files: {need}"]
         if need.startswith("in part"):
             notes.append(self.format.partial_reads)
@@ -234,7 +234,7 @@ class StoredReader(Reader):
             self.request.fail(records[number], DataError(Message(error, Message.load(hint))))
 
     def _missing(self, spans: Spans, found: dict[int, int], paths: list[str]) -> Missing:
-        """Only `found` rows of some spans exist, which is no fault if a length was an estimate."""
+        """The rows that short spans lack. A record fails if it is shorter than its lower bound."""
         missing = {}
         for number, rows in found.items():
             record, stop = spans.records.item(number), spans.stops.item(number)
@@ -253,7 +253,7 @@ class RemoteReads:
         self._format, self._versions = format, versions
 
     def ranges(self, places: Places, spans: Spans) -> dict[str, list[Range]]:
-        """The bytes that reading `spans` is going to need, of those places that have ranges."""
+        """The byte ranges that reading `spans` will need, by URL, for places that have ranges."""
         wanted = collections.defaultdict[str, list[Range]](list)
         reads = zip(places, spans.starts.tolist(), spans.stops.tolist(), strict=True)
         for place, start, stop in reads:
@@ -265,7 +265,7 @@ class RemoteReads:
         """Gives `places` their files, if they are read by ranges. Raises if one has changed."""
         if execution.pieces is not None:
             places.files = self._files(self.ranges(places, spans), execution.pieces)
-        # A new version of a whole archive is not downloaded only to be refused.
+        # Checking first saves downloading a changed archive only to refuse it.
         self._versions.check(places.archives())
 
     def _has_ranges(self, place: Place) -> bool:
@@ -274,7 +274,7 @@ class RemoteReads:
     def _files(
         self, wanted: dict[str, list[Range]], at_hand: dict[str, list[Piece]]
     ) -> dict[str, File]:
-        """A file that does not exist is left out. Reading its records names the cause."""
+        """A `File` with the wanted ranges for each URL. Missing files are left for the read."""
         missing = {}
         for url, ranges in wanted.items():
             ranged = Ranged(url, at_hand[url]) if at_hand.get(url) else None
@@ -286,12 +286,8 @@ class RemoteReads:
                 continue
             if isinstance(pieces, LoaderError):
                 raise pieces
-            pieces = sorted([*at_hand.get(url, ()), *pieces], key=_place_in_file)
+            pieces = sorted([*at_hand.get(url, ()), *pieces], key=lambda p: (p.start, len(p.data)))
             for version in {piece.version for piece in pieces}:
                 self._versions.require_unchanged(url, version)
             files[url] = File(url, pieces)
         return files
-
-
-def _place_in_file(piece: Piece) -> tuple[int, int]:
-    return piece.start, len(piece.data)
