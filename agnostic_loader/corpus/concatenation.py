@@ -66,7 +66,7 @@ class Concatenation(View):
             _ = self._flat  # This raises, with the records at fault, if the parts do not fit.
 
     def __getstate__(self) -> dict[str, Any]:
-        """Flattens a tree, which may be too deep to pickle. Hashes would not hold elsewhere."""
+        """Flattens the tree, which may be too deep to pickle, and drops this process's hashes."""
         return {"_flat": self._flat, **vars(self), "_summary": None}
 
     @forks.cached_property
@@ -99,9 +99,9 @@ class Concatenation(View):
         return [Input(part, f"source {self._name_of(n)!r}", needs) for n, part in parts]
 
     def input_requests(self, records: Records) -> list[InputRequest]:
-        """One for each part that has some of the records, since each may have its own views."""
+        """One request for each part that has some of the records."""
         flat, request, asked = self._flat, records.request, []
-        if flat.copies is not None:  # Numbers below -1 are used by no other kind of copy.
+        if flat.copies is not None:  # No other kind of copy uses numbers below -1.
             copies = flat.copies[request.rows]
             request = request.of_copies(np.where(copies, -1 - copies, 0))
         numbers = self._parts_of(request)
@@ -190,7 +190,7 @@ def _flattened(node: _Node) -> tuple[list[tuple[View, tuple[str, ...]]], str]:
 
 @dataclasses.dataclass(frozen=True)
 class _Summary:
-    """Enough of some records to tell that others can be chained to them."""
+    """The field kinds and id hashes of some records, to check that others can follow them."""
 
     kinds: dict[str, tuple[object, ...]] | None
     """The `field_kinds` of those records. None if there are no records."""
@@ -205,7 +205,7 @@ class _Summary:
         return cls(field_kinds(schema), (np.sort(hashes),))
 
     def fits(self, other: "_Summary") -> bool:
-        """False if fields differ or ids may collide."""
+        """Whether the two can be chained: their fields match, and no ids have the same hash."""
         if self.kinds is None or other.kinds is None:
             return True
         pairs = (sorted((a, b), key=len) for a in self.id_hashes for b in other.id_hashes)
@@ -224,7 +224,7 @@ class _Summary:
 
 
 class _Flat:
-    """A concatenation's parts, none of which is one itself, and what they declare together."""
+    """The flattened parts of a concatenation, with their joint schema, report and history."""
 
     def __init__(
         self, node: _Node, names: Sequence[Any] | None, sizes: list[int], are_pieces: bool
@@ -257,7 +257,7 @@ class _Flat:
 
 
 class _OnePiece(View):
-    """Whole records that are to stand among pieces."""
+    """Gives whole records the columns of pieces, so that they can be chained with pieces."""
 
     def __init__(self, parent: View) -> None:
         super().__init__(parent)
@@ -304,7 +304,7 @@ def _summary_if_sound(prefixed: list[tuple[View, str]]) -> _Summary | None:
 
 
 def _labels(parts: Sequence[View]) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    """One list may go on beyond another, but no id may stand for two labels."""
+    """The merged label lists. One may extend another, but no id may stand for two labels."""
     found: dict[str, tuple[str, ...]] = {}
     for part in parts:
         for name, own in part.structure.labels:
@@ -332,7 +332,7 @@ def _sample_rates(parts: Sequence[View]) -> tuple[float, ...]:
 
 
 def _renamed_copies(parts: list[tuple[View, tuple[str, ...]]]) -> Array:
-    """For each record, how many earlier parts draw by the same id, before it is replaced."""
+    """For each record, how many earlier parts had its id when they made their random draws."""
     ids = [_ids_at_last_draw(part).joined("".join(prefixes)) for part, prefixes in parts]
     codes = group_codes(Strings.chained(ids))[1] if ids else np.empty(0, np.int64)
     # Within a part, copies have their own draws already, so each part counts an id once.

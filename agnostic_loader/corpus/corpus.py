@@ -435,7 +435,7 @@ class Corpus(HasView):
                 that is done only for a matrix that is found through `via`.
             vocabulary: Fixes the ids of the intervals' labels, where "" stands for a gap. For
                 "activity", it gives each speaker the same column in all recordings.
-            encoding: That of a file of text, such as "cp949".
+            encoding: The encoding of a text file, such as "cp949".
 
         Examples:
             >>> corpus = al.from_kaldi("data/train").join("pdf", "data/train/ali.scp", kind="ints")

@@ -53,7 +53,7 @@ def ctc_feasible(
             distinct, positions = np.unique(frames, return_inverse=True)
             frames = np.array([int(output_length(n)) for n in distinct], np.int64)[positions]
         feasible: Array = frames >= tokens
-        # Repeats can decide only where frames are fewer than twice the tokens.
+        # Repeats matter only where there are fewer frames than twice the tokens.
         unsure = np.flatnonzero(feasible & (frames < 2 * tokens - 1))
         for row, record in zip(unsure, read_or_raise(view, unsure, field), strict=True):
             values = record[field]

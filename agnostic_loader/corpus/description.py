@@ -96,7 +96,7 @@ def describe(view: View) -> Description:
 
 
 def lengths_of(schema: Schema) -> tuple[str, Any]:
-    """ "seconds" or "rows", and that many of each record's primary field."""
+    """The unit, "seconds" or "rows", and the length of each record's primary field in it."""
     if all(field.lengths is None for field in schema.fields.values()):
         return "rows", np.empty(0)
     field = schema.varying().duration

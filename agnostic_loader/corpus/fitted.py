@@ -111,7 +111,7 @@ class Repeated(View):
 
 
 def with_recordings_apart(view: View) -> View:
-    """A source's records, in which a second recording is not taken for a version of the first."""
+    """Gives `view`'s waveforms their own timelines where they are different recordings."""
     schema = with_own_timelines(view.schema)
     apart = [n for n, f in schema.fields.items() if f.timeline != view.schema.fields[n].timeline]
     if not apart:

@@ -60,7 +60,8 @@ def join(view: View, name: str, table: Any, how: Joining) -> View:
         how = dataclasses.replace(how, aligned=False)
 
     source = text_table(table, how.encoding) if kind == "text" else array_table(table, kind)
-    view, positions = _matched(view, keys, source, f"the table of {name!r}{_at(table)}", how)
+    where = f" ({_format_table(table)})" if isinstance(table, str | os.PathLike) else ""
+    view, positions = _matched(view, keys, source, f"the table of {name!r}{where}", how)
     if VALUE in source.schema.columns:
         return WithColumn(view, name, source.schema.column(VALUE).take(positions))
 
@@ -106,7 +107,7 @@ def _keys(view: View, how: Joining) -> tuple[View, Strings]:
 
 
 def _is_timed_file(table: Any, how: Joining) -> bool:
-    """Lines of a key and a text may be in a file of any name."""
+    """Whether `table` is named as an interval file. With kind="text", any name is allowed."""
     is_path = isinstance(table, str | os.PathLike)
     return is_path and how.kind != "text" and os.fspath(table).lower().endswith(_TIMED_SUFFIXES)
 
@@ -177,7 +178,7 @@ def _is_lookup_vector(view: View, field: Field, how: Joining) -> bool:
         return True
     if len(np.unique(field.upper)) > 1:
         return False
-    # Vectors of one size can still be decisions for each frame, if the records are as alike.
+    # Vectors of one size can still be per-frame values, if all records have that length.
     if how.aligned is False or not view.schema.timed or view.applied.moved_in_time:
         return True
     return not np.array_equal(field.upper, view.schema.varying().upper)
@@ -203,7 +204,3 @@ def _rate(schema: Schema, given: float | None) -> object:
 
 def _format_table(table: Table) -> str:
     return printable(os.fspath(table)) if isinstance(table, str | os.PathLike) else "the map"
-
-
-def _at(table: Table) -> str:
-    return f" ({_format_table(table)})" if isinstance(table, str | os.PathLike) else ""

@@ -12,6 +12,7 @@ from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import Need, View
+from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import (
     DEFAULT_FRAME_RATE,
     FRAME_TOLERANCE,
@@ -61,7 +62,7 @@ class Cuts(NamedTuple):
 
 
 class Pieces(View):
-    """`identity` names the cuts in states, and `call` does so for `explain()`."""
+    """Pieces of records. `identity` names the cuts in states, and `call` in `explain()`."""
 
     def __init__(self, parent: View, cuts: Cuts, identity: str, call: str) -> None:
         super().__init__(parent)
@@ -176,7 +177,7 @@ def _refuse_unequal_views(schema: Schema, by: str, call: str) -> None:
 
 
 def _lay_out(schema: Schema, by: str, chunking: Chunking) -> tuple[Array, ...]:
-    """Each record's distinct pieces; then each piece's record, number, start and stop."""
+    """Each record's count of distinct chunks; then each piece's record, number, start and stop."""
     require_one(frames=chunking.frames, seconds=chunking.seconds)
     field = schema.fields[by]
     lengths, rate = field.lower, field.rate
@@ -198,8 +199,7 @@ def _lay_out(schema: Schema, by: str, chunking: Chunking) -> tuple[Array, ...]:
     )
     if counts.sum() > MAX_PIECES:
         raise UsageError(f"That gives {counts.sum():,} pieces; the limit is {MAX_PIECES:,}.")
-    rows = np.repeat(np.arange(len(schema)), counts)
-    numbers = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    numbers, rows = ranges_joined(np.zeros_like(counts), counts)
     starts = numbers % totals[rows] * np.broadcast_to(hop, len(schema))[rows]
     stops = np.minimum(starts + np.broadcast_to(size, len(schema))[rows], field.upper[rows])
     return totals, rows, numbers, starts, stops

@@ -37,11 +37,11 @@ class Selected(View):
         return request.at(self._rows[request.rows])
 
     def provenance(self, request: Request) -> object:
-        return "select"  # The rows and keys show in the source's.
+        return "select"  # The source's provenance already has the rows and keys.
 
 
 def without(view: View, mask: Array, reason: str, *, always_count: bool = False) -> View:
-    """`view` less the records that `mask` marks, which are counted under `reason`."""
+    """`view` without the records that `mask` marks, which are counted under `reason`."""
     if not mask.any() and not always_count:
         return view
     return Selected(view, np.flatnonzero(~mask), Dropped.of(view.schema, mask, reason))

@@ -53,7 +53,7 @@ def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
 
 
 def without_marks(values: pa.Array, prefixes: tuple[str, ...]) -> pa.Array:
-    """The values as text that is the same for all copies of a record."""
+    """The values as strings without prefixes or speed marks, so all copies of a record match."""
     names = values.cast(pa.large_string()).fill_null("")
     if prefixes:
         longest_first = sorted(prefixes, key=lambda prefix: (-len(prefix), prefix))

@@ -47,7 +47,7 @@ def array_table(table: Table, kind: Kind | None) -> View:
 
 
 def text_table(table: Table, encoding: str) -> View:
-    """Lines of a key and its text, such as utt2spk."""
+    """The view of a dict of strings, or of a file of `key text` lines such as utt2spk."""
     if isinstance(table, Mapping):
         return array_table({key: str(value) for key, value in table.items()}, None)
     keys, values, lines = read_keyed_lines(os.path.expanduser(table), encoding)

@@ -28,7 +28,7 @@ _PAUSES = "sil sp pau silence <sil> <eps> [sil] <p:> h# # _ -".split()
 
 
 def on_channels(view: View, found: Matched, rows: Array, firsts: Array, stops: Array) -> View:
-    """Record n of `view` has the intervals `rows[firsts[n]:stops[n]]`, of which there are some."""
+    """Reads record n from the channel of its intervals, `rows[firsts[n]:stops[n]]` (not empty)."""
     intervals = found.intervals
     own = intervals.channels[rows]
     if intervals.is_mixed and view.structure.channel_options == {"mean"}:
@@ -41,7 +41,7 @@ def on_channels(view: View, found: Matched, rows: Array, firsts: Array, stops: A
 
 
 class _OnChannels(View):
-    """Files give that channel, or the mean of several. A waveform that has all loses the others."""
+    """Reads each record's channel, or the mean of several. Multi-channel fields keep that one."""
 
     summary = "take the channel that the intervals name"
 
@@ -73,7 +73,7 @@ class _OnChannels(View):
 
     def parent_request(self, request: Request) -> Request:
         parts = self._parts[request.rows]
-        if (later := request.channels) is not None:  # A later step's single channel counts.
+        if (later := request.channels) is not None:  # A later step's single channel takes priority.
             own, other = self._channels[request.rows], number_in(later)
             for row in request.rows[(own >= 0) & (other >= 0) & (own != other)].tolist():
                 raise UsageError(
@@ -105,16 +105,16 @@ class _OneChannel(Mapper):
 
 
 def on_sides(view: View, found: Matched, rows: Array, firsts: Array, stops: Array) -> View:
-    """Record n of `view` has the intervals `rows[firsts[n]:stops[n]]`, of which there are some."""
+    """As `on_channels`, for intervals that name no channel. The reader finds it by level."""
     intervals = found.intervals
     if not (len(firsts) and intervals.are_from_files and 0 in view.structure.channel_options):
         return view
     if not isinstance(view, Pieces) and any(isinstance(each, _OnSides) for each in view.chain()):
-        return view  # A join is about whole recordings, so it knows less than an earlier step.
+        return view  # A join covers whole recordings, so an earlier step's choice is better.
     lengths = np.zeros(len(intervals))
     lengths[found.recordings] = found.lengths
     lengths = lengths[intervals.owners[rows[firsts]]]
-    if not intervals.voices:  # These formats can name a channel, so only silence overrules them.
+    if not intervals.voices:  # These formats could name a channel, so only silence changes it.
         if not len(intervals.texts.values):
             return view
         starts, ends = intervals.starts[rows[firsts]], intervals.ends[rows[stops - 1]]
@@ -129,7 +129,7 @@ def on_sides(view: View, found: Matched, rows: Array, firsts: Array, stops: Arra
 
 
 def _voices(intervals: Intervals) -> Array:
-    """A number for each interval, which those of one speaker in one recording share."""
+    """A voice number for each interval, shared by those of one speaker in one recording."""
     codes = intervals.speakers.codes
     keys = intervals.owners.astype(np.int64) * (len(intervals.speakers.values) + 1) + codes + 1
     if intervals.voices == "cues":
@@ -138,7 +138,7 @@ def _voices(intervals: Intervals) -> Array:
 
 
 def _solos(intervals: Intervals, voices: Array) -> tuple[Array, Array]:
-    """Each voice's longest stretch alone, or else its longest interval."""
+    """The start and end of each voice's longest stretch alone, or else of its longest interval."""
     labels = pc.utf8_lower(intervals.texts.values)
     is_pause = np.append(np.asarray(pc.is_in(labels, pa.array(_PAUSES, labels.type))), False)
     rows = np.flatnonzero(~is_pause[intervals.texts.codes])

@@ -73,7 +73,7 @@ def _fitted_to_frames(records: Records, name: str, rates: Array) -> Operation:
 def _lay_out(
     found: Matched, rates: Array, vocabulary: Vocabulary | None
 ) -> tuple[Array, Array, Array]:
-    """The record, frames and label of each interval and gap. It rounds times, not lengths."""
+    """The record, frames and label of each interval and gap. Rounding times avoids drift."""
     schema = found.view.schema
     intervals, (rows, owners) = found.intervals, found.pairs()
     totals = frames_field(schema, rates).upper
@@ -82,7 +82,7 @@ def _lay_out(
         for seconds in (intervals.starts, ends_before_next(intervals))
     )
     firsts, stops = (first_frames(s, rates[owners]).clip(0, totals[owners]) for s in (starts, ends))
-    if found.are_pieces:  # A neighbour that reaches in by less than a frame is not the piece's.
+    if found.are_pieces:  # Drops neighbours that reach into a piece by less than a frame.
         is_within = (starts >= -MARGIN) & (ends <= seconds_of(schema)[owners] + MARGIN)
         rows, owners, firsts, stops = (
             values[is_within | (stops > firsts)] for values in (rows, owners, firsts, stops)
@@ -103,7 +103,7 @@ def _lay_out(
 
 @dataclasses.dataclass(frozen=True)
 class SumsToFrames:
-    """The rule for the durations in the field `name`.
+    """The rule that keeps the durations in the field `name` summing to the record's frames.
 
     Feature extraction and joins take a few frames off a record's end, and the last durations
     follow. Any other change of the frames is refused.
@@ -116,7 +116,7 @@ class SumsToFrames:
         if not (name in schema.fields and name + RATE in schema.columns and schema.timed):
             return after
         steps = [view for view in views[: views.index(before)] if not isinstance(view, Selected)]
-        moves = [_moves_the_end(step, name) for step in steps]  # Any step may refuse.
+        moves = [_moves_the_end(step, name) for step in steps]  # Not lazy: any step may raise.
         return _Refitted(after, name) if any(moves) else after
 
 
@@ -131,7 +131,7 @@ class _Refitted(View):
 
 
 def _moves_the_end(step: View, name: str) -> bool:
-    """Whether a record's last frames come or go. It raises for any other change."""
+    """Whether `step` adds or removes a record's last frames. Raises for any other change."""
     assert step.parent is not None
     old, new = step.parent.schema, step.schema
     if name + RATE not in old.columns or not old.timed:
@@ -140,7 +140,8 @@ def _moves_the_end(step: View, name: str) -> bool:
     had_audio, has_audio = clock_of(old) == "audio", clock_of(new) == "audio"
     clock_before, clock = old.fields[clock_of(old)], new.fields[clock_of(new)]
     before, after = frames_field(old, rates), frames_field(new, rates)
-    is_same = _same_lengths(before, after)
+    is_same = np.array_equal(before.upper, after.upper)
+    is_same = is_same and np.array_equal(before.lower, after.lower)
     is_transform = step.applied.transform_count > step.parent.applied.transform_count
     is_other_rate = not (has_audio or np.all(clock.rate == clock_before.rate)) and not np.allclose(
         clock.rate, rates
@@ -158,7 +159,3 @@ def _moves_the_end(step: View, name: str) -> bool:
             "keeps aligned."
         )
     return not is_same or (clock is not clock_before and clock.min_lengths is not None)
-
-
-def _same_lengths(one: Field, other: Field) -> bool:
-    return np.array_equal(one.upper, other.upper) and np.array_equal(one.lower, other.lower)

@@ -26,7 +26,7 @@ class _Spans(NamedTuple):
 
     records: Array
     starts: Array
-    """In rows of the primary field, as `stops` is."""
+    """The first row of each span in the primary field. `stops` is in the same unit."""
     stops: Array
     firsts: Array
     counts: Array
@@ -68,7 +68,7 @@ class Layout:
             t[rows] - found.offsets[records] for t in (intervals.starts, intervals.ends)
         )
         if found.are_pieces:
-            # A neighbour that reaches in only by rounding is not the piece's.
+            # Drops neighbouring intervals that reach into a piece only by rounding.
             lengths = seconds_of(self.schema)[records]
             shared = np.minimum(ends, lengths) - np.maximum(starts, 0)
             is_own = shared >= np.minimum((ends - starts) / 2, found.tolerances[records])
@@ -108,7 +108,7 @@ class Layout:
         def why_outside(row: int) -> str:
             return "crosses an end of this piece" if found.are_pieces else found.why_outside(row)
 
-        if found.missing == "raise":  # It names the interval itself, not one that overlaps it.
+        if found.missing == "raise":  # Before merging, so the error names the very interval.
             self._without(self._intervals(), is_outside, why_outside, "")
         place = "piece" if found.are_pieces else "recording"
         is_wrong = np.logical_or.reduceat(is_outside, spans.firsts)
@@ -127,7 +127,7 @@ class Layout:
         return self._without(spans, spans.starts == spans.stops, lambda _: fault, reason)
 
     def _in_each_field(self, spans: _Spans, max_seconds: float) -> list[tuple[Array, Array, Array]]:
-        """Starts and stops that rise through all records, and the most rows that a window has."""
+        """Each field's starts and stops, with records end to end, and its longest window."""
         found = []
         for field in self.schema.timed.values():
             rates = field.rates_of(spans.records)
@@ -142,7 +142,7 @@ class Layout:
         return found
 
     def _windows(self, spans: _Spans, max_seconds: float) -> _Spans:
-        """From the start of each record on, as many spans as fit."""
+        """Merges spans into windows, greedily from the start of each record."""
         ignored = self.found.intervals.ignored_before[self.rows]
         lasts = spans.firsts + spans.counts - 1
         # A window would hold speech without its text if it spanned what is dropped or ignored.
@@ -168,8 +168,8 @@ class Layout:
         wrong, intervals = spans.only(mask), self.found.intervals
         if self.found.missing == "raise":
             row, others = wrong.records.item(0), wrong.counts.item(0) - 1
-            together = f", with the {others:,} that overlap it or each other," * (others > 0)
-            more = f" The same goes for {mask.sum() - 1:,} more." * int(mask.sum() > 1)
+            together = f", with the {others:,} that overlap it or each other," if others else ""
+            more = f" The same goes for {mask.sum() - 1:,} more." if mask.sum() > 1 else ""
             way_out = " With missing='drop', such intervals are left out and counted."
             raise DataError(
                 f"{self.schema.where(row)}: {intervals.where(self.rows[wrong.firsts[0]])}"

@@ -20,34 +20,34 @@ from agnostic_loader.schema.strings import Strings, positions_in
 OVERLAP_TOLERANCE_SECONDS = 0.02
 """Neighbours whose starts and durations were rounded apart may overlap by this much."""
 MARGIN = 1e-6
-"""It keeps a bound where it is meant, although 0.07 s x 100 comes out as 7.000000000000001."""
+"""Absorbs float error at a bound: 0.07 s x 100 comes out as 7.000000000000001."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Matched:
-    """The arrays have a value for each record of `view`."""
+    """Records paired with their recordings' intervals. Each array has a value for each record."""
 
     view: View
     intervals: Intervals
     missing: str
     recordings: Array
-    """Its recording's number in `intervals`."""
+    """The number of each record's recording in `intervals`."""
     offsets: Array
-    """The second of its recording at which it starts."""
+    """Where each record starts in its recording, in seconds."""
     lengths: Array
-    """The seconds of its whole recording, or infinity where they are no longer known."""
+    """The duration of each record's whole recording, or infinity if that is no longer known."""
     are_pieces: bool
     """Whether records are parts of the recordings, so that an interval may lie in another."""
     index: "TimeIndex"
 
     @property
     def tolerances(self) -> Array:
-        """How far an interval may pass the end. Whole frames alone may end one frame early."""
+        """How far an interval may pass each record's end. Framing can lose up to one frame."""
         frames = self.view.schema.fields[clock_of(self.view.schema)]
         return np.broadcast_to(LENGTH_TOLERANCE_SECONDS + 1 / frames.rate, len(self.offsets))
 
     def ranges(self) -> tuple[Array, Array]:
-        """For each record, the rows of `intervals` among which are all that reach into it."""
+        """For each record, a range of rows of `intervals` that holds all that overlap it."""
         if not self.are_pieces:
             bounds = self.intervals.bounds
             return bounds[self.recordings], bounds[self.recordings + 1]
@@ -55,7 +55,7 @@ class Matched:
         return self.index.between(self.recordings, self.offsets, ends)
 
     def pairs(self) -> tuple[Array, Array]:
-        """Those rows end to end, and the record of each."""
+        """The rows of `ranges` end to end, and the record of each."""
         return ranges_joined(*self.ranges())
 
     def without_overshoots(self) -> "Matched":
@@ -87,7 +87,8 @@ class Matched:
 
     def why_outside(self, row: int) -> str:
         length = float(self.lengths[row])
-        return "lies outside the recording" + (f", which lasts {length:g} s" * (length < np.inf))
+        known = f", which lasts {length:g} s" if length < np.inf else ""
+        return f"lies outside the recording{known}"
 
     def _without(
         self, mask: Array, fault: Callable[[int], str], reason: str, remedy: str = ""
@@ -121,7 +122,7 @@ class TimeIndex:
         return self._latest_ends.searchsorted(_keys(recordings, seconds), "right")
 
     def between(self, recordings: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
-        """Ranges of rows. One may hold a short interval that ends earlier, within a long one."""
+        """The range of rows that overlap each stretch. It may include some that end before it."""
         firsts = self.first_ending_after(recordings, starts - MARGIN)
         return firsts, np.maximum(firsts, self._starts.searchsorted(_keys(recordings, ends)))
 
@@ -165,7 +166,7 @@ def matched(view: View, intervals: Intervals, keys: Strings | None, missing: str
         is_bare,
         lambda row: (
             f"there are no intervals for {names[row]!r} in {intervals.title}"
-            + (f", whose first recordings are {intervals.names[:3]}" * int(recordings[row] < 0))
+            + (f", whose first recordings are {intervals.names[:3]}" if recordings[row] < 0 else "")
         ),
         f"without intervals in {intervals.title}",
         remedy,
@@ -179,11 +180,13 @@ def _how_to_match(key: str, intervals: Intervals, is_general: bool) -> str:
             "them. If they belong together, give a dict such as "
             f"{{{key!r}: intervals[{alike[0]!r}]}}, with intervals = al.read_intervals(...)."
         )
-    return "Give the records the recordings' names with with_column('id', ...)." * is_general
+    if is_general:
+        return "Give the records the recordings' names with with_column('id', ...)."
+    return ""
 
 
 def clock_of(schema: Schema) -> str:
-    """The field that tells how long a record is. Targets that were joined to audio do not."""
+    """The name of the field that gives a record's duration: features or audio, not targets."""
     aligned = schema.aligned_with(schema.primary).keys() & schema.timed
     return next((name for name in ("features", "audio") if name in aligned), schema.primary)
 

@@ -21,7 +21,7 @@ _OF_THE_WHOLE = re.compile(
                       | \d+k(?:hz)? | mp[34] | m4a | [^\W\d_]{2,} ) )+""",
     re.VERBOSE,
 )
-"""Words, a microphone or a rate. Any other number or letter may be that of a take or a speaker."""
+"""Suffixes that keep a recording the same: words, a microphone or a rate, but no bare number."""
 _OF_A_PART = frozenset(
     """part seg segment chunk clip cut trim trimmed excerpt intro outro take first second one two
     ii iii bis cont continued slow fast speed left right spk speaker agent caller customer client
@@ -49,7 +49,7 @@ def recordings_of(keys: Strings, intervals: Intervals) -> Array:
 
 
 def resembling(key: str, intervals: Intervals) -> list[str]:
-    """The recordings whose names start as `key` does, which only the user can tell to be its."""
+    """The recordings whose names are a prefix of `key` or extend it, to suggest in an error."""
     own = folded(_stem(key)).rpartition("/")[2]
     ends = {name: folded(name).rpartition("/")[2] for name in intervals.names}
     return [name for name, end in ends.items() if end in _starts(own) or own in _starts(end)]
@@ -84,7 +84,7 @@ def _match_loosely(
     spelled: Callable[[str], str],
     adds_suffix: bool,
 ) -> None:
-    """Adds each pair of a record and a recording that fit each other, and nothing else."""
+    """Adds to `found` each record and recording that match each other and nothing else."""
     speakers = intervals.speakers.values.to_pylist()
     of_a_part = _OF_A_PART | {word for who in speakers for word in _SEPARATOR.split(folded(who))}
 
@@ -110,7 +110,7 @@ def _match_loosely(
 def _fitting(
     longer: dict[str, str], shorter: dict[str, str], forms: Callable[[str], Iterable[str]]
 ) -> Iterator[tuple[str, str]]:
-    """Each of `longer`, with those of `shorter` that fit its longest form, in any folder."""
+    """Pairs each of `longer` with those of `shorter` that match its longest form, in any folder."""
     whole, endings = collections.defaultdict(list), collections.defaultdict(list)
     for name, path in shorter.items():
         whole[path].append(name)
@@ -120,7 +120,7 @@ def _fitting(
         for form in forms(path):
             fits = next(filter(None, map(whole.get, _endings(form))), None) or endings.get(form)
             if fits:
-                yield from ((name, other) for other in fits[:2])  # Two show that there is a choice.
+                yield from ((name, other) for other in fits[:2])  # Two show that it is ambiguous.
                 break
 
 
@@ -130,13 +130,13 @@ def _stem(key: str) -> str:
 
 
 def _starts(path: str) -> list[str]:
-    """a/b.c_d, a/b.c and a/b."""
+    """`path` and its prefixes before each separator in the name: a/b.c_d, a/b.c and a/b."""
     cuts = [each.start() for each in _SEPARATOR.finditer(path, path.rfind("/") + 2)]
     return [path, *(path[:cut] for cut in reversed(cuts))]
 
 
 def _endings(path: str) -> Iterator[str]:
-    """a/b/c, b/c and c."""
+    """Yields `path` without more and more of its folders: a/b/c, b/c and c."""
     while path:
         yield path
         path = path.partition("/")[2]

@@ -21,7 +21,6 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.reading import IntervalSource, as_intervals
 from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
-from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import JsonValues, Strings
 
@@ -32,7 +31,7 @@ class Segmenting(Settings):
 
     max_seconds: float | None = None
     starts: str = ""
-    """A digest. Ids and lengths alone would not tell that all intervals have moved."""
+    """A digest of the starts. Ids and lengths alone would not show that all intervals moved."""
 
 
 def segmented(view: View, source: IntervalSource, max_seconds: float | None, missing: str) -> View:
@@ -84,7 +83,7 @@ class Segments(Pieces):
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """The intervals of each piece. Its columns are made from them when they are asked for."""
+    """The intervals of each piece, from which its columns are computed on demand."""
 
     intervals: Intervals
     rows: Array
@@ -111,20 +110,17 @@ class Parts:
         return pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
 
     def speakers(self, pieces: Array) -> pa.Array:
-        """None for a window of several speakers."""
+        """Each piece's speaker, or None for a window of several speakers."""
         rows, owners = self._of(pieces)
-        codes, firsts = (
-            self.intervals.speakers.codes[rows],
-            np.flatnonzero(occurrences(owners) == 0),
-        )
-        shared = codes[firsts]
+        codes = self.intervals.speakers.codes[rows]
+        shared = codes[owners.searchsorted(np.arange(len(pieces)))]
         shared[owners[codes != shared[owners]]] = -1
         return Coded(shared, self.intervals.speakers.values).take(np.arange(len(pieces)))
 
     def as_json(self, pieces: Array) -> pa.Array:
         intervals, (rows, owners) = self.intervals, self._of(pieces)
         offsets, lengths = self.offsets[pieces][owners], self.lengths[pieces][owners]
-        # Rounding takes away what subtraction has added, and adding 0 the sign of a zero.
+        # Rounding removes the subtraction's float error, and adding 0 turns -0.0 into 0.0.
         starts, ends = (
             ((seconds[rows] - offsets).round(9).clip(0, lengths) + 0).tolist()
             for seconds in (intervals.starts, intervals.ends)
@@ -142,7 +138,7 @@ class Parts:
 
 
 def without_stale_parts(before: View, after: View) -> View:
-    """The rule for `parts`, whose times no longer hold once a window's frames are cut or moved."""
+    """Removes the column `parts` once frames are cut or moved, since its times are then wrong."""
     has_moved = after.applied.moved_in_time and not before.applied.moved_in_time
     if not (has_moved and "parts" in after.schema.columns):
         return after

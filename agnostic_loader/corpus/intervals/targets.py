@@ -25,7 +25,7 @@ TargetKind = Literal["activity", "labels", "durations"]
 
 
 def first_frames(seconds: Array, rate: Any) -> Array:
-    """The first frame whose middle is at or after each time. Frame t's is (t + 0.5) / rate."""
+    """The first frame whose centre, at (frame + 0.5) / rate, is at or after each time."""
     frames: Array = np.ceil(seconds * rate - 0.5 - MARGIN).astype(np.int64)
     return frames
 
@@ -37,7 +37,7 @@ def frames_field(schema: Schema, rate: Any) -> Field:
 
 
 def true_frames(records: Records, rates: Array) -> Array:
-    """As the lengths of `frames_field`, where the index only estimates them."""
+    """The true lengths for `frames_field`, which the index may only have estimated."""
     lengths, own_rates = records.duration(clock_of(records.schema))
     return whole_frames(lengths, rates / own_rates)
 
@@ -99,7 +99,7 @@ class _Targets(View, abc.ABC):
 
     @abc.abstractmethod
     def fill(self, rows: Array, out: Ragged) -> None:
-        """`rows` has the record of each span."""
+        """Writes the targets into `out`. `rows` has the record of each span."""
 
 
 class _Computed(Reader):
@@ -157,7 +157,7 @@ class Labels(_Targets):
 def _own_columns(
     intervals: Intervals, speakers: list[Any], codes: Array
 ) -> tuple[Array, list[list[Any]]]:
-    """Each interval's speaker's place among those of its recording, and each recording's."""
+    """Each interval's column among its recording's speakers, and each recording's speakers."""
     pairs, places = np.unique(
         intervals.owners.astype(np.int64) * len(speakers) + codes, return_inverse=True
     )
@@ -168,7 +168,7 @@ def _own_columns(
 
 
 def _encoded(found: Matched, symbols: list[Any], codes: Array, vocabulary: Vocabulary) -> Array:
-    """The vocabulary's number for each of `codes`. It need not know those of other recordings."""
+    """The vocabulary's id for each of `codes`. Symbols of unused recordings may be unknown."""
     is_known = np.ones(len(symbols), bool)
     if vocabulary.unknown is None:
         listed = set(vocabulary.symbols)
