@@ -47,7 +47,7 @@ class JaxIterator(BatchIterator):
         run = run_of(loader)
         self._whole = run.maker
         if sharding is None or isinstance(sharding, jax.Device):
-            # The default device is a setting of this thread, and batches are placed on another.
+            # JAX's default device is thread-local, and another thread places the batches.
             device = sharding or jax.config.values["jax_default_device"]
             device = jax.local_devices(backend=device)[0] if isinstance(device, str) else device
             prefetch = _lookahead(prefetch, device or jax.local_devices()[0])
@@ -161,7 +161,7 @@ class _Blocks:
 
     def place(self, batch: Batch) -> dict[str, "jax.Array"]:
         """Makes global arrays from a batch that holds only this host's blocks."""
-        # A guard against implicit transfers cannot tell that these are explicit.
+        # JAX's guard against implicit transfers would take these explicit ones for implicit.
         with jax.transfer_guard_host_to_device("allow"):
             return {name: self._global_array(values) for name, values in batch.items()}
 
@@ -182,5 +182,5 @@ def _on_device(device: Any, batch: Batch) -> dict[str, "jax.Array"]:
 
 
 def _lookahead(prefetch: int, device: Any) -> int:
-    """A CPU device uses a batch's memory without a copy, so it needs no transfer thread."""
+    """The number of batches to move ahead: 0 on a CPU, which uses their memory without a copy."""
     return 0 if device.platform == "cpu" else prefetch

@@ -1,4 +1,4 @@
-"""Passes that tell a Hugging Face `Accelerator` what its own prepared loaders would."""
+"""Passes that report their progress to an `Accelerator`, as its own prepared loaders do."""
 
 import contextlib
 import dataclasses
@@ -26,12 +26,12 @@ class Progress:
     is_uneven: bool
     """Whether processes may have different numbers of rows."""
     rows_in_turn: int | None
-    """How many rows each rank gets in its turn; None if a rank gets one block of the batch."""
+    """The size of the blocks of rows that are dealt to ranks in turn; None for one block each."""
     valid: torch.Tensor | None = None
     """Which rows of the current batch are not filler."""
     end_of_dataloader: bool = False
     remainder: int = 0
-    """Accelerate would cut the last batch to this many rows; 0 has it cut none."""
+    """Accelerate cuts the last gathered batch to this many rows, unless it is 0."""
 
 
 class AcceleratedPasses(Passes):
@@ -76,14 +76,14 @@ class AcceleratedPasses(Passes):
         self._valid = torch.from_numpy(last_valid(batches))
 
     def _replicas(self) -> int:
-        """Tensor-parallel and context-parallel ranks are neighbours, and get the same rows."""
+        """The number of neighbouring ranks that get the same rows: tensor and context parallel."""
         return self.mesh_size("tp") * self.mesh_size("cp")
 
 
 class _GatherValidRows:
-    """Stands in for `gather_for_metrics`, which can drop rows only at the end of an epoch.
+    """Replaces `gather_for_metrics`, so that it drops the filler rows of every batch and rank.
 
-    Filler may lie in any batch, and on any rank.
+    Accelerate's own method can drop rows only at the end of an epoch.
     """
 
     def __init__(self, accelerator: Any) -> None:
@@ -97,7 +97,7 @@ class _GatherValidRows:
             input_data = recursively_apply(
                 lambda values: values.to(accelerator.device), input_data, error_on_other_type=True
             )
-        except TypeError:  # The input holds other things than tensors.
+        except TypeError:  # The input holds objects that are not tensors.
             use_gather_object = True
         progress = accelerator.gradient_state.active_dataloader
         if not isinstance(progress, Progress) or progress.valid is None:
@@ -118,7 +118,7 @@ class _GatherValidRows:
         rows = torch.cat([turn.reshape(-1) for turn in turns])
         rows = rows[marks[rows] == 1]
 
-        # What does not have one entry for each row, such as a batch's mean loss, stays whole.
+        # A value without an entry for each row, such as a batch's mean loss, is not filtered.
         def of_tensor(values: torch.Tensor) -> torch.Tensor:
             return values[rows.to(values.device)] if values.shape[:1] == marks.shape else values
 

@@ -2,11 +2,11 @@
 
 Each framework takes a `DataLoader` apart in its own way, and the parts here are made for that:
 
-- Lightning and Fabric add a `DistributedSampler` unless there is one, and name epochs to it.
+- Lightning and Fabric add a `DistributedSampler` unless there is one, and call its `set_epoch`.
 - Fabric copies `__dict__`, and Lightning asks for `len()`. Their strategy is read at those times.
 - To predict, Lightning builds a copy from the attributes that have the names of arguments.
 - To resume, Accelerate and the Transformers `Trainer` build a plain `DataLoader` from `dataset`,
-  `collate_fn` and `batch_sampler`, less that sampler's first batches.
+  `collate_fn` and `batch_sampler`, and skip that sampler's first batches.
 """
 
 from collections.abc import Generator, Iterator
@@ -164,7 +164,7 @@ class TorchLoader(data.DataLoader[Any]):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """Accelerate has no public way to keep `prepare` from dividing the batches again."""
+        """Stops Accelerate's `prepare` from dividing the batches again. It has no public way."""
         if not isinstance(self.passes, AcceleratedPasses):
             raise UsageError(
                 "Accelerate cannot prepare to_torch(loader): gradients, schedulers and "
@@ -174,7 +174,7 @@ class TorchLoader(data.DataLoader[Any]):
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, value: bool) -> None:
-        """Accelerate sets this mark on all that it has prepared."""
+        """Ignores the flag, which Accelerate sets on every object that it prepares."""
 
 
 class _EpochSampler(data.DistributedSampler[int]):
@@ -192,7 +192,7 @@ class _EpochSampler(data.DistributedSampler[int]):
         return getattr(self.passes, name)
 
     def set_epoch(self, epoch: int) -> None:
-        # Fabric counts its own passes, and so names epoch 0 again after a restart.
+        # Fabric counts its own passes, so after a restart it would set epoch 0 again.
         if lightning.is_fabric_starting_a_pass():
             self.passes.leave_abandoned_epoch()
         else:

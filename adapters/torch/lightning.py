@@ -1,7 +1,7 @@
-"""What Lightning and Fabric expect of a loader that they have taken.
+"""Reads the ranks and the number of epochs from the Lightning or Fabric that uses a loader.
 
 Their only public way to give a loader its rank is to inject a `DistributedSampler`, which
-`use_distributed_sampler=False` turns off. `weight` would then be wrong without a sign. Nor do they
+`use_distributed_sampler=False` turns off. `weight` would then be silently wrong. Nor do they
 say how many epochs they will run. So the strategy and the trainer are found on the call stack.
 """
 
@@ -16,13 +16,13 @@ _PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 
 
 def follow_fabric(passes: Passes) -> None:
-    """Does nothing unless `Fabric.setup_dataloaders` is among the callers."""
+    """Gives `passes` Fabric's ranks, if `Fabric.setup_dataloaders` is among the callers."""
     if fabric := _caller("setup_dataloaders"):
         _follow(passes, fabric.strategy)
 
 
 def follow_trainer(passes: Passes) -> None:
-    """Does nothing unless one of a Lightning `Trainer`'s loops is setting up its data."""
+    """Gives `passes` a Lightning `Trainer`'s ranks and epoch length, if one is setting up data."""
     if not (loop := _caller("setup_data")):
         return
     trainer = loop.trainer
@@ -32,7 +32,7 @@ def follow_trainer(passes: Passes) -> None:
     wants_whole_epochs = trainer.state.fn == "fit" and isinstance(limit, float) and limit == 1
     passes.fixed_length = len(passes) if wants_whole_epochs else None
     if is_training and not trainer.reload_dataloaders_every_n_epochs:
-        # The epochs that the run is sure to reach are checked now, and not hours later.
+        # Check the first epochs' lengths now, so that the run does not fail hours later.
         epochs = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else sys.maxsize
         if trainer.max_steps > 0:
             epochs = min(epochs, -(-trainer.max_steps // len(passes)))

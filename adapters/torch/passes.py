@@ -15,7 +15,7 @@ from agnostic_loader.loader.state import State
 from agnostic_loader.planning.rank import Share
 
 Ranks = tuple[int, int]
-"""This data-parallel rank, and their number."""
+"""This process's data-parallel rank, and the number of ranks."""
 
 _TRAINER_EPOCH = "trainer_epoch"
 _EPOCHS_COMPARED = 3
@@ -38,10 +38,10 @@ class Passes:
         if self._device and self._device.type == "cuda" and not torch.cuda.is_available():
             raise UsageError(f"device={device!r}, but torch finds no CUDA device.")
         self._epoch = self.step = 0
-        # Whether the position is a restored one, and whether set_epoch() has since named its epoch.
+        # Whether the position was restored, and whether set_epoch() has since been given its epoch.
         self._restored = self._confirmed = False
         self._trainer_epoch: int | None = None
-        """The last epoch that a framework named. A loader that it cycles runs ahead of this."""
+        """The last epoch that a framework set. If it cycles the loader, `_epoch` runs ahead."""
         self.framework_ranks: Ranks | None = None
         """The ranks that Lightning's or Fabric's strategy gives, if one has taken the loader."""
         self.fixed_length: int | None = None
@@ -63,7 +63,7 @@ class Passes:
         # Nothing happens before the first `next`: Lightning calls set_epoch() after iter().
         self._pass += 1
         this_pass = self._pass
-        if this_pass == 1 and self._caller:  # Neither a state nor set_epoch() has named an epoch.
+        if this_pass == 1 and self._caller:  # Neither a state nor set_epoch() has chosen an epoch.
             self._run.warn_of_a_replay(self._caller, "Call to_torch once, outside the loop.")
         if self.is_finished and not self._confirmed:
             self._epoch, self.step = self._epoch + 1, 0
@@ -116,6 +116,7 @@ class Passes:
         self._trainer_epoch = int(epoch)
 
     def leave_abandoned_epoch(self) -> None:
+        """Moves on to the next epoch, if the last pass stopped before the end of this one."""
         if self.step and not self.is_finished and not self._restored:
             self.set_epoch(self._epoch + 1)
 
@@ -150,7 +151,7 @@ class Passes:
             )
 
     def check_first_lengths(self, epochs: int = _EPOCHS_COMPARED) -> None:
-        """Checks the next few epochs. Planning takes time, so only if their lengths can differ."""
+        """Checks the next few epochs' lengths, but only if they can differ: planning takes time."""
         schedule = self._run.maker.schedule
         if schedule.mixture or schedule.locality or schedule.shapes()[0].segments:
             for epoch in range(self.epoch, min(epochs, self.epoch + _EPOCHS_COMPARED)):
@@ -165,7 +166,7 @@ class Passes:
         return distributed.get_rank(self._group), distributed.get_world_size(self._group)
 
     def _weight_scale(self) -> int:
-        """A framework averages the ranks' gradients and losses, so the weights make up for that."""
+        """The factor on `weight` that undoes a framework's averaging over its ranks."""
         return self._ranks()[1] if self.framework_ranks else 1
 
     def _own_run(self) -> Run:
@@ -179,7 +180,7 @@ class Passes:
         """A hook for subclasses, called before each batch is handed out."""
 
     def _start_at(self, epoch: int, restored_epoch: int) -> None:
-        """A restored position is kept, if `epoch` is the one in which it was saved."""
+        """Moves to the start of `epoch`, unless a restored position lies in that epoch."""
         epoch = require_int("epoch", epoch, 0)
         self._confirmed = self._restored and epoch == restored_epoch
         if not self._confirmed:

@@ -1,7 +1,7 @@
 """How a model's own loss combines rows: as a sum, or as a mean over rows, tokens or frames.
 
-Ranks' losses add up to that of the global batch only if each is weighed accordingly. A model does
-not say which it is, so its loss on pairs of rows is compared with its loss on each row alone.
+The ranks' losses add up to the global batch's only if each is scaled to match. A model does not
+state its reduction, so its loss on pairs of rows is compared with its loss on each row alone.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ class Reduction(NamedTuple):
     kind: str
     """"sum", "rows", or a key of `_COUNTERS`."""
     name: str = ""
-    """The input that is counted."""
+    """The name of the model's input whose labels, mask or lengths are counted."""
 
     def divisor(self, inputs: Any, rows: int) -> torch.Tensor:
         return _COUNTERS[self.kind](inputs[self.name]) if self.name else torch.tensor(rows)
@@ -70,7 +70,7 @@ def measure(
                     total += abs(losses[2])
                     for each in candidates:
                         errors[each] += abs(_combined(each, trial, losses) - losses[2])
-    except Exception as error:  # A contrastive loss, for one, may need more rows.
+    except Exception as error:  # A contrastive loss, for example, may need more rows.
         cause = f"fails on one or two rows in evaluation mode, with {error!r}"
     least = min(errors.values())
     if cause or least > _MOST_RELATIVE_ERROR * total:
@@ -80,7 +80,7 @@ def measure(
             "gradient depends a little on the number of ranks."
         )
         return min((each for each in candidates if each in (SUM, ROWS)), key=errors.__getitem__)
-    # Of the candidates that only rounding tells apart, take the likeliest.
+    # Among the candidates whose errors differ only by rounding, take the likeliest.
     return next(each for each in candidates if errors[each] <= 2 * least + _ROUNDING * total)
 
 

@@ -84,7 +84,7 @@ class TrainerMixin:
         return super().get_test_dataloader(test_dataset)  # type: ignore[misc]
 
     def predict(self: Any, test_dataset: Any, *arguments: Any, **options: Any) -> Any:
-        """Predictions and labels come in the corpus's order, whatever that of the loader."""
+        """Returns predictions and labels in the corpus's order, whatever the loader's order is."""
         if not isinstance(test_dataset, Loader):
             return super().predict(test_dataset, *arguments, **options)  # type: ignore[misc]
         order = checks.corpus_order(test_dataset, self.args)
@@ -99,7 +99,7 @@ class TrainerMixin:
         return output._replace(predictions=predictions, label_ids=labels)
 
     def evaluation_loop(self: Any, dataloader: Any, *arguments: Any, **options: Any) -> Any:
-        """Computes the mean loss anew, since the Trainer takes all batches to be of one size."""
+        """Recomputes the mean loss, since the Trainer assumes that all batches have one size."""
         (evaluated := self._weighed_loss.evaluated).clear()
         if isinstance(dataloader, TorchLoader):
             self.gather_function = self.accelerator.gather_for_metrics
@@ -111,7 +111,7 @@ class TrainerMixin:
         return output
 
     def _adapted(self: Any, loader: Loader, *, may_skip: bool = True) -> TorchLoader:
-        # A loss over groups reshapes by them, so it needs a row for a skipped record too.
+        # A loss over groups reshapes the batch by group, so it needs filler for skipped records.
         has_groups = run_of(loader).maker.schedule.planner.rows_together > 1
         forward = self.accelerator.unwrap_model(self.model).forward if has_groups else None
         names = inspect.signature(forward).parameters if forward else ()

@@ -1,4 +1,4 @@
-"""Mistakes with a Transformers `Trainer` that would otherwise give wrong results in silence."""
+"""Checks for mistakes with a Transformers `Trainer` that would silently give wrong results."""
 
 import importlib
 import math
@@ -21,11 +21,11 @@ _FILE, _KIND, _VERSION = "agnostic_loader.json", "Trainer checkpoint", 1
 
 
 def checkpoint_callback(trainer: Any) -> Any:
-    """Notes in each checkpoint which data it was trained on, and resumes in its epoch."""
+    """A callback that saves the data's fingerprints in checkpoints, and sets the resumed epoch."""
 
     class LoaderCallback(importlib.import_module("transformers").TrainerCallback):  # type: ignore[misc]
         def on_train_begin(self, args: Any, state: Any, *rest: Any, **options: Any) -> None:
-            # Some releases name no epoch to a loader whose first batches they skip.
+            # Some releases do not call set_epoch() on a loader whose first batches they skip.
             if isinstance(batches := options.get("train_dataloader"), TorchLoader):
                 batches.set_epoch(int(state.epoch or 0))
 
@@ -54,7 +54,7 @@ def require_the_same_data(loader: Loader, checkpoint: Any, arguments: Any) -> No
 
 
 def corpus_order(loader: Loader, arguments: Any) -> Array | None:
-    """The order that sorts predictions by record. None if they are sorted, or rows are packed."""
+    """The order that sorts predictions by record. None if already sorted, or if rows are packed."""
     maker = run_of(loader).maker
     if maker.collator.stream or maker.schedule.shapes()[0].segments:
         return None
@@ -90,7 +90,7 @@ def check_labels(inputs: Any, trainer: Any, loader: Loader) -> None:
     end = getattr(config, "eos_token_id", None)
 
     def report(message: str, token: float) -> None:
-        if is_known and token != end:  # The end token may well stand first or last.
+        if is_known and token != end:  # Labels may rightly begin or end with the end token.
             raise UsageError(message)
         warn(message)
 

@@ -55,7 +55,7 @@ class TrainerPasses(AcceleratedPasses):
         super().set_epoch(epoch)
 
     def trials(self) -> Iterator[Trial]:
-        """Pairs of rows, or of groups, from the steps at hand. All ranks get the same."""
+        """Yields pairs of rows, or of groups, from the nearest steps. All ranks get the same."""
         maker, transfer = self._run.maker, Transfer(self._device)
         planner, steps = maker.schedule.planner, self.loader.steps(self._epoch)
         together, choices = planner.rows_together, np.random.default_rng(0)
@@ -90,7 +90,7 @@ class WeighedLoss:
         self._has_counted = False
         """Whether this evaluation step's loss got `num_items_in_batch`."""
         self.evaluated: list[torch.Tensor] = []
-        """For each step, its loss times its rows, and those rows."""
+        """For each evaluation step, the loss times the number of rows, and that number."""
         # `prediction_step` counts labels through this private method, and offers no other hook.
         if trainer.args.world_size > 1 and not hasattr(trainer, "_get_num_items_in_batch"):
             raise UsageError(
@@ -140,7 +140,7 @@ class WeighedLoss:
         return loss, *outputs
 
     def _count_items(self, count: Callable[..., Any], batches: list[Any], device: Any) -> Any:
-        """Counts the labels of all ranks, without those of a record that only stands in."""
+        """Counts the labels on all ranks, except in stand-in batches that have no valid row."""
         if (passes := self._passes()) is None:
             return count(batches, device)
         batches = list(batches)
@@ -159,7 +159,7 @@ class WeighedLoss:
     def _factor(
         self, passes: TrainerPasses, inputs: Any, rows: int, *, has_global_count: bool
     ) -> torch.Tensor | float:
-        """What this rank's loss is multiplied by. It is 0 for a rank that has no record."""
+        """The factor on this rank's loss. It is 0 for a rank that has no record."""
         trainer, accelerator = self._trainer, self._trainer.accelerator
         # Tensor-parallel ranks compute the same loss, and `DataParallel` averages too.
         parts = accelerator.num_processes // passes.mesh_size("tp") * max(trainer.args.n_gpu, 1)

@@ -12,12 +12,12 @@ _BATCHES_AHEAD_ON_CUDA = 2
 
 
 class Transfer:
-    """On CUDA, batches are pinned and copied on a side stream while the last one is in use."""
+    """Moves batches to a device. On CUDA, they are pinned and copied ahead on a side stream."""
 
     def __init__(self, device: torch.device | None) -> None:
         self._device, self._stream, self.depth = device, None, 0
         if device is not None and device.type == "cuda":
-            # The current device is a setting of this thread, and batches are sent from another.
+            # CUDA's current device is thread-local, and another thread sends the batches.
             index = torch.cuda.current_device() if device.index is None else device.index
             self._device = torch.device("cuda", index)
             self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call,unused-ignore]
