@@ -99,7 +99,7 @@ def _refuse_other_options() -> None:
 
 
 def _settings(loader: al.Loader, workers: int | None, processes: bool) -> list[Setting]:
-    """From the cheapest on. More threads than cores help where reads have to wait."""
+    """The settings to try, cheapest first. More threads than cores help if reads have to wait."""
     if workers is not None:
         return [Setting(workers, processes)]
     cores = usable_cores()
@@ -113,7 +113,7 @@ def _settings(loader: al.Loader, workers: int | None, processes: bool) -> list[S
 
 
 def _users_loader(name: str) -> al.Loader:
-    sys.path.insert(0, os.getcwd())  # As `python -m` has it.
+    sys.path.insert(0, os.getcwd())  # Find modules in the working directory, as `python -m` does.
     try:
         function = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

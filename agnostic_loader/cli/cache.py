@@ -63,11 +63,11 @@ def _totals(entries: list[pruning.Entry]) -> dict[str, int]:
 
 
 def _sources(entries: list[pruning.Entry]) -> list[dict[str, Any]]:
-    """One for each index, the largest first."""
+    """The figures of each cached index, largest first."""
     copies = {entry.path.name: entry for entry in entries if entry.kind == "copy"}
 
     def size(index: pruning.Entry) -> int:
-        """Of one that is pruned, only what goes with it: others may share its copies."""
+        """An index's bytes with its copies'. If it is pruned, only pruned copies count."""
         own = [copies[name] for name in index.copies & copies.keys()]
         return index.size + sum(
             copy.size for copy in own if copy.prune_reason or not index.prune_reason

@@ -18,7 +18,7 @@ from agnostic_loader.errors import import_extra, printable
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.storage.writing import refuse_existing, written_whole
 
-# Transcripts and ids are the user's text, in which a dollar sign is no formula.
+# Transcripts and ids are plain text, so a dollar sign must not start a formula.
 _PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 _PADDING_STYLE = {"facecolor": "0.9", "edgecolor": "0.7", "hatch": "//", "linewidth": 0}
 

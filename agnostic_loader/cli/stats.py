@@ -18,7 +18,7 @@ from agnostic_loader.storage.writing import refuse_existing
 @click.option("--positive-only", is_flag=True, help="Count only values above 0, as for F0.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False), help="A file to save them in.")
 @click.option(
-    "--format", type=click.Choice(["json", "kaldi"]), default="json", help="Of that file."
+    "--format", type=click.Choice(["json", "kaldi"]), default="json", help="That file's format."
 )
 @options.overwrite_option
 @options.workers_option

@@ -23,7 +23,7 @@ class Throughput(NamedTuple):
     batches: int
     records: int
     audio_seconds: float
-    """It is 0 where the primary field has no rate."""
+    """The duration of all records, or 0 if the primary field has no rate."""
     wall_seconds: float
 
     @property
@@ -46,7 +46,7 @@ class Throughput(NamedTuple):
 
 
 def stage_seconds(loader: al.Loader) -> dict[str, float]:
-    """One core's time for the first batch, by stage: the least of five tries."""
+    """One core's time for each stage of the first batch, as the minimum of five tries."""
     maker = run_of(loader).maker
     tries = [maker.make(maker.planned(0, 0)).seconds for _ in range(5)]
     return {title: min(seconds[title] for seconds in tries) for title in tries[0]}
@@ -61,7 +61,7 @@ def measure(loader: al.Loader, limit_seconds: float) -> Throughput:
 def compare(
     loader: al.Loader, settings: list[Setting], limit_seconds: float
 ) -> dict[Setting, Throughput]:
-    """Each goes on where the last stopped, or it would find its records in the page cache."""
+    """Times each setting. Each resumes where the last stopped, to avoid the page cache."""
     found: dict[Setting, Throughput] = {}
     state: State | None = None
     for setting in settings:
@@ -74,7 +74,7 @@ def compare(
 
 
 def cheapest_of_the_fastest(found: dict[Setting, Throughput]) -> Setting:
-    """The first that is as fast as any, to within the noise."""
+    """The first setting that is as fast as the fastest, to within the measurement's noise."""
     best = max(each.rate for each in found.values())
     return next(setting for setting, each in found.items() if each.rate >= (1 - _NOISE) * best)
 

@@ -27,7 +27,7 @@ class Batching(NamedTuple):
     order: dict[str, Any]
 
     def open(self, source: Source) -> al.Corpus:
-        """In a mixture, each path is a source."""
+        """Opens the paths as one corpus. For a mixture, each path becomes a source of its own."""
         if not self.order.keys() & {"weights", "temperature"}:
             return source.open()
         if len(set(source.paths)) < max(2, len(source.paths)):
@@ -36,13 +36,13 @@ class Batching(NamedTuple):
         return al.concat(corpora, prefixes=[f"{number}/" for number in range(len(corpora))])
 
     def with_tokens(self, corpus: al.Corpus) -> al.Corpus:
-        """With the field `tokens`, if buckets are to go by it."""
+        """Adds the field `tokens`, if `--by` names it and the corpus lacks it."""
         is_needed = "tokens" in self.buckets.get("by", ()) and "tokens" not in corpus.schema.fields
         return with_characters(corpus)[0] if is_needed else corpus
 
     def loader(self, corpus: al.Corpus, buckets: int) -> al.Loader:
         policy = al.Batches(**self.batches) if self.batches else al.Buckets(buckets, **self.buckets)
-        if "split" in corpus.schema.columns:  # No command trains, so it may look at all splits.
+        if "split" in corpus.schema.columns:  # Several splits are fine, as no command trains.
             corpus = corpus.without("split")
         return al.Loader(corpus, policy, **self.order)
 
@@ -55,7 +55,7 @@ def _weights(context: click.Context, option: click.Parameter, value: str | None)
 
 
 def batching_options(command: Command) -> Command:
-    """Passes a `Batching`."""
+    """Adds the batching options to a command, which gets them as one `Batching`."""
 
     @functools.wraps(command)
     def wrapper(*arguments: Any, **rest: Any) -> None:

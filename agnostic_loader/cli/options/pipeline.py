@@ -27,7 +27,7 @@ class Pipeline(NamedTuple):
     max_seconds: float | None
 
     def applied(self, corpus: al.Corpus, *, keep_stored: bool = False) -> al.Corpus:
-        """Records without a frame are dropped, unless `keep_stored` and no transform applies."""
+        """Filters and transforms, and drops empty records unless `keep_stored` and no transform."""
         transforms = self._transforms(corpus)
         corpus = corpus.filter(max_seconds=self.max_seconds) if self.max_seconds else corpus
         if keep_stored and not transforms:
@@ -60,7 +60,7 @@ def _log_mel(context: click.Context, option: click.Parameter, value: str | None)
 
 
 def pipeline_options(default_bins: int = 80) -> Callable[[Command], Command]:
-    """Passes a `Pipeline`."""
+    """Adds the transforms' options to a command, which gets them as one `Pipeline`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -118,7 +118,7 @@ def pipeline_options(default_bins: int = 80) -> Callable[[Command], Command]:
 
 
 def with_characters(corpus: al.Corpus) -> tuple[al.Corpus, al.Vocabulary]:
-    """With a token for each character of the text."""
+    """The corpus with a token for each character of its text, and their vocabulary."""
     corpus = corpus.with_column("text", [text or "" for text in corpus.column("text")])
     vocabulary = al.Vocabulary.from_text(corpus.column("text"))
     return corpus.map(al.Tokenize(vocabulary)), vocabulary

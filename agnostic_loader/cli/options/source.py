@@ -63,7 +63,7 @@ _OPTIONS: dict[str, Callable[[Command], Command]] = {
     "sample_rate": click.option(
         "--sample-rate", type=POSITIVE, help="Trust durations, at this rate."
     ),
-    "encoding": click.option("--encoding", help="That of text files, such as cp949."),
+    "encoding": click.option("--encoding", help="The encoding of text files, such as cp949."),
     "config": click.option("--config", help="Which of a Hub dataset's configurations to open."),
     "split": click.option("--split", help="Such as train; for TFDS also train[:10%]."),
     "allow_commands": click.option(
@@ -73,7 +73,7 @@ _OPTIONS: dict[str, Callable[[Command], Command]] = {
 
 
 def source_options(*only: str) -> Callable[[Command], Command]:
-    """Passes a `Source`. `only` names the options that the command has a use for."""
+    """Adds the source options, or `only` these, to a command, which gets one `Source`."""
     names = only or tuple(_OPTIONS)
 
     def decorate(command: Command) -> Command:
