@@ -88,7 +88,7 @@ class Archive:
         self._stack = contextlib.ExitStack()
         self._file: io.FileIO | None = None
         self._size = 0
-        """Of the entries that are whole. The next goes there, over what a failed write left."""
+        """The bytes of complete entries. The next starts here, overwriting any failed write."""
 
     def add(self, id_: str, values: Array) -> None:
         offset = self._size + append_array(entry := io.BytesIO(), id_, values)

@@ -23,7 +23,7 @@ class _Moments(NamedTuple):
     rows: Array
     mean: Array
     squares: Array
-    """The sum of squared distances from the mean, which a large mean does not swamp."""
+    """The sum of squared deviations from the mean, which stays precise if the mean is large."""
 
     @classmethod
     def of(cls, values: Array, positive_only: bool) -> "_Moments":

@@ -17,7 +17,7 @@ _FRAMES_AT_EDGES = 3
 
 
 class Stitcher:
-    """Holds each piece's output until all of its record's have come."""
+    """Holds each piece's output until all pieces of its record have arrived, and joins them."""
 
     def __init__(self, view: View, rate: float | None) -> None:
         """`rate` is the output's frames a second, if the user has given it."""
@@ -38,7 +38,7 @@ class Stitcher:
         )
 
     def add(self, row: int, values: Array) -> Array | None:
-        """The whole record's output, if this piece was the last to come."""
+        """Adds a piece's output. Returns the whole record's if this was the last piece."""
         source = self._sources[row]
         pieces = self._waiting.setdefault(source, {})
         pieces[row] = values
@@ -76,9 +76,9 @@ class Stitcher:
             covered = max(covered, end)
 
     def _joined(self, pieces: dict[int, Array]) -> Array:
-        """Where pieces overlap, the earlier one counts. A frame that none has repeats the last."""
+        """Joins pieces by time. In overlaps the earlier wins, and gaps repeat the last frame."""
         if self._rate is None and all(len(values) == 1 for values in pieces.values()):
-            return np.concatenate(list(pieces.values()))  # One vector for each, as an embedding.
+            return np.concatenate(list(pieces.values()))  # Each is one vector, as an embedding is.
         longest = max(pieces, key=lambda row: len(pieces[row]))
         rate = self._upsampled_rate(pieces) or self._rate
         rate = rate or self._rate_shown_by(longest, len(pieces[longest]))
@@ -97,14 +97,14 @@ class Stitcher:
         return np.concatenate(parts or [pieces[last]])
 
     def _upsampled_rate(self, pieces: dict[int, Array]) -> float | None:
-        """A vocoder makes a whole hop of each frame, whatever rate its input is said to have."""
+        """The output's rate if each frame became the same whole number of rows, as in a vocoder."""
         field = self._schema.varying()
         (hop, *others) = {len(out) / max(1, field.upper[row]) for row, out in pieces.items()}
         is_whole = not others and hop > 1 and hop == int(hop)
         return hop * field.rate_of(next(iter(pieces))) if is_whole else None
 
     def _rate_shown_by(self, row: int, frames: int) -> float:
-        """That of a field, times or over a whole number, if the output's length leaves no doubt."""
+        """Infers the output's rate from its length, as a field's rate times or over an integer."""
         schema = self._schema
         fields = [schema.varying(), *schema.timed.values()] if frames else []
         sizes = [(int(each.upper[row]), each.rate_of(row)) for each in fields if each.upper[row]]
@@ -128,7 +128,7 @@ class Stitcher:
         )
 
     def _require_fit(self, row: int, frames: int, rate: float) -> None:
-        """The output may cover the padding that Whisper's features have."""
+        """Raises if the output's length does not fit the piece. Whisper's padding may count."""
         field, slack = self._schema.varying(), max(FRAME_TOLERANCE, LENGTH_TOLERANCE_SECONDS * rate)
         least = field.duration.lower[row] / field.duration.rate_of(row)
         if (

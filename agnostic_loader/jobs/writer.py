@@ -85,7 +85,7 @@ class Writer:
             self._sinks[name] = kind(name, stream, self._rate(name, stream), overwrite)
         self._seen = np.zeros(len(schema), bool)
         self._unwritten = collections.deque[tuple[str, str, Array]]()
-        """The stream, id and values of what a fault of the machine has held up."""
+        """The stream, id and values of outputs not yet written, as after a full disk."""
         self._may_come_again: set[int] = set()
         self._clipped: dict[str, None] = {}
         self._closed = False
@@ -251,7 +251,7 @@ def _denormalised(values: Array, stats: Stats) -> Array:
 
 
 def _as_array(values: Any, rows: Array | None) -> Array:
-    """`rows` are this host's, if the batch lies on several."""
+    """A NumPy array of `values`. If the batch spans several hosts, only this host's `rows`."""
     if spans_hosts(values):
         values = take_rows(values, np.arange(len(values)) if rows is None else rows)
     elif rows is not None:
@@ -260,5 +260,5 @@ def _as_array(values: Any, rows: Array | None) -> Array:
         values = values.detach().cpu()
         values = (values.float() if values.is_floating_point() else values).numpy()
     array = np.asarray(values)
-    # JAX's bfloat16 is no kind of number that NumPy knows.
+    # NumPy sees JAX's bfloat16 as a void type.
     return cast(array, np.dtype("float32") if array.dtype.kind == "V" else batch_dtype(array.dtype))

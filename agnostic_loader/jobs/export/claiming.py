@@ -20,7 +20,7 @@ from agnostic_loader.storage.writing import PARTIAL
 
 
 def claim_folder(target: Target, settings: dict[str, Any]) -> dict[str, int]:
-    """Gives the `listing` of what an earlier run has left there."""
+    """Marks an empty folder as this export's, or checks its mark. Returns its `listing`."""
     job, folder = target.job, printable(target.job.folder)
     names = [
         n for n in stores.sizes_in(job.folder) if not n.endswith(PARTIAL) and n != "lost+found"
@@ -28,7 +28,7 @@ def claim_folder(target: Target, settings: dict[str, Any]) -> dict[str, int]:
     if not names:
         content = {"export": job.fingerprint, "last": target.last, "sample": job.sample}
         made_from = {"settings": settings, "corpus": _summary(job)}
-        # Of exports that start together one writes this, and the others are checked against it.
+        # If several exports start together, one writes the mark and the others must match it.
         path = job.path(exports.MARK)
         save_document(path, "export", target.version, content | made_from, replace=False)
     elif not exports.is_export(job.folder):
@@ -44,13 +44,13 @@ def claim_folder(target: Target, settings: dict[str, Any]) -> dict[str, int]:
 
 
 def _cannot_be_compared(target: Target, found: dict[str, int]) -> bool:
-    """Whether a shard's part is gone, or the other export may be writing its first one."""
+    """Whether a shard has lost its part of the index, or no shard is complete with its part yet."""
     has = [(part_name(n) in found, target.files(n)[0] in found) for n in range(len(target.job))]
     return (True, True) not in has or (False, True) in has
 
 
 def check_claim(job: Job) -> None:
-    """In a store that cannot write on a condition, another export's mark may replace this one's."""
+    """Raises if another export has replaced the mark. Some stores cannot prevent that."""
     if is_url(job.folder):
         distrust(job.folder)
         if exports.read_mark(job.folder)["export"] != job.fingerprint:
@@ -65,7 +65,7 @@ def _refusal(job: Job, cause: str) -> UsageError:
 
 
 def _summary(job: Job) -> dict[str, str]:
-    """A short digest of each thing that the fingerprint covers, by its name in a message."""
+    """A short digest of each input of the fingerprint, keyed by how a message names it."""
     schema = job.view.schema
     found: dict[str, Any] = {
         "the records or their order": schema.ids,
@@ -84,7 +84,7 @@ def _summary(job: Job) -> dict[str, str]:
 
 
 def _difference(mark: dict[str, Any], settings: dict[str, Any], job: Job) -> str:
-    """The first one, which may cause the others. Earlier releases stored nothing to tell it by."""
+    """Describes the first difference from the marked export. Early releases' marks show none."""
     for name, then in mark.get("settings", {}).items():
         if then != settings.get(name):
             return Message(": it was written with another ", Option(name), f" ({then})")

@@ -22,7 +22,7 @@ from agnostic_loader.schema.strings import JsonValues, Strings
 
 MAX_SHARDS = 100_000
 VALUES_VERSION = 3
-"""Raise it whenever a reader or a transform gives other values. Reruns then compare by reading."""
+"""Raise this whenever a reader or a transform gives other values. Reruns then compare records."""
 _RECORDS_SAMPLED = 16
 
 
@@ -43,13 +43,13 @@ class Job:
     arrays: dict[str, Field]
     """The fields that go into shards."""
     scalars: dict[str, Field]
-    """The fields of one number, which go into the index."""
+    """The fields that hold a single number, which go into the index."""
     columns: dict[str, np.dtype[Any] | None]
     """Each column's type, or None for text. The scalars are among them."""
     bounds: Array
     """The row at which each shard starts, and then the end."""
     may_clip: bool
-    """Whether the user asked for `round_audio`. Kaldi's format has that option in any case."""
+    """Whether the user passed `round_audio`. Kaldi's format always rounds, but clips only then."""
 
     @classmethod
     def of(cls, view: View, folder: str, options: Options, may_clip: bool) -> "Job":
@@ -81,7 +81,7 @@ class Job:
 
     @forks.cached_property
     def json_columns(self) -> list[str]:
-        """Those that are stored as JSON."""
+        """The names of the columns that are stored as JSON."""
         return [n for n, each in self.view.schema.columns.items() if isinstance(each, JsonValues)]
 
     def path(self, name: str) -> str:
@@ -104,7 +104,7 @@ class Job:
 
     @forks.cached_property
     def sample(self) -> list[list[float]]:
-        """Figures of a few records, which show most other content where no shard can be compared.
+        """Sums of a few records' values, to detect other content when no shard can be compared.
 
         They are compared loosely, since another machine rounds differently.
         """
@@ -112,7 +112,7 @@ class Job:
         return list(map(self._figures, read_records(self.view, rows)))
 
     def _figures(self, record: Record | DataError) -> list[float]:
-        if isinstance(record, DataError):  # It may be mended before the next run.
+        if isinstance(record, DataError):  # The record may be mended before the next run.
             return []
         texts = derive(*(str(record.get(name)) for name, kind in self.columns.items() if not kind))
         figures = [float(texts % 1000), float(texts // 1000 % 1000)]
@@ -151,7 +151,7 @@ def is_audio(name: str, field: Field) -> bool:
 
 
 def _bounds(count: int, arrays: dict[str, Field], options: Options) -> Array:
-    """By the bytes before any compression, so that no record need be read."""
+    """Each shard's first row, and the end. It uses uncompressed sizes, so no record is read."""
     sizes = np.ones(count, np.int64)
     for name, field in arrays.items():
         is_halved = is_audio(name, field) or (name, options.features) == ("features", "float16")

@@ -24,7 +24,7 @@ from agnostic_loader.sources.containers.indexes import index_writer
 
 PARTS = "parts"
 Numbers = dict[str, tuple[int, ...]]
-"""For each array of a record, its values of the target's `numbers`."""
+"""For each array of a record, the values that `Target.numbers` names."""
 Add = Callable[[int, Record], Numbers]
 """Writes a record, given with its row."""
 Read = Callable[[str, dict[str, Any]], Array]
@@ -38,9 +38,9 @@ class Target(abc.ABC):
     last: str
     """The file that is written last, and so shows that the export is whole."""
     version = 1
-    """The format version that first had it. An earlier release then asks to be upgraded."""
+    """The first export version with this format. Older releases then ask for an upgrade."""
     numbers: tuple[str, ...] = ("offset",)
-    """What the index keeps of where an array lies."""
+    """The index's columns that locate an array in its shard."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -50,7 +50,7 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def files(self, shard: int) -> list[str]:
-        """A shard's names in the export's folder."""
+        """The names of a shard's files, relative to the export's folder."""
 
     @abc.abstractmethod
     def writer(self, partials: dict[str, Path]) -> contextlib.AbstractContextManager[Add]:
@@ -58,7 +58,7 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def reader(self, shard: int) -> Read:
-        """Reads from a shard that has been written."""
+        """A function that reads arrays back from a written shard."""
 
     @abc.abstractmethod
     def finish(self, parts: Iterable[Part]) -> None:
@@ -86,7 +86,7 @@ def index_schema(target: Target) -> pa.Schema:
 
 
 def stored_records(target: Target, shard: int) -> Iterator[tuple[int, Record | DataError]]:
-    """A shard's rows of the corpus, each with its record as the export stores it, or its fault."""
+    """Yields each corpus row of a shard, with its record as it is stored, or with its error."""
     job, rows = target.job, target.job.rows(shard)
     for row, record in zip(rows.tolist(), read_records(job.view, rows), strict=True):
         try:
@@ -106,7 +106,7 @@ def stored_records(target: Target, shard: int) -> Iterator[tuple[int, Record | D
 
 
 def _check_keys(job: Job, record: Record) -> None:
-    """The first record shows what a function adds."""
+    """Raises if a record's keys differ from the first record's, which set the export's fields."""
     known = {"id", *job.columns, *job.arrays}
     new = [
         n for n, v in record.items() if n not in known and isinstance(v, str | Number | np.ndarray)

@@ -29,14 +29,14 @@ from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.files import File, crc32, signature
 from agnostic_loader.storage.urls import is_url
 
-# As shares of a field's mean and largest magnitude. Another processor rounds transforms
-# differently, and even lossy decoders a little.
+# Relative tolerances for a field's mean and largest error. Another processor rounds differently in
+# transforms, and slightly so even in lossy decoders.
 _TOLERANCES_OF_TRANSFORMS, _TOLERANCES_OF_DECODERS = (1e-4, 2e-3), (1e-6, 1e-6)
 
 
 def listing(target: Target) -> dict[str, int]:
     """The size of each file in the export's folders."""
-    # The index is looked for first, since all else is there by the time that it appears.
+    # List the index's folder first: once the index has appeared, all other files are there.
     folders = sorted({"", PARTS, *map(os.path.dirname, target.files(0))})
     return {
         os.path.join(folder, name): size
@@ -46,7 +46,7 @@ def listing(target: Target) -> dict[str, int]:
 
 
 def missing_shards(target: Target, found: dict[str, int], **how: Any) -> list[int]:
-    """The shards that must be written. It raises if one of the others differs from the corpus."""
+    """The shards that must be written. Raises if an existing shard differs from the corpus."""
     job = target.job
     index = _index_without_parts(job, found)
     kept = list(range(len(job)))
@@ -70,17 +70,17 @@ def _index_without_parts(job: Job, found: dict[str, int]) -> pa.Table | None:
 
 
 def whole_shard(target: Target, found: dict[str, int], shard: int) -> dict[str, Any] | None:
-    """What its part says of a shard, if the shard's files are as they were written."""
+    """The metadata of a shard's part, if the shard's files are intact and can be kept."""
     job = target.job
     with contextlib.suppress(DataError):
         if found.keys() >= {part_name(shard), *target.files(shard)}:
             table, about = exports.read_parquet(job.path(part_name(shard)))
-            # Dropped records get another try only where it cannot lose more of them.
+            # Retry dropped records only if that cannot lose others: errors raise, or none was kept.
             if about["faults"] and (job.options.on_error == "raise" or not len(table)):
                 return None
             if about["export"] != job.fingerprint or not about["sizes"].items() <= found.items():
                 return None
-            # A store guards its objects itself, and to check them would download them all.
+            # An object store checks its own objects, and a checksum here would download them all.
             checksums = {} if is_url(job.folder) else about.get("checksums", {})
             if all(crc32(File(job.path(n)), 0, found[n]) == checksums[n] for n in checksums):
                 return about
@@ -89,7 +89,7 @@ def whole_shard(target: Target, found: dict[str, int], shard: int) -> dict[str, 
 
 class _Comparison(NamedTuple):
     faults: list[str]
-    """Of the records whose files are gone, and which could therefore not be compared."""
+    """The errors of the records that could not be compared, because their files are gone."""
     new_provenance: str | None = None
     """Set if all records are equal, although the shard's part has another provenance."""
 
@@ -114,7 +114,7 @@ def _compare_shards(
             f"{len(faults):,} record(s) could not be compared with the export, which keeps them "
             f"as they were: {faults[0]}"
         )
-    with contextlib.suppress(LoaderError):  # This only spares the next rerun the reading.
+    with contextlib.suppress(LoaderError):  # A failure only makes the next rerun read again.
         for shard, (_, provenance) in zip(shards, found, strict=True):
             if provenance:
                 table, about = exports.read_parquet(job.path(part_name(shard)))
@@ -143,7 +143,7 @@ def compare_shard(target: Target, task: tuple[int, pa.Table | None]) -> _Compari
 
 
 def _is_gone(job: Job, row: int) -> bool:
-    """Deleting the source of an export is no change to it."""
+    """Whether a record's source file was deleted, which does not count as a change."""
     files = job.view.schema.record_files
     return files is not None and signature(files.paths[int(files.codes[row])])[0] < 0
 

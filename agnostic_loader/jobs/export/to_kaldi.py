@@ -52,7 +52,7 @@ class ToKaldi(Target):
         self.last = "feats.scp" if "features" in job.arrays else "wav.scp"
 
     def check(self, record: Record) -> None:
-        """Text that a function made was not there to be checked at the start."""
+        """Checks text that a user's function made, which `_check_text` could not see."""
         for name, (pattern, fault) in _TEXTS.items():
             if isinstance(text := record.get(name), str) and not re.fullmatch(pattern, text):
                 raise UsageError(f"its {name} {fault}.")
@@ -139,9 +139,9 @@ class ToKaldi(Target):
 
 
 def _in_kaldi_order(table: pa.Table) -> pa.Table:
-    """Sorted by id, by bytes. Kaldi requires that this sorts the speakers too.
+    """Sorts by id, in byte order. Kaldi requires that the speakers are then sorted too.
 
-    Where it does not, ids get their speaker as a prefix, as Kaldi's recipes give them.
+    If they are not, each id gets its speaker as a prefix, as in Kaldi's recipes.
     """
     table = table.sort_by("id")
     if "column/speaker" not in table.column_names or _rise(table["column/speaker"]):
@@ -160,7 +160,7 @@ def _in_kaldi_order(table: pa.Table) -> pa.Table:
 
 
 def _warn_of_refused_text(table: pa.Table) -> None:
-    """Other programs take such text, and changing it would lose what the user wrote."""
+    """Warns of text that Kaldi refuses. It is kept as written, since other programs accept it."""
     refused = table.filter(pc.match_substring_regex(table["column/text"], _REFUSED_TEXT))
     if len(refused):
         warn(

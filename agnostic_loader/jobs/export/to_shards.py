@@ -23,9 +23,9 @@ from agnostic_loader.sources.containers.exports import INDEX
 from agnostic_loader.sources.containers.indexes import index_writer
 
 _ROWS_OF_A_GROUP = 2**16
-"""A reader holds some 8 kB for each row group, which would add up with one for each shard."""
+"""Rows in a Parquet row group. Each group costs a reader 8 kB, so small shards share one."""
 
-# A reader takes a dot for the end of the key, and `tar` would take a slash for a folder.
+# WebDataset takes a dot for the end of the key, and `tar` takes a slash for a folder.
 _NOT_IN_A_NAME = re.compile(r"[%./\\\x00-\x1f]")
 
 
@@ -122,7 +122,7 @@ class ToTars(ToShards):
 
         def add(row: int, record: Record) -> Numbers:
             key, numbers = _escaped(record["id"]) or "%", Numbers()
-            if job.view.structure.ids_may_repeat:  # Or a reader would take two records for one.
+            if job.view.structure.ids_may_repeat:  # WebDataset merges records with one key.
                 key += f"-{row}"
             for name in job.arrays:
                 content = self._encoded(name, row, record)

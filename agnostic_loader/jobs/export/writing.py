@@ -1,4 +1,4 @@
-"""One task of an export: writing a shard's files and its part, beside any equal export."""
+"""One task of an export: writing a shard and its part. An equal export may run meanwhile."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -26,13 +26,13 @@ from agnostic_loader.storage.writing import remove, written_whole
 
 
 class _WrittenMeanwhileError(Exception):
-    """Discards the temporary files."""
+    """Raised to discard the temporary files, if another export has written the shard."""
 
 
 def write_shard(target: Target, found: dict[str, int], shard: int) -> None:
-    """Replaces only the files that were `found` when the export began."""
+    """Writes a shard and its part. It replaces only files that were `found` at the start."""
     job, faults = target.job, list[str]()
-    provenance = job.provenance(shard)  # First, so that a file which changes meanwhile shows.
+    provenance = job.provenance(shard)  # Before reading, to catch a file that changes meanwhile.
     with contextlib.suppress(_WrittenMeanwhileError), contextlib.ExitStack() as stack:
         partials = {
             name: stack.enter_context(written_whole(job.path(name), replace=name in found))
@@ -55,7 +55,7 @@ def _make_way(target: Target, shard: int, checksums: dict[str, int]) -> None:
     """Marks the export as unfinished, unless an equal one has written this shard meanwhile."""
     job = target.job
     check_claim(job)
-    # In this order, an index that the other export has just written is never taken for an old one.
+    # Look for the index before the part, or another export's new index could pass for stale.
     has_index = stores.exists(job.path(target.last))
     if stores.exists(job.path(part_name(shard))):
         sizes = {n: signature(job.path(n))[0] for n in (part_name(shard), *target.files(shard))}
@@ -81,13 +81,13 @@ def _readable(
 
 
 def _write(target: Target, row: int, record: Record, add: Add) -> dict[str, Any]:
-    """The record's row of the index."""
+    """Writes a record, and returns its row of the index."""
     job, places = target.job, add(row, record)
     listed, applied = {"id": record["id"]}, job.view.applied
     listed |= {f"column/{name}": record[name] for name in job.columns}
     for name, field in job.arrays.items():
         rows = length = least = len(record[name])
-        # A random length is now known. An estimated one keeps its bounds, and so the same plans.
+        # Random lengths are now exact. Estimated ones keep their bounds, so plans stay the same.
         if field.lengths is not None and not (applied.moved_in_time or applied.runs_user_code):
             length, least = int(field.upper[row]), min(rows, int(field.lower[row]))
         numbers = {"rows": rows, "length": length, "least": least, "rate": job.rate(name, row)}
