@@ -81,7 +81,7 @@ def from_table(
         frame_rate: The features' frames a second. By default it is 100.
         executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
             By default local threads do that.
-        encoding: That of the files of transcripts that a column names, such as "cp949".
+        encoding: The encoding of the transcript files that a column names, such as "cp949".
 
     Examples:
         >>> import pandas
@@ -113,7 +113,7 @@ def from_table(
 
 
 def _as_cast(corpus: Corpus, features: object, columns: Columns) -> Corpus:
-    """A Dataset resamples each column, as it decodes, to the rate that `cast_column` has set."""
+    """Resamples each audio field to the rate that `cast_column` has set, as the Dataset would."""
     of_audio = {
         normalised(name): feature.sampling_rate
         for name, feature in (features.items() if isinstance(features, Mapping) else ())
@@ -121,7 +121,7 @@ def _as_cast(corpus: Corpus, features: object, columns: Columns) -> Corpus:
     }
     chosen = {normalised(str(column)): field for field, column in columns.items()}
     fields = {column: chosen.get(column, column) for column in of_audio}
-    if "audio" not in fields.values() and fields:  # The first became the audio, whatever its name.
+    if "audio" not in fields.values() and fields:  # The first column became `audio`.
         fields[next((c for c in fields if fields[c] not in corpus.schema.fields), "")] = "audio"
     for column, rate in of_audio.items():
         field = corpus.schema.fields.get(fields[column])
@@ -168,7 +168,7 @@ def _tabulated(arrow: pa.Table, options: Options, root: str) -> Table:
 
             found = [pair for chunk in chunks for pair in members_of(chunk, locate, spool, root)]
         table.put_members(normalised(name), [member for member, _ in found])
-    # Times beside bytes say where a clip came from. Beside paths, they may be a segment's.
+    # Beside bytes, times only say where a clip came from. Beside paths, they may cut a segment.
     if any(member and member.size >= 0 for member, _ in found):
         table.guessed_roles = DESCRIBING_ROLES
     paths = [path for _, path in found]
@@ -190,7 +190,7 @@ class _MappedFiles:
         with contextlib.suppress(OSError):
             for line in Path("/proc/self/maps").read_text("utf-8", "surrogateescape").splitlines():
                 span, rights, offset, _, _, *path = line.split(maxsplit=5)
-                # Of a map that can be written to, the file may hold something else.
+                # A writable mapping may differ from its file.
                 if path and "w" not in rights and os.path.isfile(path[0]):
                     start, stop = (int(address, 16) for address in span.split("-"))
                     self._maps.append((start, stop, int(offset, 16), path[0]))
@@ -205,7 +205,7 @@ class _MappedFiles:
 
 
 def _digest_of_unmapped(chunks: list[pa.Array], maps: _MappedFiles) -> str:
-    """The name of their copy, so that the same table takes no more room in the next run."""
+    """A digest that names the chunks' copy in the cache, so that later runs reuse that file."""
     digest, seen = hashlib.sha256(), dict[tuple[int, int], bytes]()
     for chunk in chunks:
         digest.update(f"{chunk.type} {chunk.offset} {len(chunk)}".encode())

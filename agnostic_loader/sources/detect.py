@@ -1,4 +1,4 @@
-"""`al.open`: the source that the registry has for a path, and the split that is asked for."""
+"""`al.open`: chooses the source that fits a path, and selects the split that is asked for."""
 
 import itertools
 import os
@@ -26,7 +26,7 @@ class _Choice(NamedTuple):
     paths: list[str]
     marks: Marks
     options: tuple[str, ...] = ()
-    """Those that were used to find the paths."""
+    """The names of the options that were used to find the paths."""
 
 
 def open(path: Paths, **options: Any) -> Corpus:
@@ -60,7 +60,7 @@ def open(path: Paths, **options: Any) -> Corpus:
     own = Options(marks=marks, **{n: value for n, value in options.items() if n in source.options})
     if (split := hints.split) is None or source is known.TFDS:
         return source.read(paths, own)
-    # Only the files of that split are opened, if their names tell it.
+    # If the files' names tell their splits, open only those of the wanted split.
     inside = [
         os.path.join(each, "_") for each in given if each not in paths and os.path.isdir(each)
     ]
@@ -113,7 +113,7 @@ def _of_one_kind(choices: list[_Choice]) -> _Choice:
 
 
 def _by_subfolders(folder: Candidate, level: int) -> _Choice | None:
-    """A folder for each split, or one for all data, is opened as those would be."""
+    """Opens a folder through its subfolders, if it has only one, or one for each split."""
     if level >= _MOST_LEVELS or has_audio(folder.entries):
         return None
     names = [name for name, is_folder in folder.entries.items() if is_folder]
@@ -124,7 +124,7 @@ def _by_subfolders(folder: Candidate, level: int) -> _Choice | None:
         return None
     paths = [os.path.join(folder.path, name) for name in names]
     choices = [_choose(path, folder.options, level + 1) for path in paths]
-    # Where the audio lies loose below, the whole tree is read, with what describes it.
+    # Loose audio is better read as one tree, together with the files that describe it.
     if len({each.source.name for each in choices}) > 1 or _has_loose_audio(choices[0]):
         return None
     return _of_one_kind(choices)

@@ -1,7 +1,7 @@
 """The registry: all that `al.open` recognises, in the order in which it is tried.
 
 A source reads many paths together. Manifests and folders have many layouts, which take longer to
-tell apart. So those are tried only while an index is built, and not once it is in the cache.
+tell apart. So layouts are tried only while an index is built, and not once it is in the cache.
 """
 
 import functools
@@ -48,7 +48,7 @@ from agnostic_loader.sources.layouts.toolkits import (
 )
 from agnostic_loader.sources.options import Options
 
-# GigaSpeech is first, since to look at its first record as others do would parse all of it.
+# GigaSpeech is first, since the others parse the first record, which here is the whole file.
 MANIFESTS: list[Layout] = [
     *(gigaspeech, must_c, yodas, tedlium, shar, lhotse, peoples_speech, nemo_tarred, nemo),
     *(
@@ -66,16 +66,16 @@ WHOLE_FILES: list[Layout] = [
     *(librispeech, libritts, mls, vctk, aishell, lrs, voxceleb, timit, speech_commands),
     *(audio_folder, plain_folder),
 ]
-"""Folders in which each file is a record."""
+"""The layouts of folders in which each file is a record."""
 FOLDERS: list[Layout] = [tedlium, *WHOLE_FILES]
 
 
 class Source(NamedTuple):
     name: str
-    """Its public function."""
+    """The name of the source's public function."""
     read: Callable[[list[str], Options], Corpus]
     options: tuple[str, ...]
-    """With "split" among them, it indexes only the rows of that split."""
+    """The options that it takes. If "split" is one, it indexes only the rows of that split."""
 
 
 _AUDIO = ("on_error", "channel")
@@ -98,11 +98,11 @@ FOLDER = Source(
 
 class Entry(NamedTuple):
     recognises: Callable[[Candidate], list[str] | dict[str, dict[str, str]]]
-    """The path itself, or the files that it stands for, perhaps with their `Marks`; or none."""
+    """Gives the files to open for a path, perhaps with their `Marks`. Empty if it does not fit."""
     source: Source | None
-    """What reads those. With None, each of them is recognised in its turn."""
+    """The source that reads those files. With None, each of them is recognised in turn."""
     options: tuple[str, ...] = ()
-    """Those that `recognises` uses."""
+    """The names of the options that `recognises` uses."""
 
 
 KNOWN = [
@@ -130,6 +130,6 @@ KNOWN = [
     Entry(yodas.manifests_in, MANIFEST),
     Entry(shard_lists.containers_in, None),
 ]
-"""Any other folder is a `FOLDER`, unless it only holds one of these for each split."""
+"""Any other folder goes to `FOLDER`, unless its subfolders are splits that are recognised here."""
 
 OPTIONS = {name for each in KNOWN for name in (*each.options, *(each.source or FOLDER).options)}

@@ -21,7 +21,7 @@ Marks = Mapping[str, Mapping[str, str]]
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """As the public sources describe them. Their `repr` is part of a cached index's key."""
+    """The sources' options, as their docstrings describe them. `repr` is part of a cache key."""
 
     root: PathLike | None = None
     rewrite: Mapping[str, PathLike] | None = None
@@ -66,5 +66,5 @@ class Options:
             object.__setattr__(self, "root", absolute(self.root))
 
     def rule(self, folder: PathLike = ".") -> PathRule:
-        """For paths that start from `folder`, unless `root` says otherwise."""
+        """The rule that resolves relative paths from `root`, or by default from `folder`."""
         return PathRule.of(folder if self.root is None else self.root, self.rewrite)

@@ -45,7 +45,7 @@ def from_records(
     for name, rate in (rates or {}).items():
         if rate is not None:
             require_positive(f"The rate of {name!r}", rate)
-    # A copy of the list, so that later changes to the user's do not shift the rows.
+    # Copy a list, so that the user's later changes to it do not shift the rows.
     view = InMemory(tuple(records) if type(records) is list else records, rates or {}, on_error)
     for name in rates or {}:
         view.schema.field(name)

@@ -30,7 +30,7 @@ _MOST_WARNINGS = 3
 
 
 def expand(paths: Paths) -> list[str]:
-    """A glob's matches are in natural order, so that `raw.2.scp` comes before `raw.10.scp`."""
+    """Expands globs and ranges. Matches are in natural order: `raw.2.scp` before `raw.10.scp`."""
     stores.forget_listings()
     if hasattr(paths, "with_format") or hasattr(paths, "columns"):
         raise UsageError(f"A path is needed. For a {type(paths).__name__}, use al.from_table.")
@@ -62,7 +62,7 @@ def expand(paths: Paths) -> list[str]:
 def open_each(
     paths: list[str], open_one: Callable[[str], View], marks: Marks, *, renames: bool = True
 ) -> Corpus:
-    """With `renames`, different records of two files may have one id. All then get a prefix."""
+    """Opens the paths as one corpus. With `renames`, ids that clash get their file as a prefix."""
     names, views, empty = [], [], []
     for path in paths:
         try:
@@ -123,7 +123,7 @@ def _joined(paths: list[str], views: list[View], renames: bool) -> View:
 
 
 def _numbered(path: str) -> list[str]:
-    """WebDataset's `shard-{000..099}.tar`."""
+    """Expands a numbered range, such as WebDataset's `shard-{000..099}.tar`."""
     match = re.fullmatch(r"(.*)\{(\d{1,6})\.\.(\d{1,6})\}(.*)", path)
     if not match or is_rspecifier(path) or os.path.exists(path):
         return [path]

@@ -22,7 +22,7 @@ _KIND = re.compile(
         for kind, words in _KINDS.items()
     )
 )
-# As in WSJ0-2mix and CHiME. Some are languages' codes too, so as folders they need their like.
+# Short names, as in WSJ0-2mix and CHiME. Some are also language codes: see `of_folders`.
 _SHORT = re.compile(r"(?:(?P<train>tr)|(?P<validation>cv|dt)|(?P<test>tt|et))(?:\d\d(?:_\w+)?)?")
 _HUB_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*\.(parquet|arrow)")
 _SUFFIXES = re.compile(
@@ -36,13 +36,13 @@ def _match(name: str) -> re.Match[str] | None:
 
 
 def kind_of(name: str) -> str | None:
-    """ "train" for `train-clean-100`, "validation" for `dev`, and None for `contest`."""
+    """The kind of split: "train" for `train-clean-100`, "validation" for `dev`, or None."""
     match = _match(name)
     return match.lastgroup if match else None
 
 
 def _word_of(name: str) -> str:
-    """Such as "dev" for `dev-clean`. Clotho has both `development` and `validation` data."""
+    """A split's word, such as "dev" for `dev-clean`. It tells apart splits of one kind."""
     match = _match(name)
     return match[match.lastgroup or 0] if match else name
 
@@ -53,7 +53,7 @@ def of_folder(folder: str) -> str | None:
 
 
 def of_folders(folders: Collection[str]) -> dict[str, str | None]:
-    """As `of_folder`, and by short names such as `tr` where all of the folders have one."""
+    """Each folder's split. Short names such as `tr` count only if every folder has one."""
     short = {name: next(filter(_SHORT.fullmatch, name.split("/")), None) for name in folders}
     full = {name: of_folder(name) for name in folders}
     return (
@@ -70,7 +70,7 @@ def of_folders_below(paths: Sequence[str]) -> list[str | None]:
 
 
 def of_paths(paths: Sequence[str]) -> list[str | None]:
-    """Each one's split, by what follows the folder that they have in common."""
+    """Each path's split, by the part of it below the folder that all have in common."""
     return [_of_path(path) for path in relative(paths)]
 
 
@@ -83,7 +83,7 @@ def relative(paths: Sequence[str]) -> list[str]:
 
 def _of_path(path: str) -> str | None:
     folder, name = os.path.split(path)
-    if shard := _HUB_SHARD.fullmatch(name):  # Here any word names a split.
+    if shard := _HUB_SHARD.fullmatch(name):  # In the Hub's shard names, any word is a split.
         return of_folder(folder) or (folder or None if shard[1] == "data" else shard[1])
     return of_folder(folder) or of_folder(_SHARD_NUMBER.sub("", _SUFFIXES.sub("", name)))
 
@@ -93,7 +93,7 @@ def are_mixed(names: Iterable[str | None]) -> bool:
 
 
 def need_marks(names: Collection[str | None]) -> bool:
-    """Also where only the validation or test data is named as such."""
+    """Whether records need a `split`: there are several, or held-out ones beside unnamed ones."""
     named = {name for name in names if name}
     return are_mixed(named) or (None in names and any(kind_of(name) != "train" for name in named))
 
@@ -113,7 +113,7 @@ def held_out_among(counts: Mapping[str | None, int]) -> list[str]:
 
 
 def matching(names: Collection[str | None], split: str) -> set[str]:
-    """`split` if it is there. Else, for a word such as "dev", those with it, or of its kind."""
+    """The names that `split` selects: itself, or else those with its word, or of its kind."""
     if exact := {name for name in names if name and name.lower() == split.lower()}:
         return exact
     if not (wanted := _KIND.fullmatch(split.lower())):
@@ -123,7 +123,7 @@ def matching(names: Collection[str | None], split: str) -> set[str]:
 
 
 def matching_folders(names: Collection[str], split: str) -> set[str]:
-    """As `matching`. Beside `en` and `de`, a folder `tr` is no split."""
+    """As `matching`, for folders. Beside `en` and `de`, the folder `tr` is a language."""
     marks = of_folders(names)
     return matching([name for name in names if marks[name] or name.lower() == split.lower()], split)
 

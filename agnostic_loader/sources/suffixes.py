@@ -26,4 +26,4 @@ def array_layout(name: str) -> Layout | None:
 
 
 TAR_INDEX = ".al-index"
-"""What follows a tar's name in that of its saved index. Other tools use ".index" and ".idx"."""
+"""The suffix of a tar's saved index. Other tools use ".index" and ".idx"."""

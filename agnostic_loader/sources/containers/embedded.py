@@ -13,14 +13,14 @@ from agnostic_loader.sources.rows.roles import file_column_names, normalised
 from agnostic_loader.sources.rows.table import Member
 
 Locate = Callable[[pa.Buffer], Member]
-"""Where a value's bytes lie, or will once they are copied."""
+"""Gives the location of a value's bytes, and copies them first if necessary."""
 
 _BINARY = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view)
 _NAMES_OF_BYTES = ("bytes", "audio_bytes", "audio_data", "flac", "mp3", "opus", "ogg")
 
 
 def audio_columns(schema: pa.Schema, options: Options) -> list[str]:
-    """Those of Hugging Face's type `Audio`, or else the binary ones that are named as audio."""
+    """The columns of Hugging Face's type `Audio`, or else binary ones with a name for audio."""
     names = {*file_column_names(options.columns), *_NAMES_OF_BYTES}
     return [field.name for field in schema if _is_audio(field.type)] or [
         field.name for field in schema if is_binary(field.type) and normalised(field.name) in names
@@ -60,7 +60,7 @@ def members_of(
 
 
 def _contents(values: pa.Array) -> list[pa.Buffer | None]:
-    """Each value where it lies, or None if it is empty. Arrow's scalars would be copies."""
+    """Each value as a buffer without a copy, or None if empty. Arrow's scalars would copy."""
     values = values.cast(pa.large_binary())
     _, offsets, data = values.buffers()
     bounds = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1].tolist()

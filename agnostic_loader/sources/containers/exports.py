@@ -38,7 +38,7 @@ from agnostic_loader.storage.files import File, signatures
 
 EXPORT_VERSION = 2
 MARK = "export.json"
-"""Written first. It names the file that is written last."""
+"""The file that is written first. It names the file that is written last."""
 INDEX = "index.parquet"
 
 
@@ -63,7 +63,7 @@ def from_shards(path: Paths, *, on_error: OnError = "raise") -> Corpus:
 
 
 def recognises(candidate: Candidate) -> list[str]:
-    """An export for Kaldi is left to that source, once it is finished."""
+    """The export's folder, if the path is one. A finished Kaldi export is left to `from_kaldi`."""
     path = candidate.path
     if candidate.is_folder:
         return [path] if is_export(path) and finished_mark(path)["last"] == INDEX else []
@@ -113,7 +113,7 @@ def read_parquet(path: str) -> tuple[pa.Table, dict[str, Any]]:
 
 
 def _columns(file: Any) -> dict[str, Any]:
-    """Those of a Parquet file that has rows, read a block at a time."""
+    """The columns of a Parquet file that has rows, read a block at a time."""
 
     def column(values: pa.Array) -> Any:
         is_text = pa.types.is_large_string(values.type)
@@ -140,7 +140,7 @@ def _index(folder: str) -> Index:
             raise DataError(f"{printable(path)} belongs to another export.")
         if not file.metadata.num_rows:
             raise EmptyListingError(f"{printable(path)} lists no records.")
-        # Without a checksum, as in the first release, damage shows as a missing key or the like.
+        # The first release wrote no checksum, so damage may show here, as a missing key.
         return _index_of(_columns(file), about, folder, inputs)
 
 
@@ -154,7 +154,7 @@ def _index_of(table: dict[str, Any], about: dict[str, Any], folder: str, inputs:
     storages = {}
     for name, field in about["arrays"].items():
         options = {"export": about["export"], "is_audio": field["is_audio"]}
-        checksums = table.get(f"{name}/checksum")  # ArrayRecord has its own.
+        checksums = table.get(f"{name}/checksum")  # ArrayRecord files hold their own checksums.
         format = "shard" if checksums is None else "tar"
         layout = Layout(format, options, field["row_shape"], field["dtype"], fixed=field["fixed"])
         layout.timeline, layout.unpadded = field.get("timeline", 0), field.get("unpadded")
@@ -179,7 +179,7 @@ def _without_lost_shards(index: Index, folder: str) -> View:
     record_files = index.schema.record_files
     assert record_files is not None
     paths = list(record_files.paths)
-    if folder.startswith(("http://", "https://")):  # A web server lists no sizes, if anything.
+    if folder.startswith(("http://", "https://")):  # A web server's listing has no sizes.
         sizes = np.array([size for size, *_ in signatures(paths)])
     else:
         listed = stores.sizes_in(folder)
@@ -196,7 +196,7 @@ def _without_lost_shards(index: Index, folder: str) -> View:
 
 
 def _with_rules(view: View) -> View:
-    """The format holds a corpus's `Structure.rules` as names in `whole_only`."""
+    """Restores the corpus's `Structure.rules`, which an export stores as names in `whole_only`."""
     names = sorted(view.structure.whole_only)
     rules: list[Any] = [SumsToFrames(n.removesuffix(RATE)) for n in names if n.endswith(RATE)]
     if "parts" in names:

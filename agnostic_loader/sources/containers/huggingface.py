@@ -20,7 +20,7 @@ _Files = dict[str, dict[str, str]]
 
 
 def saved_files(folder: str) -> list[str]:
-    """The Arrow files of what `save_to_disk` wrote. Others there are the caches of `map`."""
+    """The Arrow files that `save_to_disk` wrote. The folder's others are the caches of `map`."""
     try:
         if os.path.isfile(path := os.path.join(folder, "dataset_dict.json")):
             names = json.loads("".join(lines(path)))["splits"]
@@ -41,7 +41,7 @@ def _inside(folder: str, name: str) -> str:
 
 
 def configuration_in(folder: Candidate) -> _Files:
-    """The files of one of those that a repository's card lists. They may overlap, so never all."""
+    """The files of one configuration in a repository's card. Configurations may overlap."""
     card, wanted = os.path.join(folder.path, "README.md"), folder.options.config
     if "README.md" not in folder.entries:
         return {}
@@ -77,7 +77,7 @@ def _front_matter(card: str) -> Any:
 
 
 def _files(folder: str, configuration: dict[str, Any]) -> _Files:
-    """Each with its split. There are none where the audio lies loose, to be read as a folder."""
+    """A configuration's files with their splits. Empty for loose audio, which opens as a folder."""
     top, found = os.path.join(folder, configuration.get("data_dir", "")), _Files()
     for split, pattern in _patterns(configuration.get("data_files", "**")):
         for name in glob.glob(pattern, root_dir=top, recursive=True):

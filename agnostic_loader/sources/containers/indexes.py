@@ -23,7 +23,7 @@ _STATED_CHECKSUM = re.compile(rb'"%b": "' % _CHECKSUM.encode())
 
 @contextlib.contextmanager
 def index_writer(path: str, schema: pa.Schema, about: dict[str, Any]) -> Iterator[Any]:
-    """A `ParquetWriter`. Its metadata is `about`, as that is when the block ends."""
+    """Yields a `ParquetWriter`. `about` becomes the file's metadata when the block ends."""
     from pyarrow import parquet  # Few programs need it, and it takes time to import.
 
     options = {"compression": "zstd", "write_page_checksum": True}
@@ -39,7 +39,7 @@ def index_writer(path: str, schema: pa.Schema, about: dict[str, Any]) -> Iterato
 
 @contextlib.contextmanager
 def opened_index(path: str, way_out: str) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The `ParquetFile`, and what its metadata says."""
+    """Yields the `ParquetFile` and its metadata. `way_out` is the advice if it is damaged."""
     from pyarrow import parquet
 
     file = File(path)
@@ -60,7 +60,8 @@ def opened_index(path: str, way_out: str) -> Iterator[tuple[Any, dict[str, Any]]
 
 
 def _place_of_checksum(file: File) -> int:
-    """Or 0. A Parquet file ends with its footer, the footer's size in 4 bytes, and "PAR1"."""
+    """The offset of the checksum's digits in the footer, or 0 if there is no checksum."""
+    # A Parquet file ends with its footer, the footer's size in 4 bytes, and "PAR1".
     end = max(0, file.size - 8)
     start = max(0, end - int.from_bytes(file.peek(end, 4), "little"))
     found = _STATED_CHECKSUM.finditer(file.peek(start, end - start))

@@ -42,9 +42,9 @@ from agnostic_loader.storage.urls import absolute, folder_of, is_url, name_of
 
 _ROWS_A_BATCH = 64
 _MOST_VALUES_A_ROW = 4096
-"""Longer lists beside audio are samples or features, which an index is not to hold."""
+"""Longer lists beside audio are samples or features, which are too large for an index."""
 _Batches = Iterable[tuple[pa.RecordBatch, dict[str, Locate]]]
-"""Rows, and how to find the values of each column of audio that is read in place."""
+"""Batches of rows, each with a locator for every audio column that is read in place."""
 
 
 def from_parquet(

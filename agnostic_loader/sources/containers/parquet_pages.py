@@ -13,7 +13,7 @@ from agnostic_loader.formats import snappy
 from agnostic_loader.storage.files import File
 
 _LONGEST_COMPRESSED_VALUE = 2**24
-"""A chunk of a value in a compressed page decompresses all of that value."""
+"""Reading any part of a value in a compressed page decompresses the whole value, hence a limit."""
 _LONGEST_PAGE_HEADER = 2**24
 # The numbers of fields in parquet.thrift: of a PageHeader, and of its DataPageHeaderV2.
 _SIZE, _STORED_SIZE, _VERSION_2 = 2, 3, 8
@@ -21,19 +21,19 @@ _LEVEL_SIZES, _IS_COMPRESSED = (5, 6), 7
 
 
 class NotInPlaceError(Exception):
-    """With the reason, which completes "the audio is copied, since"."""
+    """The audio cannot be read in place. The message completes "the audio is copied, since"."""
 
 
 class _Page(NamedTuple):
     content: bytes
     position: int
-    """Of its first byte in the file."""
+    """The offset of the page's first byte in the file."""
     blocks: list[tuple[int, int]]
     """For each Snappy block, where its content starts and where it lies in the file."""
 
 
 class ValueFinder:
-    """For one column of one row group. Values must be asked for in their order."""
+    """Finds the values of one column in one row group. They must be asked for in order."""
 
     def __init__(self, file: File, chunk: Any) -> None:
         if chunk.compression not in ("UNCOMPRESSED", "SNAPPY"):
@@ -45,8 +45,8 @@ class ValueFinder:
         self._found: dict[bytes, tuple[int, int | None]] = {}
 
     def find(self, value: bytes) -> tuple[int, int | None]:
-        """Its position in the file and None, or a block's position and the bytes to skip there."""
-        # A dictionary stores a value that repeats only once.
+        """A value's file offset and None, or its Snappy block's offset and its offset in that."""
+        # Dictionary encoding stores a repeated value only once.
         if (key := hashlib.sha256(value).digest()) in self._found:
             return self._found[key]
         while (start := self._page.content.find(value, self._at)) < 0:
@@ -69,7 +69,7 @@ def _pages(file: File, position: int, end: int, is_snappy: bool) -> Iterator[_Pa
         header, position = _page_header(file, position)
         size, stored_size, more = header[_SIZE], header[_STORED_SIZE], header.get(_VERSION_2, {})
         file.require(position, stored_size, "a page")
-        levels = sum(more.get(field, 0) for field in _LEVEL_SIZES)  # Those are never compressed.
+        levels = sum(more.get(field, 0) for field in _LEVEL_SIZES)  # Levels are never compressed.
         stored = file.peek(position + levels, stored_size - levels)
         if is_snappy and more.get(_IS_COMPRESSED, True):
             yield _decompressed(stored, position + levels, size - levels)
@@ -94,7 +94,7 @@ def _decompressed(stored: bytes, position: int, size: int) -> _Page:
 
 
 def _page_header(file: File, position: int) -> tuple[dict[int, Any], int]:
-    """Its fields, and where it ends. It may hold the page's least and greatest value."""
+    """A header's fields and its end. It can be long, as it may hold the page's min and max."""
     for size in (2**10, 2**16, _LONGEST_PAGE_HEADER):
         reader = _Thrift(file.peek(position, size))
         try:

@@ -1,4 +1,4 @@
-"""Paths that stand for many containers: a list of them, as WeNet's, or a folder of them alone."""
+"""Paths that stand for many containers: a list such as WeNet's, or a folder of containers."""
 
 import glob
 import os
@@ -21,7 +21,7 @@ def recognises(candidate: Candidate) -> list[str]:
 
 
 def containers_in(folder: Candidate) -> list[str]:
-    """They count only where no folder or audio lies beside them, as after unpacking one."""
+    """A folder's containers, unless it also has subfolders or audio, as after unpacking one."""
     names = folder.entries
     if any(names.values()) or has_audio(names):
         return []

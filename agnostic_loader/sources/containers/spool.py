@@ -1,4 +1,4 @@
-"""Files in the cache, for what a container holds in a form that cannot be read in part."""
+"""Copies in the cache of values that cannot be read in part from their container."""
 
 import contextlib
 import gc
@@ -23,7 +23,7 @@ from agnostic_loader.storage.writing import opened_whole
 
 
 class Spool(contextlib.ExitStack):
-    """The file is made when something is first added, and appears when the block ends."""
+    """A file in the cache. It is created by the first `add`, and appears when the block ends."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class Spool(contextlib.ExitStack):
 def spooled_index(
     path: str, key: tuple[object, ...], read: Callable[[Spool], Table], options: Options
 ) -> Index:
-    """The cached index of a container, of whose records `read` may copy some into a spool."""
+    """The cached index of a container. `read` lists its records, and may copy some to a spool."""
     inputs = Inputs()
     inputs.watch(path)
     names = (hashlib.sha256(ascii(part).encode()).hexdigest()[:24] for part in (key, inputs))
@@ -55,7 +55,7 @@ def spooled_index(
         with Spool(target) as spool:
             table = read(spool)
         if outdated := set(target.parent.glob(f"{target.name[:24]}-*")) - {target}:
-            gc.collect()  # An index refers to itself, so one that nobody uses may still be here.
+            gc.collect()  # Indexes have reference cycles, so an unused one may still hold a lease.
             leases.remove_unused(outdated)
         return index_table(path, table, options, inputs, options.rule(urls.folder_of(path)))
 

@@ -41,7 +41,7 @@ _TEXT_MEMBERS = {"txt": "text", "text": "text", "transcript": "text", "lab": "te
 _NAMED = re.compile(r"(^|/)[^./][^/]*\.[^/]+$")  # Neither hidden, nor without a suffix.
 _MAY_BE_TRANSCRIPTS = ("trn", "wrd", "transcription", "textgrid", "srt", "vtt", "csv", "tsv")
 _Members = dict[str, tarfile.TarInfo]
-"""Those of one record, by their suffixes."""
+"""The members of one record, by suffix."""
 
 
 def from_tar(
@@ -73,7 +73,7 @@ def from_tar(
             default this process does that.
         save_index: Whether to write each tar's index beside it. Later openings on any host then
             find the index, and need not read the tar to list it.
-        encoding: That of the members that hold text, such as "cp949".
+        encoding: The encoding of the members that hold text, such as "cp949".
 
     Examples:
         >>> corpus = al.from_tar("shards/train-{0..1}.tar")
@@ -96,7 +96,7 @@ def recognises(candidate: Candidate) -> list[str]:
 
 
 def open_tars(shards: list[str], options: Options) -> Corpus:
-    # A task is a whole tar, and is sent its options.
+    # Each task indexes a whole tar, and the options that it is sent need no executor or marks.
     executor, marks = options.executor, options.marks
     options = dataclasses.replace(options, executor=None, marks={})
     keys = {shard: ("tar", urls.absolute(shard), shard, options) for shard in shards}
@@ -167,7 +167,7 @@ def _save(options: Options, shard: str) -> None:
 
 
 def _members(options: Options, shard: str) -> tuple[File, list[tarfile.TarInfo], str | None]:
-    """The tar, its named members, and what is wrong after those."""
+    """The tar, its members that have a suffix, and a message if it is damaged after them."""
     members: list[tarfile.TarInfo] = []
     try:
         for member in list_members(shard, file := open_tar(shard)):
@@ -222,7 +222,7 @@ def _kind(name: str) -> str:
 
 
 def _parts(name: str) -> tuple[str, str]:
-    """WebDataset's rule: a member's key ends at the first dot of its own name."""
+    """A member's key and suffix by WebDataset's rule: the key ends at the base name's first dot."""
     folder, own = os.path.split(name)
     stem, _, suffix = own.partition(".")
     return os.path.join(folder, stem), suffix.lower()
@@ -231,7 +231,7 @@ def _parts(name: str) -> tuple[str, str]:
 def _key_rule(
     names: list[str], audio: set[str], options: Options
 ) -> Callable[[str], tuple[str, str]]:
-    """`a.b.wav` is the field `b` of the record `a`, or by the evidence, the record `a.b`."""
+    """Chooses how names split: `a.b.wav` may be field `b` of record `a`, or the record `a.b`."""
     stems = {os.path.splitext(name)[0] for name in names if _kind(name) in audio}
     fields = collections.Counter(_parts(stem)[1] for stem in stems)
     if not any(fields) or "audio" in options.columns:
@@ -239,14 +239,14 @@ def _key_rule(
     records = len({_parts(stem)[0] for stem in stems})
 
     def describes_a_record(name: str) -> bool:
-        """A field of a record has no transcript of its own, and is described only if all are."""
+        """Whether a member suggests dotted keys: a field's own text, or a rare field's JSON."""
         stem, kind = os.path.splitext(name)[0], _kind(name)
         if kind in (*audio, "npy") or stem not in stems or not (field := _parts(stem)[1]):
             return False
         is_rare = len(fields) > 1 and (fields[field] < records or records == 1)
         return kind in _TEXT_MEMBERS or is_rare
 
-    # A field is in most records.
+    # A real field occurs in most records, so rare suffixes must be parts of keys.
     is_dotted = records > 1 and 2 * max(fields.values()) <= records
 
     def with_dots(name: str) -> tuple[str, str]:
@@ -261,7 +261,7 @@ def _key_rule(
 def _records(
     members: list[tarfile.TarInfo], split_name: Callable[[str], tuple[str, str]]
 ) -> list[tuple[str, _Members]]:
-    """A record's members may lie anywhere. A name that comes again starts another record."""
+    """Groups members by key, wherever they lie. A repeated name starts another record."""
     records = collections.defaultdict[tuple[str, int], _Members](dict)
     seen = collections.Counter[tuple[str, str]]()
     for member in members:
@@ -272,7 +272,7 @@ def _records(
 
 
 def _may_be_damaged(records: list[tuple[str, _Members]], last: tarfile.TarInfo) -> list[bool]:
-    """Damage may start in the `last` member. Where records are not in a row, it reaches others."""
+    """Which records may be damaged: the `last` member's, and if interleaved, incomplete ones."""
     offsets = [member.offset for _, own in records for member in own.values()]
     most = 0 if offsets == sorted(offsets) else max(len(own) for _, own in records)
     return [len(own) < most or last in own.values() for _, own in records]

@@ -20,7 +20,7 @@ _WAY_OUT = "`agnostic-loader index` writes it anew."
 
 
 def save_index(index: Index, tar: str, options: Options) -> None:
-    """Without the tar's path, since other hosts may reach it by another."""
+    """Saves a tar's index beside it, without the tar's path, which may differ on other hosts."""
     files = {path for each in index.storages.values() for path in each.paths.dictionary.to_pylist()}
     if {*files, *index.metadata["inputs"]} - {""} != {tar}:
         raise UsageError(
@@ -37,12 +37,12 @@ def save_index(index: Index, tar: str, options: Options) -> None:
 
 
 def saved_index(tar: str, options: Options) -> Index | None:
-    """None if there is none, or none that this user may see. One that does not fit raises."""
+    """A tar's saved index, or None if there is none to be seen. Raises if it does not fit."""
     path = _path_beside(tar)
     try:
         if signature(path)[0] < 0:
             return None
-    except LoaderError:  # A signed link is for the tar alone, and S3 may hide what is missing.
+    except LoaderError:  # A signed URL covers only the tar, and S3 may refuse missing keys.
         return None
     with opened_index(path, _WAY_OUT) as (file, about):
         version, table = about["version"], file.read()
@@ -70,7 +70,7 @@ def saved_index(tar: str, options: Options) -> Index | None:
 
 
 def _give_types(columns: dict[str, pa.Array], metadata: dict[str, Any]) -> None:
-    """The first release saved booleans, and numbers of which some are missing, as text."""
+    """Converts the booleans, and numbers with gaps, that the first release saved as text."""
     for name in set(metadata["columns"]) - {*ALWAYS_TEXT, "label", *metadata["number_lists"]}:
         texts = columns.get(key := f"column/{name}")
         if texts is not None and pa.types.is_large_string(texts.type):

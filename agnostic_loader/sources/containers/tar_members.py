@@ -23,7 +23,7 @@ def open_tar(path: str) -> File:
 
 
 def list_members(path: str, file: File) -> Iterator[tarfile.TarInfo]:
-    """All but the folders. Damage raises a `DataError` after the members before it."""
+    """Yields all members but folders. At any damage, it raises a `DataError`."""
     try:
         with tarfile.open(fileobj=Reader(Extent(file, 0, file.size)), mode="r:") as archive:
             while member := archive.next():
@@ -38,10 +38,10 @@ def list_members(path: str, file: File) -> Iterator[tarfile.TarInfo]:
 
 
 def _check_end(path: str, file: File, end: int) -> None:
-    """tarfile takes a cut or damaged header, or any block of zeros, for the end of the archive."""
+    """Checks that the tar really ends at `end`: tarfile also stops at damage or at any zeros."""
     if file.peek(end, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise DataError(f"{printable(path)} is cut short or damaged at byte {end:,}.")
-    # With `tar --blocking-factor`, records are larger, by custom a power of two.
+    # With `tar --blocking-factor`, tar's records are larger, and usually a power of two.
     record = min(file.size & -file.size, _LARGEST_RECORD)
     rest = file.size - end
     if rest > max(_USUAL_ZEROS, _END_MARK + record) or file.peek(end, rest).strip(b"\0"):

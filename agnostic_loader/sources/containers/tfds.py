@@ -93,7 +93,7 @@ def from_tfds(
 
 
 def recognises(candidate: Candidate) -> list[str]:
-    """A prepared dataset's folder, or with a split, a name that is no path."""
+    """Accepts a prepared dataset's folder, or a dataset's name if a split is given."""
     if candidate.is_folder:
         patterns = (f"{below}features.json" for below in ("", "*.*.*/", "*/*.*.*/"))
         is_found = any(any(Path(candidate.path).glob(pattern)) for pattern in patterns)
@@ -110,7 +110,7 @@ def open_tfds(paths: list[str], given: Options) -> Corpus:
     features = read_features(
         str(folder / "features.json"), given.columns.get("audio"), given.sample_rate
     )
-    # A shard's index serves every split.
+    # The split is left out of the options, so that a shard's index serves every split.
     options = Options(columns=given.columns, on_error=given.on_error, channel=given.channel)
     format, instructions = _instructions(folder, split)
     parts: list[View] = []

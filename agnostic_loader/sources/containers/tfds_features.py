@@ -21,7 +21,7 @@ MAX_TENSOR_BYTES = 2**30
 FAULTS = (ValueError, TypeError, IndexError, OverflowError, zlib.error)
 
 _MOST_OVERSHOOT = 8
-"""Float audio is not clipped, so a mixture or a decoder may pass 1 by this much."""
+"""The highest peak that float audio may have: mixing or decoding can take it beyond 1."""
 _KINDS = ("audio", "tensor", "text", "classLabel")
 _USUAL_AUDIO_NAMES = ("audio", "speech")
 
@@ -38,7 +38,7 @@ class Feature(NamedTuple):
 
 
 def read_features(path: str, audio_name: str | None, sample_rate: int | None) -> list[Feature]:
-    """A tensor of samples counts as audio if it is named so."""
+    """The features in features.json. A tensor counts as audio if it has the audio's name."""
     try:
         features = list(_flatten(json.loads("\n".join(lines(path))), ""))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -77,8 +77,8 @@ def _flatten(node: Mapping[str, Any], name: str) -> Iterator[Feature]:
 class SampleScales:
     """Whether a shard's float samples run from -1 to 1, or are 16-bit numbers stored as floats.
 
-    TFDS writes either, and does not say which. Most records show it by themselves. One that holds
-    only -1, 0 and 1 goes by the first record of the shard that does.
+    TFDS writes either, and does not say which. Most records' values show it. A record that holds
+    only -1, 0 and 1 takes the scale of the shard's first record that shows one.
     """
 
     def __init__(self, examples: Callable[[], Iterator[Mapping[str, Any]]]) -> None:
@@ -93,14 +93,14 @@ class SampleScales:
 
     def _evident_scales(self, feature: Feature) -> Iterator[float | None]:
         for stored in self._examples():
-            with contextlib.suppress(*FAULTS):  # Each is named when its own record is read.
+            with contextlib.suppress(*FAULTS):  # A fault is reported when its own record is read.
                 yield _evident_scale(_stored_value(feature, stored))
 
 
 def value_of(
     feature: Feature, stored: Mapping[str, Any], spool: Spool, scales: SampleScales
 ) -> Any:
-    """A string, a number, or a member of the spool. It raises one of `FAULTS`."""
+    """A feature's value: a string, a number, or a member of the spool. Raises one of `FAULTS`."""
     value = _stored_value(feature, stored)
     if isinstance(value, bytes):
         return spool.add(value)

@@ -88,7 +88,7 @@ def from_kaldi(
             `frame_shift` file, and is otherwise 100.
         executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
             By default local threads do that.
-        encoding: That of the text files, such as "cp949" or "utf-16".
+        encoding: The encoding of the text files, such as "cp949" or "utf-16".
 
     Examples:
         >>> record = al.from_kaldi("data/train")[0]
@@ -211,7 +211,7 @@ def _resolve(listing: Listing, entries: Entries, options: Options) -> pa.Diction
             f"{printable(entries.origin)} has several files on a line, one for each channel, as "
             f"in {files[0].as_py()!r}. Keep one column of them, or join them into one file each."
         )
-    # What is spooled goes stale when its source changes: a gzip file, or one that a command names.
+    # Watch gzip files and files that commands name, since their cached output can go stale.
     streamed = files.filter(pc.or_(pc.ends_with(files, "|"), have_suffix(files, ".gz"))).unique()
     words = pc.utf8_trim(pc.ascii_split_whitespace(streamed).flatten(), "'\"<|")
     names = words.filter(pc.match_substring_regex(words, r"^[^-].*[./]")).unique()

@@ -20,7 +20,7 @@ from agnostic_loader.sources.rows.numbers import parse_numbers
 from agnostic_loader.storage.text import lines
 
 OWN_IDS = "utt2own_id"
-"""Where an export has put speakers before its ids, this file has the ids without them."""
+"""The file with the original ids, if an export had to prefix them with their speakers."""
 
 
 class DataDirectory:
@@ -82,7 +82,7 @@ class DataDirectory:
         return parse_numbers(listing, f"its value in {printable(path)}", values, whole=whole)
 
     def channels(self, recordings: pa.Array) -> Array | float:
-        """Each one's side of its call, as a `Place.part`. Its command may have cut that out."""
+        """Each recording's channel as a `Place.part`. Mono fits too: a command may extract it."""
         if not (path := self.find("reco2file_and_channel")):
             return np.nan
         table = read_keyed_lines(path, self._encoding)

@@ -37,7 +37,7 @@ _CONTAINERS = {
 }
 _FILE_SUFFIXES = (*_CONTAINERS, ".gz", ".csv", ".tsv", ".json", ".jsonl")
 _MARKS = {
-    "parquet": re.compile(rb"PAR1\x15"),  # The mark, and the first byte of a page's header.
+    "parquet": re.compile(rb"PAR1\x15"),  # The magic number, and a page header's first byte.
     "arrow": re.compile(rb"ARROW1\0\0|\xff{4}"),
     "tar": re.compile(rb"(?s).{257}ustar(\x0000|  \0)"),
 }
@@ -45,7 +45,7 @@ _KALDI_OBJECT = re.compile(rb"([^\s{]+ )?(\x00B|\s*\[\s+-?\d)")
 
 
 class Candidate:
-    """Each answer is worked out once, and makes the cached index depend on the files behind it."""
+    """A path to recognise. Answers are cached, and the files behind them become index inputs."""
 
     def __init__(
         self, path: str, options: Options, inputs: Inputs, is_folder: bool = False
@@ -65,7 +65,7 @@ class Candidate:
 
     @property
     def suffix(self) -> str:
-        """In lower case, and before any ".gz"."""
+        """The file's suffix in lower case, ignoring a final ".gz"."""
         return os.path.splitext(self.name.lower().removesuffix(".gz"))[1]
 
     @property
@@ -74,12 +74,12 @@ class Candidate:
 
     @functools.cached_property
     def start(self) -> bytes:
-        """A file's first bytes. It raises for a path that names nothing."""
+        """A file's first bytes. Raises if the path does not exist."""
         return File(self.path).peek(0, 4096)
 
     @functools.cached_property
     def container(self) -> str | None:
-        """A value of `_CONTAINERS`, by the content first. No remote one is fetched to tell that."""
+        """The kind of container, by content or else by name. A URL's name is trusted first."""
         if self.is_folder:
             return None
         by_name = _CONTAINERS.get(self.suffix, "kaldi" if ".ark." in self.name.lower() else None)
@@ -102,7 +102,7 @@ class Candidate:
         return [os.path.join(self.path, name) for name in names if not self.entries[name]]
 
     def find(self, *names: str) -> str | None:
-        """The first of these paths that exists. They start from `root=`, or else the folder."""
+        """The first of these paths that exists, relative to `root=` or else to the folder."""
         for name in names:
             path = name if os.path.isabs(name) else urls.join(self.rule.root, name)
             if not urls.is_url(path):
@@ -113,7 +113,7 @@ class Candidate:
 
     @functools.cached_property
     def tree(self) -> Tree:
-        """All that lies in a folder."""
+        """All files below a folder."""
         return Tree(self.path, self.options, self.inputs)
 
     @functools.cached_property
@@ -125,7 +125,7 @@ class Candidate:
 
     @functools.cached_property
     def first_lines(self) -> list[str]:
-        """Those of `head` that are not blank."""
+        """The lines of `head` that are not blank."""
         return [line for line in self.head if line.strip()]
 
     @functools.cached_property
@@ -138,7 +138,7 @@ class Candidate:
             return None
         if header := find_header(self.head, self._file_columns):
             return header
-        # pandas names columns 0, 1 and so on, and those names come before positions.
+        # pandas may write the header 0, 1 and so on. Such a name wins over a position.
         numbers = frozenset(str(n) for n in self.options.columns.values() if isinstance(n, int))
         header = find_header(self.head[:1], numbers) if numbers else None
         is_header = header and numbers <= set(header.names) and not FILE_NAME.search(self.head[0])
@@ -146,12 +146,12 @@ class Candidate:
 
     @functools.cached_property
     def first_object(self) -> dict[str, Any]:
-        """The first record of a JSON file, or none."""
+        """The first record of a JSON file. It is empty for other files."""
         return self._entries[0][0][1] if self.is_json and self._entries[0] else {}
 
     @functools.cached_property
     def names(self) -> set[str]:
-        """The columns of the header or of the first record, in their normal spelling."""
+        """The normalised column names of the header or of the first record."""
         return set(self.header.names if self.header else map(normalised, self.first_object))
 
     def objects(self, *, with_lists: bool = True, but_for: str = "") -> Iterator[json_rows.Entry]:
@@ -171,12 +171,12 @@ class Candidate:
         return read_delimited(self.path, dataclasses.replace(dialect, **changes), self.options)
 
     def as_published(self, header: Dialect) -> Table:
-        """For corpora whose own files quote no plain value. A spreadsheet quotes the header too."""
+        """Reads a corpus's file in which quotes are text, unless a spreadsheet has quoted it."""
         is_quoted = '"' in self.head[header.lines_before_records - 1]
         return self.delimited(header, quotes_are_text=not is_quoted)
 
     def line_for_each_row(self, path: str, table: Table) -> list[str]:
-        """Another file's lines. Nothing else links them to the rows, so the counts must agree."""
+        """Another file's lines, one for each row. Only order links them, so counts must agree."""
         self.inputs.watch(path)
         texts = [line.strip() for line in lines(path, self.options.encoding)]
         while len(texts) > len(table) and not texts[-1]:
@@ -189,7 +189,7 @@ class Candidate:
         return texts
 
     def plain_table(self) -> Table:
-        """The file as a manifest of no particular program."""
+        """Reads the file as a generic manifest: JSON, or a table with or without a header."""
         if self.is_json:
             entries, first = self.objects(), self.first_object
             wanted = {

@@ -42,7 +42,7 @@ def from_folder(
         frame_rate: The features' frames a second. By default it is an HTK file's own, or 100.
         executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
             By default local threads do that.
-        encoding: That of the text files, such as "cp949" or "utf-16".
+        encoding: The encoding of the text files, such as "cp949" or "utf-16".
 
     Examples:
         >>> record = al.from_folder("wav")[0]

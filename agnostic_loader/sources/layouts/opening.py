@@ -20,7 +20,7 @@ from agnostic_loader.storage import urls
 
 
 class Layout(Protocol):
-    """A module with these three."""
+    """What a layout's module defines."""
 
     NAME: str
 
@@ -29,7 +29,7 @@ class Layout(Protocol):
 
 
 class _OnlyFromHere(Exception):
-    """Carries an index that holds for one working directory past the key that names none."""
+    """Carries an index that depends on the working directory, to keep it from the general key."""
 
     def __init__(self, index: Index) -> None:
         self.index = index

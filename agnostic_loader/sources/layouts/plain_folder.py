@@ -12,7 +12,7 @@ from agnostic_loader.storage.spellings import with_case
 
 NAME = "a folder of files"
 _SUFFIXES = (".txt", ".TXT", ".lab", ".LAB", ".normalized.txt", ".NORMALIZED.TXT")
-# Such as HTK's and Audacity's labels, JSON, XML, or a table with tabs.
+# Text that is no transcript: HTK's or Audacity's labels, JSON, XML, or a table with tabs.
 _NO_TRANSCRIPT = re.compile(r"[\d.]+\s+(\d*\.\d+|\d{3,})(\s|$)|\{\s*\"|<\?xml|([^\t]*\t){3}")
 _TIME, _FEWEST_TIMES = re.compile(r"\d[.:]\d\d"), 4
 
@@ -58,7 +58,7 @@ def texts_beside(tree: Tree, known: list[str | None] | None = None) -> list[str 
 
 
 def put_texts(tree: Tree, texts: list[str | None], origin: str = "a file beside each") -> None:
-    """Where any record has a transcript, all must."""
+    """Adds the column `text` if any record has a transcript, and fails those that have none."""
     if REFUSAL not in tree.table.columns and all(text is None for text in texts):
         return
     tree.table.put("text", texts, origin)

@@ -18,7 +18,7 @@ def read(candidate: Candidate) -> Table:
 
 
 def metadata_in(folder: Candidate) -> list[str]:
-    """As in LJSpeech, Piper's data, and Hugging Face's audio folders."""
+    """A folder's `metadata` file, as in LJSpeech, Piper and Hugging Face's audio folders."""
     return folder.named(r"metadata\.csv") or folder.named(r"metadata\.jsonl")
 
 

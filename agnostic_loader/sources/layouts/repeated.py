@@ -1,4 +1,4 @@
-"""Recordings that stand in a folder more than once, as a sample of its files shows."""
+"""Finds recordings that occur more than once in a folder, from a sample of its files."""
 
 import collections
 import contextlib
@@ -18,7 +18,7 @@ _PREFERRED_COPIES = (".flac", ".wav", ".sph")
 
 
 def link(top: str, files: list[str]) -> tuple[str, str] | None:
-    """A file and the other that it links to. Some corpora give each split a folder of links."""
+    """A link and its target, if both are in `files`. Some corpora make their splits of links."""
     top, present = os.path.realpath(top), set(files)
     for name in files[:: len(files) // _LINKS_LOOKED_AT + 1]:
         target = os.path.relpath(os.path.realpath(os.path.join(top, name)), top)
@@ -28,9 +28,9 @@ def link(top: str, files: list[str]) -> tuple[str, str] | None:
 
 
 def versions(top: str, files: list[str]) -> list[str]:
-    """Files of one name and length in several folders, such as a mixture and its sources.
+    """Finds files of one name and length in several folders, such as a mixture and its sources.
 
-    Speakers who read the same prompts differ in length. Clips of a fixed length are compared.
+    Readings of one prompt differ in length. If all clips have one length, they must correlate too.
     """
     by_name: dict[str, list[str]] = collections.defaultdict(list)
     for name in files:
@@ -64,7 +64,7 @@ def _likeness(top: str, names: list[str]) -> float:
 
 
 def other_formats(top: str, files: list[str]) -> set[str]:
-    """Of audio files that differ only in their suffix, all but one, if a sample is equally long."""
+    """The files that copy another in a second format, if a sample of such pairs is equally long."""
     by_stem: dict[str, list[str]] = collections.defaultdict(list)
     for name in files:
         by_stem[os.path.splitext(name)[0]].append(name)
@@ -87,7 +87,7 @@ def _are_equally_long(top: str, names: list[str]) -> bool:
 
 
 def _seconds(top: str, names: list[str]) -> list[float]:
-    """Of the files that libsndfile reads."""
+    """The durations of those files that libsndfile can read."""
     seconds = []
     for name in names:
         if os.path.splitext(name)[1].lower() in kinds.SNDFILE_SUFFIXES:

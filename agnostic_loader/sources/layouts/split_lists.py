@@ -23,9 +23,9 @@ def mark_listed(
     inputs: Inputs,
     encoding: str,
 ) -> None:
-    """Gives the records `files` a `split`, if some of the `others` below `top` list held-out ones.
+    """Adds the column `split`, if some of the `others` below `top` list held-out `files`.
 
-    That is a guess, so it warns. But a loader then refuses to train on them unawares.
+    This is a guess, so it warns. The column keeps a loader from training on them by accident.
     """
     named = {name: splits.of_folder(name) for name in others if name.count("/") < 3}
     lists = {
@@ -59,9 +59,9 @@ def mark_listed(
 
 
 def _rows_listed(path: str, rows: Mapping[str, int], encoding: str) -> set[int]:
-    """The first record that each line names, if most lines name one."""
+    """The rows of the records that a file's lines name. Empty unless most lines name one."""
     listed, misses = set[int](), 0
-    with contextlib.suppress(DataError):  # It is no text.
+    with contextlib.suppress(DataError):  # The file is not text.
         for line in filter(str.strip, lines(path, encoding)):
             stems = [os.path.splitext(word)[0] for word in line.replace(",", " ").split()]
             words = WORD.findall(line)

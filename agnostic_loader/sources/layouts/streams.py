@@ -68,7 +68,7 @@ class Stream:
         dtype: The type of the values in raw files, as NumPy spells it. The default is little-endian
             float32. A raw stream of signed integers in one column is audio, from -1 to 1, if it
             is named `audio`, or if it has no `dim`. It then needs `rate`.
-        encoding: That of text files, such as "cp949".
+        encoding: The encoding of text files, such as "cp949".
 
     Examples:
         >>> al.Stream("mgc", ".mgc", dim=60, rate=200).format, al.Stream("wav", ".wav").format
@@ -271,7 +271,7 @@ def _cut_to_common_duration(listing: Listing, names: list[str], tolerance: float
     rates = {name: np.where(listing.failed, 1, numbers[name]["rate"]) for name in names}
     coarse = functools.reduce(np.minimum, rates.values())
     rows = np.array([numbers[name]["length"] * coarse / rates[name] for name in names])
-    # A started row counts here, or short records would fail over a fraction of one.
+    # A partial frame counts as whole here, or short records would fail by a fraction of one.
     begun = np.ceil(rows - 1e-6)
 
     def disagreement(row: int) -> str:

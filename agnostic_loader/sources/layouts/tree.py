@@ -30,11 +30,11 @@ class Tree:
         self.top, self._folder = os.path.abspath(folder), folder
         self._options, self._inputs = options, inputs
         self.names = sorted(walk(self.top, inputs.watch))
-        """Of all files, below `top`."""
+        """The paths of all files, relative to `top`."""
         found = _data_files(folder, self.names, options)
         copies = repeated.other_formats(self.top, found)
         self.files = [name for name in found if name not in copies]
-        """The names of those that are records."""
+        """The paths of the files that are records, relative to `top`."""
         self.stems = [os.path.splitext(os.path.join(self.top, name))[0] for name in self.files]
         """Each record's absolute path, without the suffix."""
         rows = spread(len(self.files), _FILES_LOOKED_AT).tolist()
@@ -61,24 +61,24 @@ class Tree:
             self.table.put("split", names, origin)
 
     def put_speakers(self, pattern: re.Pattern[str]) -> None:
-        """From the group `speaker` of a pattern in each record's path."""
+        """Adds the column `speaker`, from that group of a pattern in each record's path."""
         matches = map(pattern.search, self.stems)
         self.table.put(
             "speaker", [each and each["speaker"] for each in matches], "the files' paths"
         )
 
     def ending(self, suffix: str) -> list[str]:
-        """The absolute paths of the files whose names end so, in any case."""
+        """The absolute paths of the files that end with `suffix`, ignoring case."""
         return [os.path.join(self.top, n) for n in self.names if n.lower().endswith(suffix)]
 
     def use(self, paths: Iterable[str]) -> None:
-        """Notes files that a layout reads, or knows and has no use for."""
+        """Marks files as read, so that they are watched for changes and not reported as unread."""
         paths = list(paths)
         self._used.update(paths)
         self._inputs.watch_all(paths)
 
     def keyed_lines(self, path: str) -> dict[str, str]:
-        """Of a file in which each line is an id and its transcript."""
+        """The transcripts by id, from a file in which each line is an id and its transcript."""
         self._used.add(path)
         self._inputs.watch(path)
         keys, values, numbers = read_keyed_lines(path, self._options.encoding)
@@ -93,7 +93,7 @@ class Tree:
         return whole_texts(self.table, paths, self._options.encoding)
 
     def put_texts(self, texts: Sequence[str | None], origin: str) -> None:
-        """For corpora that are published with some transcripts missing."""
+        """Adds the column `text`. Records without a transcript get a warning, or are dropped."""
         self.table.put("text", texts, origin)
         missing = [row for row, text in enumerate(texts) if text is None]
         if missing and self._options.columns.get("text", "") is not None:

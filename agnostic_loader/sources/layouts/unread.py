@@ -19,7 +19,7 @@ WORD = re.compile(r"[^\s,;|\"'()\[\]<>/\\:=]+")
 _MOST_KINDS_LISTED, _MOST_LOOKED_AT, _LOOKED_AT_OF_A_KIND = 12, 64, 8
 _BYTES_LOOKED_AT = 2**16
 _INTERVALS = frozenset(".stm .ctm .textgrid .mlf .srt .vtt .eaf".split())
-# Whisper's JSON and TSV, and Audacity's labels, whose suffixes say nothing.
+# Matches Whisper's JSON and TSV, and Audacity's labels, which have no suffixes of their own.
 _INTERVALS_BY_CONTENT = re.compile(
     rb'(?s)\{\s*"(text|segments)"(?!.*\n\{).*"start":|start\tend\ttext\s|(\d+[.,]\d+\t){2}'
 )
@@ -55,7 +55,7 @@ def summary(names: Sequence[str]) -> list[str]:
 def warn_of_transcripts(
     top: str, names: Sequence[str], files: Sequence[str], findings: Findings
 ) -> None:
-    """`files` are the records, which have no transcripts."""
+    """Warns if one of the unread `names` looks like the transcripts of the records' `files`."""
     own_names = list(map(os.path.basename, files))
     stems = {os.path.splitext(name)[0] for name in own_names}
     whole_names = set(own_names)
@@ -95,7 +95,7 @@ def warn_of_audio(top: str, names: Sequence[str], findings: Findings) -> None:
 
 
 def advice(top: str, names: Sequence[str]) -> str:
-    """For a folder in which no record was found."""
+    """Advice on what to do with a folder in which no record was found."""
     if name := _audio_by_content(top, names):
         return _about_suffix(name)
     if {"text", "segments", "utt2spk"} & set(names):
@@ -155,7 +155,7 @@ def _in_turns(kinds: Iterable[list[str]]) -> list[str]:
 
 
 def _by_kind(names: Iterable[str]) -> dict[tuple[str, bool], list[str]]:
-    """By suffix, and by whether a folder's name speaks of transcripts."""
+    """Groups names by suffix, and by whether their folder's name suggests transcripts."""
     found, is_telling = (
         collections.defaultdict(list),
         functools.cache(_FOLDER_OF_TRANSCRIPTS.search),

@@ -1,4 +1,4 @@
-"""Relative paths that a toolkit means from the working directory."""
+"""Relative paths that a toolkit wrote to be resolved from the working directory."""
 
 import os
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _PATHS_TRIED = 64
 
 
 def working_directory() -> str:
-    """Empty if it has been deleted, which does not matter to most manifests."""
+    """The working directory, or "" if it was deleted, which most manifests do not mind."""
     try:
         return os.getcwd()
     except FileNotFoundError:
@@ -25,7 +25,7 @@ def working_directory() -> str:
 
 
 def choose_root(candidate: Candidate, table: Table, columns: Iterable[str]) -> None:
-    """Paths start from the working directory if a sample names files only from there."""
+    """Makes the working directory the root, if a sample of paths is found only from there."""
     if candidate.options.root is not None or candidate.is_remote:
         return
     blocks = (each_block(_relative_sample, table.columns[name]) for name in columns)
@@ -33,7 +33,7 @@ def choose_root(candidate: Candidate, table: Table, columns: Iterable[str]) -> N
     files = split_locations(written)[0]
 
     def finds_any(rule: PathRule) -> bool | None:
-        """None if no path depends on the root."""
+        """Whether `rule` finds any of the sampled files. None if no path depends on the root."""
         pairs = (each.resolve(files).to_pylist() for each in (rule, candidate.options.rule("/-")))
         paths = [own for own, other in zip(*pairs, strict=True) if own != other and not is_url(own)]
         found = next(filter(os.path.exists, paths), None)

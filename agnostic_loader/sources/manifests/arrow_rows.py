@@ -20,7 +20,7 @@ _KINDS: dict[Kind, tuple[str, ...]] = {
 
 
 def kind_of(arrow: pa.DataType) -> Kind | None:
-    """None for what is not read, such as bytes and dates."""
+    """The kind of column for an Arrow type, or None if it is not read, as for bytes and dates."""
     if pa.types.is_dictionary(arrow):
         return kind_of(arrow.value_type)
     if arrow.num_fields and not pa.types.is_union(arrow):  # Lists, structs and maps.
@@ -49,7 +49,7 @@ def tabulate_arrow(origin: str, arrow: pa.Table) -> Table:
 
 
 def add_class_names(table: Table, classes: Mapping[str, list[str]]) -> None:
-    """Such as `label_name` for a `ClassLabel` column `label`, in which -1 means no label."""
+    """Adds a column of names for each `ClassLabel`, as `label_name` for `label`. -1 gets none."""
     for given, names in classes.items():
         name = normalised(given)
         if name in table.columns and (own := f"{name}_name") not in table.columns:
@@ -58,7 +58,7 @@ def add_class_names(table: Table, classes: Mapping[str, list[str]]) -> None:
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """Those that Hugging Face's `datasets` has noted in the metadata."""
+    """The names of each `ClassLabel` column's classes, from Hugging Face's metadata."""
     try:
         features: dict[str, Any] = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {
@@ -66,7 +66,7 @@ def class_names(schema: pa.Schema) -> dict[str, list[str]]:
             for name, feature in features.items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         }
-    except (LookupError, TypeError, ValueError, AttributeError):  # Another program wrote it.
+    except (LookupError, TypeError, ValueError, AttributeError):  # Other programs write none.
         return {}
 
 
@@ -80,7 +80,7 @@ def _text(column: pa.ChunkedArray) -> pa.Array:
         ]
         return pa.chunked_array(chunks, pa.large_string()).combine_chunks()
     text = column.cast(pa.large_string()).combine_chunks()
-    if pa.types.is_floating(column.type):  # Or a column of whole floats would become integers.
+    if pa.types.is_floating(column.type):  # Add ".0", or whole floats would become integers.
         whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")).fill_null(False)
         pointed = pc.replace_substring_regex(text.filter(whole), "(.)$", r"\1.0")
         text = pc.replace_with_mask(text, whole, pointed)

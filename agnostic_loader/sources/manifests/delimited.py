@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, as people really save them."""
+"""CSV, TSV and other delimited files, with the quirks that real ones have."""
 
 import csv
 import dataclasses
@@ -28,7 +28,7 @@ class Dialect:
     names: list[str]
     lines_before_records: int = 0
     quotes_are_text: bool = False
-    """Whether a value that merely stands in quotes keeps them, as a line of dialogue does."""
+    """Whether quotes around a whole value belong to it, as in a line of dialogue."""
 
 
 def read_delimited(path: str, dialect: Dialect, options: Options) -> Table:
@@ -54,7 +54,7 @@ def read_delimited(path: str, dialect: Dialect, options: Options) -> Table:
 
     rows = _rows(path, itertools.chain(block, remaining), dialect, done)
     while True:
-        # One flat list, since millions of lists that live a while keep the collector busy.
+        # One flat list, since millions of short-lived lists keep the garbage collector busy.
         values: list[str] = []
         numbers, line = [], None
         for line, cells in itertools.islice(rows, BLOCK_ROWS):
@@ -79,7 +79,7 @@ def read_delimited(path: str, dialect: Dialect, options: Options) -> Table:
 
 
 def _plain_columns(block: list[str], separator: str, width: int) -> list[pa.Array]:
-    """No columns if a line has a quote, is blank or very long, or has another number of values."""
+    """Splits lines with Arrow. Empty if any is quoted, blank, very long or of another width."""
     if '"' in "".join(block) or max(map(len, block)) >= csv.field_size_limit():
         return []
     cells = pc.split_pattern(strings(block), separator)
@@ -90,7 +90,7 @@ def _plain_columns(block: list[str], separator: str, width: int) -> list[pa.Arra
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    """Of one line by itself, without the empty ones at its end."""
+    """The cells of a single line, without the empty ones at its end."""
     if separator in ",;" and len(line) < csv.field_size_limit():
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     else:
@@ -113,7 +113,7 @@ def _rows(
 
 
 def _split(line: str, separator: str, quotes_are_text: bool = False) -> list[str]:
-    """A value with doubled quotes inside its own has been through a CSV writer in any case."""
+    """Splits a line and unquotes its cells. A cell with doubled quotes is always unquoted."""
     cells = line.split(separator)
     if '"' not in line:
         return cells
@@ -158,14 +158,14 @@ def _quoted_rows(
 
 
 def find_header(head: list[str], file_columns: Collection[str]) -> Dialect | None:
-    """The first line that has a known file column. Above it may stand a title, but no record."""
+    """Finds the first line that names a file column. A title may precede it, but no record."""
     for number, line in enumerate(head, 1):
         if FILE_NAME.search(line):
             return None
         splits = {separator: _split(line, separator) for separator in SEPARATORS}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
             names = [normalised(cell.lstrip("#")) for cell in cells]
-            has_tabs = any("\t" in cell.strip() for cell in cells)  # They are no part of a name.
+            has_tabs = any("\t" in cell.strip() for cell in cells)  # No column name has a tab.
             if not has_tabs and any(name in file_columns for name in names):
                 return Dialect(separator if len(names) > 1 else ",", names, number)
     return None

@@ -21,7 +21,7 @@ _MOST_DIGITS_OF_A_SPEAKER = 4
 
 
 def read_headerless(path: str, head: list[str], options: Options) -> Table:
-    """`head` is the file's first lines. Its columns are named `column_0`, `column_1` and so on."""
+    """Reads a list into `column_0`, `column_1` and so on. `head` is the file's first lines."""
     chosen = options.columns
     filled = [line for line in head if line.strip(SEPARATORS + " ")]
     is_placed = any(isinstance(chosen.get(role), int) for role in FILE_ROLES)
@@ -29,7 +29,7 @@ def read_headerless(path: str, head: list[str], options: Options) -> Table:
         if header := _header_of_other_names(head):
             return read_delimited(path, header, options)
         raise _no_header(path, filled[0])
-    # The first line may hold a stray separator, as any other may.
+    # Take the most common width, since any line may hold a stray separator, even the first.
     width = statistics.mode(len(cells_of(line, separator)) for line in filled)
     if not is_placed:
         width = max(width, min(2, max(len(cells_of(line, separator)) for line in filled)))
@@ -42,7 +42,7 @@ def read_headerless(path: str, head: list[str], options: Options) -> Table:
 
 
 def _separator(lines: list[str], is_placed: bool) -> str | None:
-    """The one that follows the first line's file name, or else one that every line has."""
+    """The separator after the first line's file name, or else one that every line has."""
     first = lines[0]
     if match := FILE_NAME.search(first):
         after = first[match.end(1) :].lstrip('" ')[:1]
@@ -55,7 +55,7 @@ def _separator(lines: list[str], is_placed: bool) -> str | None:
 
 
 def _header_of_other_names(head: list[str]) -> Dialect | None:
-    """A line above the first record, and as wide. A message can then speak of its columns."""
+    """A header of unknown names: the line above the first record, if it has as many cells."""
     for number, (above, line) in enumerate(itertools.pairwise(head), 1):
         if separator := _separator([line], is_placed=False):
             names = list(map(normalised, cells_of(above, separator)))
@@ -72,7 +72,7 @@ def _guess_roles(table: Table, path: str, chosen: Columns, separator: str) -> No
     rest = [name for name in contents if name not in (*files[:1], *given)]
     roles = {"path": files[0]} if files else {}
     if "text" in chosen:
-        rest = []  # The user has looked at the file.
+        rest = []  # The user has chosen the text, so the other columns need no guess.
     elif len(rest) == 1:
         roles |= _text_if_it_may_be(table, path, rest.pop(), values)
     elif len(sentences := [name for name in rest if contents[name] is Content.SENTENCES]) == 1:
@@ -99,7 +99,7 @@ def _guess_roles(table: Table, path: str, chosen: Columns, separator: str) -> No
 def _text_if_it_may_be(
     table: Table, path: str, name: str, values: dict[str, list[str]]
 ) -> dict[str, str]:
-    """Of the one column beside the files."""
+    """Gives the one column beside the files the role `text`, if its content may be text."""
     content, position = content_of(values[name]), table.positions.index(name)
     is_digits = content is Content.NUMBERS and all(len(value) == 1 for value in values[name])
     if content in (Content.SENTENCES, Content.WORDS, Content.NOTHING) and position:
@@ -121,7 +121,7 @@ def _text_if_it_may_be(
 
 
 def _role_beside(name: str, table: Table, values: list[str], separator: str) -> str | None:
-    """Of the one column beside the files and the sentences."""
+    """The role of the one column beside the files and the sentences: id, speaker or none."""
     content, is_first = content_of(values), name == table.positions[0]
     if is_first:
         return "id" if content is Content.NAMES and len(set(values)) == len(values) else None
@@ -131,7 +131,7 @@ def _role_beside(name: str, table: Table, values: list[str], separator: str) -> 
         is_speaker = all(map(str.isdecimal, values)) and (repeat or are_small)
     else:
         is_speaker = content in (Content.LABELS, Content.NAMES)
-    # That is the convention of VITS and the many programs that took its lists over.
+    # `path|speaker|text` is the convention of VITS, and of many programs derived from it.
     return "speaker" if is_speaker and separator == "|" else None
 
 

@@ -37,9 +37,9 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def decode(text: str) -> Any:
-    """Numbers stay as they are written, as in a CSV file, so an id such as 1.10 keeps its spelling.
+    """Parses JSON, keeping numbers as they are written, so that an id such as 1.10 stays so.
 
-    Only in a list or an inner object must they be told from strings, which takes longer.
+    Marking them as `_Number` is slower, and is needed only inside lists and inner objects.
     """
     return DECODER.decode(text) if "[" in text or text.rfind("{") > 0 else decode_plain(text)
 
@@ -49,7 +49,7 @@ def first_line(path: str, encoding: str | None = None) -> str:
 
 
 def is_json(path: str, first: str) -> bool:
-    """`first` is the file's first line that is not blank."""
+    """Whether a file is JSON, by its name or by `first`, its first line that is not blank."""
     by_name = name_of(path).lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson"))
     return by_name or first.startswith("{")
 
@@ -60,7 +60,7 @@ def read_objects(
     decode: Callable[[str], Any] = decode_plain,
     encoding: str | None = None,
 ) -> Iterator[Entry]:
-    """With a list for `faults`, broken lines go there instead of raising."""
+    """Yields a JSON file's records. Broken lines raise, or go into `faults` if it is a list."""
     first = first_line(path, encoding)
     if first.startswith("[") or first.endswith(("{", "[", ",")):
         yield from _document(path, decode, encoding)
@@ -108,7 +108,7 @@ def tabulate(path: str, entries: Iterator[Entry]) -> Table:
 
 
 def tabulate_members(path: str, rows: Iterator[dict[str, Any]]) -> Table:
-    """Of rows that hold `Member`s beside their strings and numbers."""
+    """Makes a table from rows that hold `Member`s beside their strings and numbers."""
     members: dict[str, dict[int, Member]] = {}
 
     def plain_parts() -> Iterator[Entry]:
@@ -124,7 +124,7 @@ def tabulate_members(path: str, rows: Iterator[dict[str, Any]]) -> Table:
 
 
 def with_files_lifted(entries: Iterator[Entry], keys: Collection[str]) -> Iterator[Entry]:
-    """For records in which `keys` hold an object, such as {"path": "a.wav", "start_time": 1.5}."""
+    """Flattens the objects under `keys`, such as {"path": "a.wav", "start_time": 1.5}."""
     names = {name: role for role, others in SPELLINGS.items() for name in (role, *others)}
     for line, record in entries:
         for key in keys:
@@ -179,7 +179,7 @@ def _respelled(path: str, line: int, record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _kind_of(types: set[type]) -> Kind | None:
-    """Strings may spell numbers, and JSON's own numbers have been kept as strings."""
+    """The kind of a column with these types. None for strings, which JSON's numbers are too."""
     return "json" if types <= {bool, list, dict} else "number" if types <= {int, float} else None
 
 

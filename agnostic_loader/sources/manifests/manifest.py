@@ -55,7 +55,7 @@ def from_manifest(
         frame_rate: The features' frames a second. By default it is 100.
         executor: A `concurrent.futures.Executor` that scans the files' headers for their lengths.
             By default local threads do that.
-        encoding: That of the text files, such as "cp949" or "utf-16".
+        encoding: The encoding of the text files, such as "cp949" or "utf-16".
 
     Examples:
         >>> record = al.from_manifest("train.csv")[0]  # Its columns are id, path and text.

@@ -73,7 +73,7 @@ def _check_channels(table: Table, name: str, origin: str) -> None:
 
 
 def _check_text(table: Table, name: str, likely: list[str], origin: str) -> None:
-    """Its name says that the column holds transcripts. Spoken digits and keywords are such."""
+    """Checks a column that is the transcript by its name. Spoken digits and keywords pass."""
     values = sample(table.columns[name])
     content = content_of(values)
     finding = f"{origin}: the column {name!r} holds {content.value}, such as {values[:1]}"

@@ -19,13 +19,13 @@ ALWAYS_TEXT = ("text", "speaker", "split")
 
 
 def add_columns(listing: Listing, table: Table, roles: Mapping[str, str], taken: set[str]) -> None:
-    """Keeps the text, speaker and label under those names, and what plays no role under its own."""
+    """Adds the table's columns: text, speaker and label by their role, others by their name."""
 
     def add(name: str, column: str) -> None:
         listing.columns[name], is_json = typed(table.columns[column], table.kinds.get(column))
         listing.json_columns += [name] * is_json
 
-    # These keep their own names too, since those may say more than the role's does.
+    # Split and millisecond columns also keep their own names, which may say more than the role.
     kept = {n for role, n in roles.items() if role == "split" or numbers.without_milliseconds(n)}
     used = {*roles, *(set(roles.values()) - kept), *taken, *table.members, "sample_rate"}
     for name in table.columns:
@@ -77,7 +77,7 @@ def _durations(name: str, texts: pa.Array) -> pa.Array | Array:
 
 
 def _only_texts(lists: pa.Array) -> pa.Array | None:
-    """Some programs put a transcript or a caption into a list, even where there is only one."""
+    """Unwraps a column of lists that each hold one string. None if any holds something else."""
 
     def only(text: str | None) -> str | None:
         values = json.loads(text) if text else None
@@ -98,7 +98,7 @@ def _warn_of_lists(listing: Listing, name: str, kept_as: str) -> None:
 
 
 def _labels(listing: Listing, texts: pa.Array) -> pa.Array | Array:
-    """Numbers, which go into the batch, if every label is one that fits there."""
+    """The labels as numbers for the batch, if all are numbers below 2**31, or else as text."""
     empty = pc.equal(texts, "")
     filled = blockwise(lambda block: pc.if_else(pc.equal(block, ""), "0", block), texts)
     if (labels := numbers.numbers_if_plain(filled)) is None or pc.all(empty).as_py():

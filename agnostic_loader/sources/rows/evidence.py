@@ -1,4 +1,4 @@
-"""What a column holds, judged by a sample of its values, against which guesses are checked."""
+"""What a column holds, judged by a sample of its values. Guessed roles are checked by it."""
 
 import enum
 import re
@@ -42,7 +42,7 @@ class Content(enum.Enum):
 
 
 def sample(column: pa.Array) -> list[str]:
-    """The values that are not empty, of rows that are evenly spread."""
+    """The non-empty values of an evenly spread sample of rows."""
     rows = spread(len(column), _VALUES_LOOKED_AT)
     return [value for value in column.take(rows).to_pylist() if value]
 

@@ -36,14 +36,14 @@ from agnostic_loader.sources.rows.table import (
 from agnostic_loader.sources.suffixes import array_layout
 from agnostic_loader.storage.paths import PathRule
 
-# SpeechBrain's recipes fill these in with the folder of the corpus.
+# SpeechBrain's recipes replace these placeholders with the corpus's folder.
 _DATA_ROOT = r"^(\{data_root\}|\$data_root|\{data_folder\}|\$data_folder)/*"
 _ARRAY_MEMBERS = ("npy", "lilcom")
 
 
 class _Files(NamedTuple):
     layout: Layout | None
-    """None for audio."""
+    """The layout of arrays, or None for audio."""
     paths: pa.DictionaryArray
     offset: Any = 0
     size: Any = -1
@@ -53,7 +53,7 @@ class _Files(NamedTuple):
 def field_columns(
     table: Table, roles: Mapping[str, str], options: Options, origin: str
 ) -> dict[str, str]:
-    """The column behind each field. The first gives `audio` or `features`, if there is such."""
+    """The column behind each field. `audio` or `features` comes first, if there is one."""
     others = {field: name for field, name in roles.items() if field not in SPELLINGS}
     if table.members:
         return _member_fields(table, roles, others, origin)
@@ -80,7 +80,7 @@ def field_columns(
 def _member_fields(
     table: Table, roles: Mapping[str, str], others: dict[str, str], origin: str
 ) -> dict[str, str]:
-    """The one audio member becomes `audio`. Others keep their names, unless they are given new."""
+    """The fields of a table with members. A single audio member becomes `audio`."""
     chosen = {role: roles[role] for role in ("audio", "features") if role in roles} | others
     renamed = {name: field for field, name in chosen.items()}
     fields = {
@@ -101,7 +101,7 @@ def _member_fields(
 
 
 def without_data_root(written: pa.Array, rule: PathRule) -> tuple[pa.Array, PathRule]:
-    """The placeholder stands for the root, or for what `rewrite=` gives in its place."""
+    """Removes SpeechBrain's placeholder, which means the root or what `rewrite=` maps it to."""
     if not _first(written).startswith(("{data_", "$data_")):
         return written, rule
     names = (re.sub(r"^(data_root|data_folder)$", r"{\1}", old) for old, _ in rule.rewrites)
@@ -153,7 +153,7 @@ class Locator:
             self._check_cut_alike()
 
     def _numbers(self, role: str, whole: bool = False) -> Array:
-        """NaN where there are none."""
+        """The numbers in a role's column, with NaN where there are none."""
         if role not in self.roles:
             return np.broadcast_to(np.nan, len(self.table))
         name = self.roles[role]
@@ -217,7 +217,7 @@ class Locator:
             end=end,
             duration=blockwise(lambda o, d: np.where(np.isnan(o), np.nan, d), offset, duration),
             start_sample=first,
-            # SpeechBrain says the same by a stop that equals the start.
+            # SpeechBrain means "to the end" by a stop that equals the start.
             stop_sample=blockwise(lambda a, b: np.where(b == a, np.nan, b), first, last),
             times_are_guessed=known.isdisjoint(SEGMENT_ROLES),
         )
@@ -238,7 +238,7 @@ class Locator:
         )
 
     def _check_cut_alike(self) -> None:
-        """A segment's times hold for another file only if that is a version of the same audio."""
+        """Fails records whose audio fields differ in duration, since one segment cuts them all."""
         main = self.listing.storages["audio"].numbers
         for field, storage in self.listing.storages.items():
             if storage.layout.format == "audio":
@@ -294,11 +294,11 @@ def _durations_differ(rows: Array, rate: Array, other_rows: Array, other_rate: A
 
 
 def _share_a_file_with_segments(files: _Files, is_whole: Array) -> Array | bool:
-    """Which of the records that state no times do."""
+    """Which records state no times, but share their file with records that are segments."""
     if is_whole.all() or not is_whole.any():
         return False
     codes = files.paths.indices.to_numpy()
-    if np.ndim(files.offset):  # Members of one file are files of their own.
+    if np.ndim(files.offset):  # Members of one container count as separate files.
         codes = np.unique(codes.astype(np.int64) << 40 ^ files.offset, return_inverse=True)[1]
     has_segments = zeros(len(codes), bool)
     for rows in slices(len(codes)):

@@ -81,7 +81,7 @@ def index_table(
     if "audio" in fields:
         roles |= times_in_milliseconds(table, roles, options.columns)
     check_roles(table, roles, options.columns, shown)
-    # Before a split is chosen, so that a record's id does not depend on that.
+    # Make ids before a split is chosen, so that a record's id does not depend on the split.
     ids, may_repeat = unique_ids(table, roles, main := next(iter(fields.values())))
     times = unused_times(table, roles, options.columns, main) if "audio" in fields else []
     if times and may_repeat and "id" not in roles:
@@ -127,14 +127,14 @@ def index_table(
 
 
 def _with_codes(table: Table, columns: Columns) -> Columns:
-    """The column of codes, if it is named or has that name, is looked for as that of features."""
+    """`columns`, with the column of codes in the role `features`, which reads the same files."""
     name = columns.get("codes", "codes" if "codes" in table.columns else None)
     others = {role: column for role, column in columns.items() if role != "codes"}
     return others if name is None else {"features": name} | others
 
 
 def _keep_as_codes(listing: Listing) -> None:
-    """Under the name `features` they would become floats."""
+    """Renames the field `features` to `codes`, so that its integers do not become floats."""
     stored = listing.storages.pop("features", None)
     if stored is None or (stored.layout.dtype != "int32" and not listing.failed.all()):
         raise DataError(
@@ -148,7 +148,7 @@ def _keep_as_codes(listing: Listing) -> None:
 
 
 def _mark_splits(table: Table, roles: dict[str, str], files: str, origin: str) -> None:
-    """By the files' folders, unless the list itself is named as a split, and so overrules them."""
+    """Adds the column `split` from the files' folders, unless the list's own path names one."""
     if splits.of_folder("/".join(origin.split("/")[-2:])):
         return
     paths = table.columns[files]

@@ -20,7 +20,7 @@ ANYWHERE_BELOW = "/**"
 
 
 def find_below(table: Table, column: str, top: str, inputs: Inputs) -> None:
-    """Replaces each name with the one file whose path ends so, or so and an audio suffix."""
+    """Replaces each name with the one file whose path ends with it, perhaps plus a suffix."""
     written = [os.path.normpath(with_case(n or "")) for n in table.columns[column].to_pylist()]
     wanted, depths = set(map(folded, written)), {name.count("/") + 1 for name in written}
     exact, alike = (collections.defaultdict[str, list[str]](list) for _ in range(2))

@@ -29,7 +29,7 @@ _LARGEST = 1e12
 def parse_numbers(
     listing: Listing, name: str, texts: pa.Array, *, whole: bool = False, minimum: float = 0
 ) -> Array:
-    """float64, with NaN for an empty value. A record with anything but a number fails."""
+    """Parses strings as float64, with NaN for empty ones. A record with other text fails."""
     numbers, is_faulty = blockwise(lambda block: _parsed(block, whole, minimum), texts)
     wanted = "a whole number" if whole else "a number, with a point for decimals,"
     listing.fail_where(
@@ -40,12 +40,12 @@ def parse_numbers(
 
 
 def without_milliseconds(name: str) -> str | None:
-    """Such as "start" for the column `start_ms`, and None for a name that has no such unit."""
+    """A name without its unit, such as "start" for `start_ms`. None if the unit is not ms."""
     return match[1].removesuffix("_") if (match := _MILLISECONDS.fullmatch(name)) else None
 
 
 def parse_seconds(listing: Listing, name: str, texts: pa.Array) -> Array:
-    """As `parse_numbers`, for the column `name` of times."""
+    """Parses the column `name` of times as seconds. A record with anything else fails."""
     seconds, is_faulty = as_seconds(name, texts)
 
     def cause(row: int) -> str:
@@ -62,12 +62,12 @@ def parse_seconds(listing: Listing, name: str, texts: pa.Array) -> Array:
 
 
 def as_seconds(name: str, texts: pa.Array) -> tuple[Array, Array]:
-    """The times, with NaN for an empty value, and which values are no times."""
+    """The times in seconds, with NaN for an empty value, and a mask of the invalid values."""
     seconds, is_faulty = blockwise(lambda block: _parsed(block, False, 0), texts)
     if without_milliseconds(name):
         return blockwise(lambda block: block / 1000, seconds), is_faulty
     if is_faulty.any():
-        # Among 750 and 1,500, the comma is none for decimals, unless another value shows that.
+        # Beside 750, the comma in 1,500 may mark thousands, unless another value has a decimal one.
         shows_decimals = _any(texts, r"^(0,\d+|\d+,(\d\d?|\d{4,})|\d{4,},\d+)$")
         may_group = not shows_decimals and _any(texts, r"^\d{1,3}(\.\d+)?$")
         seconds, is_faulty = blockwise(lambda block: _clock_times(block, may_group), texts)
@@ -103,7 +103,7 @@ def _parsed(texts: pa.Array, whole: bool, minimum: float) -> tuple[Array, Array]
 
 
 def numbers_if_plain(texts: pa.Array) -> Array | None:
-    """A column as numbers if each value is plainly one. `007` and `nan` are not."""
+    """A column as numbers, if every value is a plain number, unlike `007` and `nan`."""
     for pattern, dtype in ((_PLAIN_INTEGER, pa.int64()), (_PLAIN_NUMBER, pa.float64())):
         if not texts.null_count and _all(texts, pattern):
             return np.asarray(blockwise(lambda b, dtype=dtype: b.cast(dtype).to_numpy(), texts))
@@ -111,7 +111,7 @@ def numbers_if_plain(texts: pa.Array) -> Array | None:
 
 
 def known_numbers(texts: pa.Array) -> Array | None:
-    """Of a column that Arrow or Python has spelled. None for long integers, which are names."""
+    """Parses numbers that Arrow or Python has formatted. None for long integers, which are ids."""
     if not texts.null_count and texts[0].as_py().lstrip("-").isdecimal():
         return numbers_if_plain(texts)
     numbers = np.asarray(blockwise(lambda block: np.asarray(block.cast(pa.float64())), texts))
@@ -120,7 +120,7 @@ def known_numbers(texts: pa.Array) -> Array | None:
 
 
 def numbers_with_gaps(texts: pa.Array) -> Array | None:
-    """With NaN for each missing value, if there is any other."""
+    """A column as floats with NaN for missing values, if it has numbers and nothing else."""
     pattern = f"{_PLAIN_NUMBER}|{_INFINITY}"
     if not _all(_present(texts[:100]), pattern):
         return None
@@ -132,7 +132,7 @@ def numbers_with_gaps(texts: pa.Array) -> Array | None:
 
 
 def booleans(texts: pa.Array) -> Array | pa.Array | None:
-    """As JSON if some are missing, since NaN would count as true in a mask."""
+    """A column as booleans, or None. With gaps it is JSON, since NaN would be true in a mask."""
     known = {*_TRUE, *_FALSE, *_MISSING, None}
     if not known.issuperset(texts[:100].to_pylist()):
         return None
@@ -152,7 +152,7 @@ def _present(texts: pa.Array) -> pa.Array:
 
 
 def _all(texts: pa.Array, pattern: str) -> bool:
-    """Of those that are not null. The first few settle it for most columns."""
+    """Whether all non-null values match. The first 100 are tried first, to reject quickly."""
     parts = texts[:100], texts
     return all(pc.all(pc.match_substring_regex(p, pattern), min_count=0).as_py() for p in parts)
 

@@ -1,4 +1,4 @@
-"""Which column of a table plays which role: by the user's word, the layout's, or its spelling."""
+"""Which column of a table plays which role: by the user's choice, the layout, or its name."""
 
 import re
 from collections.abc import Mapping
@@ -54,7 +54,7 @@ def normalised(name: str) -> str:
 
 
 def file_column_names(chosen: Columns) -> frozenset[str]:
-    """The names of which a header must have one."""
+    """The usual names of a column of files, or the chosen ones. A header must have one."""
     named = [normalised(name) for role in FILE_ROLES if isinstance(name := chosen.get(role), str)]
     return frozenset(named or [name for role in FILE_ROLES for name in (role, *SPELLINGS[role])])
 
@@ -75,7 +75,7 @@ def assign_roles(table: Table, chosen: Columns, origin: str) -> dict[str, str]:
         settled |= set(FILE_ROLES)
     guessable = SPELLINGS if table.guessed_roles is None else table.guessed_roles
     has_events = "offset" in guessable and {"onset", "offset"} <= table.columns.keys()
-    if has_events and settled.isdisjoint(SEGMENT_ROLES):  # There "offset" is the word for the end.
+    if has_events and settled.isdisjoint(SEGMENT_ROLES):  # Beside "onset", "offset" is the end.
         roles |= {"offset": "onset", "end": "offset"}
     for role in SPELLINGS:
         is_open = role in guessable and role not in settled and role not in roles
@@ -109,7 +109,7 @@ def _by_spelling(table: Table, role: str, roles: Mapping[str, str], origin: str)
     is_list = role == "text" and table.kinds.get("words") == "json"
     found = [name for name in free if name in SPELLINGS[role] and not (is_list and name == "words")]
     if len(found) > 1:
-        # A list of words beside the sentence, or a count of them, is no rival.
+        # Prefer the sentence to a column that lists its words or counts them.
         found = [name for name in found if role != "text" or _may_be_text(table, name)] or found
     if any(not table.columns[name].equals(table.columns[found[0]]) for name in found[1:]):
         raise DataError(

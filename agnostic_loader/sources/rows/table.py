@@ -20,15 +20,15 @@ from agnostic_loader.schema.long_columns import (
 
 BLOCK_ROWS = 2**12
 REFUSAL = "!refusal"
-"""A column that says, where it is not null, why the row cannot be honoured."""
+"""The column that says why a row must fail. It is null for good rows."""
 FALLBACK_ID = "!id"
 """A column with the id of a record that states none."""
 EFFECTS, SOURCE_DURATION = "!effects", "!source_duration"
-"""Columns for audio with `index/effects.py`, whose offset, rate and samples are its file's."""
+"""Columns for audio with `index/effects.py`. Its offset, rate and samples refer to the file."""
 NEW_LENGTH, NEW_RATE = "!new_length", "!new_rate"
-"""Columns with what the effects lead to."""
+"""The columns with the audio's length and rate after its effects."""
 DESCRIBING_ROLES = ("id", "text", "speaker", "label", "split")
-"""The roles that say nothing of where a record's values lie."""
+"""The roles that describe a record, and do not locate its values."""
 Kind = Literal["text", "number", "json"]
 """Booleans, lists and objects are held as JSON."""
 
@@ -48,9 +48,9 @@ class Table:
     columns: dict[str, pa.Array]
     """Strings, as they were written, or for `members` a struct of path, offset and size."""
     lines: Array
-    """Where each row stands in its file, from 1; or 0."""
+    """Each row's line number in its file, from 1, or 0 if it has none."""
     faults: list[str] = dataclasses.field(default_factory=list)
-    """Lines that are no record, where the user chose to drop them."""
+    """Messages about lines that could not be parsed, if the user chose to drop them."""
     findings: Findings = dataclasses.field(default_factory=Findings)
     roles: dict[str, str] = dataclasses.field(default_factory=dict)
     """The column of each role that the layout knows. The user's choices come first."""
@@ -61,7 +61,7 @@ class Table:
     members: dict[str, str] = dataclasses.field(default_factory=dict)
     """The `Member.format` of each column of members."""
     kinds: dict[str, Kind] = dataclasses.field(default_factory=dict)
-    """The type that the file gives a column. The others get theirs from how they are spelled."""
+    """Each column's type, if the file states one. The others are inferred from their values."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -79,7 +79,7 @@ class Table:
         self.columns[name] = member_column(strings(paths), offsets, sizes)
 
     def refuse(self, causes: Sequence[str | None] | pa.Array) -> None:
-        """Has each row with a cause fail when it is indexed. An earlier cause stays."""
+        """Marks each row that has a cause to fail when it is indexed. An earlier cause is kept."""
         earlier = self.columns.get(REFUSAL)
         new = strings(causes)
         self.columns[REFUSAL] = new if earlier is None else earlier.fill_null(new)
@@ -98,7 +98,7 @@ class Table:
 
 
 def entries_of(column: str) -> str:
-    """The column that has, for one that names files, the entries of `index/locate_keyed.py`."""
+    """The name of the hidden column with `column`'s entries for `index/locate_keyed.py`."""
     return f"!entries_{column}"
 
 
@@ -129,7 +129,7 @@ class TableBuilder:
         self._count += len(lines)
 
     def finish(self) -> Table:
-        """A column that a block lacks is null there."""
+        """The table. A column that a block lacked is null in that block's rows."""
         for column in self._columns.values():
             column.pad(self._count)
         columns = {name: column.finish() for name, column in self._columns.items()}

@@ -47,7 +47,7 @@ def times_in_milliseconds(
 
 
 def unused_times(table: Table, roles: Mapping[str, str], chosen: Columns, files: str) -> list[str]:
-    """The columns of a start and an end, or none. `files` is the column of audio."""
+    """Unused columns that look like a start and an end, if any. `files` is the audio's column."""
     if table.members or not {*roles, *chosen}.isdisjoint(SEGMENT_ROLES):
         return []
     free = [n for n in table.columns if n not in roles.values() and _holds_times(table, n)]
@@ -73,7 +73,7 @@ def advice(origin: str, times: list[str]) -> Message:
 
 
 def are_already_cut(listing: Listing, times: list[str]) -> bool:
-    """Whether most files are as long as their times are apart, in seconds, ms or samples."""
+    """Whether most files last from start to end, with the times in seconds, ms or samples."""
     start, end = (listing.columns.get(name) for name in (times[0], times[-1]))
     if isinstance(start, pa.Array) and isinstance(end, pa.Array):  # Such as clock times.
         (start, _), (end, _) = as_seconds(times[0], start), as_seconds(times[-1], end)

@@ -12,11 +12,11 @@ _COLUMNS = {
     "clips": {"client_id", "sentence"},
     "audios": {"client_id", "audio_id", "audio_file", "transcription"},
 }
-"""Those of scripted and of spontaneous speech, by the folder of their audio."""
+"""The columns of scripted and of spontaneous speech, by the folder of their audio."""
 
 
 def manifests_in(folder: Candidate) -> list[str]:
-    """A spontaneous release has one file for all splits. A delta release has no splits."""
+    """The one TSV file of a spontaneous release. Refuses a delta release, which has no splits."""
     if "validated.tsv" in folder.entries:
         raise DataError(
             f"{printable(folder.path)} has its records in TSV files. Open validated.tsv."

@@ -56,7 +56,7 @@ def _segments(path: str, options: Options) -> Iterator[Entry]:
 
 
 def _split(subsets: list[str], wanted: str | None) -> str | None:
-    """The training subsets, XS to XL, contain one another. So one is a split only if asked for."""
+    """A segment's split. The subsets XS to XL are nested, so one is a split only if asked for."""
     if wanted and wanted.upper() in subsets and not splits.kind_of(wanted):
         return wanted.upper()
     held_out = (name.lower() for name in subsets if splits.kind_of(name))
@@ -64,7 +64,7 @@ def _split(subsets: list[str], wanted: str | None) -> str | None:
 
 
 def _audios(path: str, encoding: str) -> Iterator[Any]:
-    """One at a time, since the document has gigabytes."""
+    """Yields the items of `audios` one at a time, since the document has gigabytes."""
     text, at, fault = "", -1, "it has no list 'audios'"
     for block in line_blocks(path, encoding):
         text = text[max(at, 0) :] + "\n".join(block) + "\n"

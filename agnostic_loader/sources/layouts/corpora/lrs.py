@@ -41,7 +41,7 @@ def read(candidate: Candidate) -> Table:
 def _text(candidate: Candidate, path: str) -> str | None:
     with contextlib.suppress(DataError):
         filled = (line for line in lines(path, candidate.options.encoding) if line.strip("\t,; "))
-        # A title may stand above it.
+        # A title may stand above the `Text:` line.
         for line in itertools.islice(filled, 3):
             if match := _TEXT.match(line):
                 return match[1] if _CONFIDENCE.match(next(filled, "Conf:")) else None

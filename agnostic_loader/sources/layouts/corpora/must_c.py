@@ -19,7 +19,7 @@ _PAIR = re.compile(r"/([a-z]{2})-([a-z]{2})/data/[^/]+/txt$")
 
 
 def manifests_in(folder: Candidate) -> list[str]:
-    """Of a language pair's folder, or of one split's."""
+    """The YAML lists below the folder of a language pair, or of one split."""
     below = "txt" if "txt" in folder.entries else "data/*/txt" if "data" in folder.entries else ""
     lists = glob.glob(f"{glob.escape(folder.path)}/{below}/*.yaml") if below else []
     return sorted(path for path in lists if os.path.isdir(f"{os.path.dirname(path)}/../wav"))
@@ -60,7 +60,7 @@ def _segments(candidate: Candidate) -> Iterator[Entry]:
 
 
 def _items(candidate: Candidate) -> Iterator[Any]:
-    """A block at a time, since to parse the whole list takes a gigabyte."""
+    """Yields the YAML list's items a block at a time: parsing all at once takes a gigabyte."""
     block: list[str] = []
     for line in itertools.chain(lines(candidate.path, candidate.options.encoding), [None]):
         if line is None or (len(block) >= BLOCK_ROWS and line.startswith("- ")):

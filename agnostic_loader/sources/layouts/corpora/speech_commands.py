@@ -18,7 +18,7 @@ def recognises(candidate: Candidate) -> bool:
 
 def read(candidate: Candidate) -> Table:
     tree = candidate.tree
-    plain_folder.put_texts(tree, plain_folder.texts_beside(tree))  # A user may have added some.
+    plain_folder.put_texts(tree, plain_folder.texts_beside(tree))  # Users may add transcripts.
     tree.put_speakers(_STEM)
     held_out = {
         clip: split

@@ -42,7 +42,7 @@ def read(candidate: Candidate) -> Table:
 
 
 def _folders(candidate: Candidate) -> list[str]:
-    """Release 3 has its splits under `legacy`, and the training data again under `data`."""
+    """The folders of STM files. Release 3 has splits in `legacy`, and repeats train in `data`."""
     if own := candidate.find("stm"):
         return [own] if candidate.find("sph", "wav") else []
     for above in ("legacy/", ""):

@@ -16,6 +16,6 @@ def recognises(candidate: Candidate) -> bool:
 
 def read(candidate: Candidate) -> Table:
     tree = candidate.tree
-    plain_folder.put_texts(tree, plain_folder.texts_beside(tree))  # A user may have added some.
+    plain_folder.put_texts(tree, plain_folder.texts_beside(tree))  # Users may add transcripts.
     tree.put_speakers(_STEM)
     return tree.finish(needs_text=False)

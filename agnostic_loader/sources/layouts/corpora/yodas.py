@@ -22,7 +22,7 @@ _TIMES = re.compile(r".*-\d{5}-(\d{8})-(\d{8})")
 
 
 def manifests_in(folder: Candidate) -> list[str]:
-    """Of one subset, such as `en000`: the shards whose audio has been downloaded."""
+    """The text files of a subset such as `en000`, for the shards whose audio is downloaded."""
     if not folder.entries.keys() >= {"audio", "text"}:
         return []
     paths = sorted(glob.glob(f"{glob.escape(folder.path)}/text/{'[0-9]' * 8}.*"))

@@ -35,7 +35,7 @@ def read(candidate: Candidate) -> Table:
     )
     paths, first, count = parts.flatten()
     first, count = (numbers.cast(pa.int64()).fill_null(0) for numbers in (first, count))
-    if not paths[0].as_py().lower().endswith(".zip"):  # Of a sound file, they count samples.
+    if not paths[0].as_py().lower().endswith(".zip"):  # For an audio file, the numbers are samples.
         table.columns["audio"] = paths
         for role, samples in (("start_sample", first), ("stop_sample", pc.add(first, count))):
             table.put(role, samples.cast(written.type), "the column 'audio'")
@@ -50,6 +50,6 @@ def read(candidate: Candidate) -> Table:
 
 
 def _holds_an_array(path: str, offset: int) -> bool:
-    with contextlib.suppress(DataError):  # It is named with its record.
+    with contextlib.suppress(DataError):  # The fault is reported when its record is indexed.
         return File(path).peek(offset, len(MAGIC_PREFIX)) == MAGIC_PREFIX
     return False

@@ -73,7 +73,7 @@ def read_with(candidate: Candidate, custom: CustomFields) -> Table:
 
 
 def recordings_among(manifests: Sequence[str], encoding: str) -> tuple[str, ...]:
-    """Those that only say where the audio of the others lies."""
+    """The recording manifests that only locate the audio of the supervisions among `manifests`."""
     kinds = (
         {name: _kind_of_file(name, encoding) for name in manifests} if len(manifests) > 1 else {}
     )
@@ -201,7 +201,7 @@ def _said(supervisions: Sequence[Object]) -> Row:
 
 
 def _text(supervision: Object) -> Any:
-    """Libriheavy has the book's wording, and then a recogniser's, in `custom.texts`."""
+    """A supervision's text, or else the first of `custom.texts`: in Libriheavy, the book's."""
     if (text := supervision.get("text")) is not None:
         return text
     return next(iter((supervision.get("custom") or {}).get("texts") or []), None)
@@ -213,7 +213,7 @@ def _channels(holder: Object) -> list[str]:
 
 
 def _spoken_channels(part: Object, channel: Channel) -> list[str]:
-    """Those of a cut with several on which its text is spoken, unless the user chose others."""
+    """The channels to read of a cut: by default, ones on which all of its text is spoken."""
     wanted = _channels(part)
     if len(wanted) == 1 or channel != 0:
         return wanted
@@ -235,7 +235,7 @@ def _audio(recording: Object, part: Object | None, channel: Channel) -> Row:
     else:
         wanted = _spoken_channels(part, channel)
     if len(wanted) > 1 and not any(set(wanted) == set(source["channels"]) for source in sources):
-        # They lie in several files, or are a part of one, so only one of them can be read.
+        # The channels span several files, or only part of one, so just one can be read.
         if not isinstance(channel, int) or channel >= len(wanted):
             raise Refusal(
                 f"its channels {', '.join(wanted)} are not one whole file. Choose one of them by "

@@ -36,7 +36,7 @@ def features(stored: Object, part: Object) -> Row:
         rate = int(stored["sampling_rate"])
         hop = round(shift * rate)
         first, count = ((round(time * rate) + hop // 2) // hop for time in (start, duration))
-        # One missing frame is repeated.
+        # If just one frame is missing at the end, the reader repeats the last.
         if part is stored or first + count > total + 1 or first >= total:
             count = total - first
         shape = [total, int(stored["num_features"])]
@@ -47,7 +47,7 @@ def features(stored: Object, part: Object) -> Row:
         path = os.path.join(path, stored["storage_key"])
     elif not path.rpartition(":")[2].isdigit():
         raise Refusal(f"its features lie in the table {path!r}. Open that with al.from_kaldi.")
-    # Saved states hold these lengths, so no frame is repeated here.
+    # Saved states depend on these lengths, so a missing frame is not repeated here.
     first = int(start / shift + 0.5 + 1e-6)
     count = min(int(duration / shift + 0.5 + 1e-6), total - first)
     row["features"] = (
@@ -58,7 +58,7 @@ def features(stored: Object, part: Object) -> Row:
 
 
 def unify_features(table: Table) -> None:
-    """Where some cuts have entries, those in .npy files need them too: a field has one format."""
+    """Gives .npy features keyed entries if other cuts have them, as a field has one format."""
     if (entries := table.columns.get(_ENTRIES)) is None or not entries.null_count:
         return
     width = int(entries.drop_null()[0].as_py().split(" ")[5])
@@ -84,7 +84,7 @@ def is_array(value: Object) -> bool:
 
 
 def array(column: str, value: Object, part: Object, cut: Object) -> Row:
-    """An Array whole, or the rows of a TemporalArray that `part` covers."""
+    """The cells that locate a whole Array, or the rows of a TemporalArray that `part` covers."""
     stored = value.get("array", value)
     if (storage := stored["storage_type"]) not in (*STORAGE_TYPES, "shar"):
         raise Refusal(f"its {column!r} is stored as {storage}, which is not read.")

@@ -25,7 +25,7 @@ _NOT_READ = ({"sources", "sampling_rate"}, {"storage_type", "storage_path"})
 
 
 class CustomFields:
-    """Those of one manifest. An array would change the batches, so it is read only on request."""
+    """One manifest's custom fields. Arrays would change the batches, so they must be asked for."""
 
     def __init__(self, chosen: Columns) -> None:
         self._asked = {normalised(str(n)) for field, n in chosen.items() if field not in SPELLINGS}
@@ -34,7 +34,7 @@ class CustomFields:
         self._unread: dict[str, str] = {}
         self._disputed: dict[str, None] = {}
         self.arrays: dict[str, str] = {}
-        """The key of each that is read, by its column."""
+        """The custom key of each array that is read, by its column."""
 
     @property
     def columns(self) -> set[str]:

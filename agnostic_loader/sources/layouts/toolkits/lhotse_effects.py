@@ -12,16 +12,16 @@ _SECONDS_FROM_WHOLE = 0.001
 """Lhotse reads to the file's end if a cut is this nearly as long as its recording."""
 
 _Step = tuple[str, float, float]
-"""A transform's name, and its factor and 1, or its old and new rate."""
+"""A transform as (name, factor, 1), or for Resample as (name, old rate, new rate)."""
 
 
 def with_effects(recording: Object, part: Object | None) -> Row:
-    """The columns that differ for a recording with transforms. Lhotse states their result."""
+    """The cells that differ for a recording with transforms. Lhotse states times after them."""
     rate, samples = int(recording["sampling_rate"]), int(recording["num_samples"])
     steps = tuple(map(_step, recording["transforms"]))
     effects, text = _effects(steps, rate)
     row: Row = {EFFECTS: text, NEW_RATE: str(rate), "sample_rate": str(effects.source_rate)}
-    # Several lengths of the file round to the stated one. With the greatest, no sample is lost.
+    # Several file lengths round to the stated one. Take the greatest, so that no sample is lost.
     stored = samples
     for old, new in reversed(effects.rates):
         stored = ((2 * stored + 1) * old - 1) // (2 * new)
@@ -74,7 +74,7 @@ def _effects(steps: tuple[_Step, ...], rate: int) -> tuple[Effects, str]:
 
 
 def _in_the_file(seconds: float, steps: tuple[_Step, ...], rate: int) -> float:
-    """Each step back rounds to a sample as Lhotse's does, so that both cut at the same one."""
+    """Maps a time back through the transforms, rounding as Lhotse does to cut at its sample."""
     for name, one, other in reversed(steps):
         if name == "Speed":
             exact = round(nearest(seconds * rate) * one, 8)

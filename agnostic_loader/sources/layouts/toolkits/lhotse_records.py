@@ -11,9 +11,9 @@ SUPERVISION_SLACK_SECONDS = 0.01
 
 
 class Refusal(Exception):
-    """What a record asks for, which we would otherwise read as something else."""
+    """A record uses a feature that is not supported, and would otherwise be read wrongly."""
 
 
 def nearest(value: float) -> int:
-    """Lhotse's rounding: a half goes up, whatever the last bits of a float say."""
+    """Rounds a half up as Lhotse does, ignoring floating-point noise."""
     return int(round(value, 8) + 0.5)

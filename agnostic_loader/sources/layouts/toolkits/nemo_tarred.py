@@ -10,7 +10,7 @@ from agnostic_loader.sources.rows.table import FALLBACK_ID, Table, strings
 from agnostic_loader.storage import stores, urls
 
 NAME = "a tarred NeMo set"
-# A file is packed once in a shard. Its further segments there add this to its name.
+# A shard holds a file only once. The names of its further segments have this addition.
 _FURTHER_SEGMENT = re.compile(r"-sub\d+(?=(\.\w+)?$)")
 
 
@@ -55,7 +55,7 @@ def read(candidate: Candidate) -> Table:
 
 
 def _folder(candidate: Candidate) -> str | None:
-    """The tars lie beside the manifest, or above a folder of manifests for each shard."""
+    """The tars' folder: the manifest's own, or its parent if each shard has a manifest."""
     name = f"audio_{candidate.first_object.get('shard_id', 0)}.tar"
     tar = candidate.find(name, f"../{name}")
     return tar and urls.folder_of(tar)

@@ -49,7 +49,7 @@ def _is_range(value: object) -> bool:
 
 
 def _with_ranges(entries: Iterator[Entry]) -> Iterator[Entry]:
-    """Its JSON may give `wav` as an object of a file and a range of samples."""
+    """Flattens a `wav` that is an object of a file and a range of samples into columns."""
     for line, record in entries:
         if isinstance(wav := record.get("wav"), dict):
             record |= {"wav": wav.get("file", ""), "start_sample": wav.get("start", "0")}
