@@ -108,10 +108,8 @@ class _GatherValidRows:
             marks = accelerator.pad_across_processes(marks, pad_index=_NO_ROW)
             if not use_gather_object:
                 input_data = accelerator.pad_across_processes(input_data)
-        gathered, marks = (
-            self._gather(input_data, use_gather_object),
-            accelerator.gather(marks).cpu(),
-        )
+        gathered = self._gather(input_data, use_gather_object)
+        marks = accelerator.gather(marks).cpu()
         by_process = torch.arange(len(marks)).reshape(accelerator.num_processes, -1)
         by_rank = by_process[:: progress.replicas]
         turns = torch.split(by_rank, progress.rows_in_turn or by_rank.shape[1], dim=1)

@@ -94,7 +94,7 @@ class Passes:
     @property
     def epoch(self) -> int:
         """The epoch that is under way, or that the next pass will be."""
-        return self._epoch + (self.is_finished and not self._confirmed)
+        return self._epoch + 1 if self.is_finished and not self._confirmed else self._epoch
 
     @property
     def is_finished(self) -> bool:
@@ -142,9 +142,8 @@ class Passes:
         self._waiting = None
 
     def check_length(self, epoch: int) -> None:
-        if (fixed := self.fixed_length) is not None and (
-            steps := self.loader.steps(epoch)
-        ) != fixed:
+        fixed = self.fixed_length
+        if fixed is not None and (steps := self.loader.steps(epoch)) != fixed:
             raise UsageError(
                 f"The Trainer takes every epoch to have {fixed:,} steps, but epoch {epoch} of this "
                 f"loader has {steps:,}. Pass Loader(steps_per_epoch={fixed})."

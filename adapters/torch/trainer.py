@@ -72,9 +72,8 @@ class TrainerMixin:
 
     def get_eval_dataloader(self: Any, eval_dataset: Any = None) -> Any:
         given = self.eval_dataset if eval_dataset is None else eval_dataset
-        if isinstance(
-            loader := self.eval_dataset[given] if isinstance(given, str) else given, Loader
-        ):
+        loader = self.eval_dataset[given] if isinstance(given, str) else given
+        if isinstance(loader, Loader):
             return self._adapted(loader)
         return super().get_eval_dataloader(eval_dataset)  # type: ignore[misc]
 

@@ -178,7 +178,8 @@ class WeighedLoss:
             trainer.model.train(was_training)
         if (found := self._reductions[key]) == reduction.SUM:
             return float(parts if rows else 0)
-        own = found.divisor(inputs, rows).to(accelerator.device, torch.float32) * (rows > 0)
+        divisor = found.divisor(inputs, rows) if rows else torch.zeros(())
+        own = divisor.to(accelerator.device, torch.float32)
         return torch.where(own > 0, own / accelerator.reduce(own, "mean"), 0)
 
     def _losses_of(self, trial: Trial, *, has_global_count: bool) -> list[float]:
