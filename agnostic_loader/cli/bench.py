@@ -55,10 +55,9 @@ def bench(
     """Measure how fast PATHS become batches, and find the best number of workers."""
     if bool(function) == bool(source.paths):
         raise click.UsageError("Give either PATHS or --loader.")
-    if function:
-        _refuse_other_options()
     started = time.perf_counter()
     if function:
+        _refuse_other_options()
         loader, opening = _users_loader(function), time.perf_counter() - started
     else:
         corpus, opening = batching.open(source), time.perf_counter() - started
@@ -109,7 +108,7 @@ def _settings(loader: al.Loader, workers: int | None, processes: bool) -> list[S
         return in_processes
     on_threads = [Setting(count, False) for count in (*counts, 2 * cores, 4 * cores)]
     may_hold_the_gil = run_of(loader).maker.collator.view.applied.runs_user_code or cores > 4
-    return on_threads + in_processes * may_hold_the_gil
+    return on_threads + in_processes if may_hold_the_gil else on_threads
 
 
 def _users_loader(name: str) -> al.Loader:

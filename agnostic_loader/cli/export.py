@@ -41,11 +41,8 @@ def export(source: Source, pipeline: Pipeline, directory: str, as_json: bool, **
         corpus, directory, on_error=source.on_error, executor=source.executor, **how
     )
     folder = absolute(directory).rstrip("/") + ("/data" if how["format"] == "kaldi" else "")
-    sizes = [
-        n
-        for name, n in sizes_in(folder).items()
-        if name.endswith((".array_record", ".tar", ".ark"))
-    ]
+    suffixes = (".array_record", ".tar", ".ark")
+    sizes = [size for name, size in sizes_in(folder).items() if name.endswith(suffixes)]
     total = hours(written.schema)
     figures = {"records": len(written), "hours": total, "shards": len(sizes), "bytes": sum(sizes)}
     duration = "" if total is None else f", {format_duration(total)}"

@@ -74,9 +74,8 @@ def draw(loader: al.Loader, step: int, most_rows: int, vocabulary: al.Vocabulary
     padding = 1 - lengths.sum() / batch[name].shape[0] / batch[name].shape[1]
     figure.suptitle(f"Step {step}: {name} {batch[name].shape}, {padding:.0%} padding (hatched)")
     top, bottom = figure.subfigures(2, height_ratios=[1.3 * len(rows), 2.2])
-    for row, axes in zip(
-        rows, top.subplots(len(rows), sharex=True, squeeze=False)[:, 0], strict=True
-    ):
+    row_axes = top.subplots(len(rows), sharex=True, squeeze=False)[:, 0]
+    for row, axes in zip(rows, row_axes, strict=True):
         title = corpus.ids[int(batch["index"][row])]
         if vocabulary:
             title += f": {vocabulary.decode(batch['tokens'][row])}"
@@ -87,9 +86,8 @@ def draw(loader: al.Loader, step: int, most_rows: int, vocabulary: al.Vocabulary
     spreads = {"seconds": lengths_of(corpus.schema)[1]}
     if vocabulary:
         spreads["characters"] = corpus.lengths("tokens")
-    for axes, (unit, values) in zip(
-        bottom.subplots(1, len(spreads), squeeze=False)[0], spreads.items(), strict=True
-    ):
+    histogram_axes = bottom.subplots(1, len(spreads), squeeze=False)[0]
+    for axes, (unit, values) in zip(histogram_axes, spreads.items(), strict=True):
         axes.hist(values, bins=40)
         axes.set(xlabel=unit, ylabel="records")
         if unit == "seconds" and None not in (widths := [s[name][0][1] for s in loader.shapes]):

@@ -16,7 +16,7 @@ class Setting(NamedTuple):
     processes: bool
 
     def __str__(self) -> str:
-        return f"workers={self.workers}" + ", processes=True" * self.processes
+        return f"workers={self.workers}" + (", processes=True" if self.processes else "")
 
 
 class Throughput(NamedTuple):

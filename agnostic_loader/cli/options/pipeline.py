@@ -42,7 +42,8 @@ class Pipeline(NamedTuple):
             rate = self.resample or (self.front_end and self.front_end.sample_rate)
             if self.resample or (self.needs_one_rate and rates != {rate or min(rates)}):
                 transforms.append(al.Resample(int(rate or min(rates))))
-            transforms += [self.front_end] if self.front_end else []
+            if self.front_end:
+                transforms.append(self.front_end)
         elif isinstance(self.front_end, al.LogMel):
             raise click.UsageError("--log-mel needs audio. If there is some, pass --use audio.")
         elif self.resample or (self.front_end and is_given("fbank")):
