@@ -83,7 +83,8 @@ def compute_stats(
     )
     total = functools.reduce(_Moments.merged, blocks, _Moments(*np.zeros((3, width))))
     if not total.rows.any():
-        raise DataError(f"{field!r} has no {'positive ' * positive_only}values in this corpus.")
+        values = "positive values" if positive_only else "values"
+        raise DataError(f"{field!r} has no {values} in this corpus.")
     return Stats(total.rows, total.mean, total.squares / np.maximum(total.rows, 1))
 
 

@@ -131,11 +131,8 @@ class Stitcher:
         """Raises if the output's length does not fit the piece. Whisper's padding may count."""
         field, slack = self._schema.varying(), max(FRAME_TOLERANCE, LENGTH_TOLERANCE_SECONDS * rate)
         least = field.duration.lower[row] / field.duration.rate_of(row)
-        if (
-            not least * rate - slack
-            <= frames
-            <= field.upper[row] / field.rate_of(row) * rate + slack
-        ):
+        most = field.upper[row] / field.rate_of(row)
+        if not least * rate - slack <= frames <= most * rate + slack:
             raise UsageError(
                 f"{self._schema.where(row)}: its output has {frames:,} frames, but {least:g} s at "
                 f"{rate:g} a second would be {least * rate:,.0f}. Check lengths=, and the stream's "

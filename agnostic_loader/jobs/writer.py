@@ -200,9 +200,8 @@ class Writer:
 
     def _rate(self, name: str, stream: Stream) -> float | None:
         timed = self._schema.timed
-        like = (
-            name if name in timed else "audio" if stream.format == "audio" else self._schema.primary
-        )
+        usual = "audio" if stream.format == "audio" else self._schema.primary
+        like = name if name in timed else usual
         return stream.rate or (self._schema.single_rate(like) if like in timed else None)
 
     def _lengths_for(self, batch: Mapping[str, Any], output: Array) -> Any:

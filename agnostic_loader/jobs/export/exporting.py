@@ -97,9 +97,8 @@ def export(
     if shuffle:
         corpus = corpus.select(permutation(derive("export"), len(corpus)))
     size = require_positive("shard_megabytes", shard_megabytes)
-    options = Options(
-        format, audio, bool(round_audio) or format == "kaldi", features, size, on_error
-    )
+    rounds = bool(round_audio) or format == "kaldi"
+    options = Options(format, audio, rounds, features, size, on_error)
     job = Job.of(view_of(corpus), urls.absolute(directory).rstrip("/"), options, bool(round_audio))
     target = _TARGETS[format](job)
     distrust(job.folder)
@@ -114,9 +113,8 @@ def export(
             distrust(job.folder)
             target.finish(_parts(job))
     except LoaderError as error:
-        error.args = (
-            Message(error, " Finished shards are kept, and a rerun writes only the others."),
-        )
+        kept = " Finished shards are kept, and a rerun writes only the others."
+        error.args = (Message(error, kept),)
         raise
     for name in listing(target):
         if name.endswith(PARTIAL) and not is_being_written(job.path(name)):

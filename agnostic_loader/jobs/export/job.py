@@ -117,9 +117,8 @@ class Job:
         texts = derive(*(str(record.get(name)) for name, kind in self.columns.items() if not kind))
         figures = [float(texts % 1000), float(texts // 1000 % 1000)]
         for name in (*self.arrays, *self.scalars):
-            values = np.nan_to_num(
-                np.ravel(record.get(name, 0)).real.astype(float), posinf=0, neginf=0
-            )
+            values = np.ravel(record.get(name, 0)).real.astype(float)
+            values = np.nan_to_num(values, posinf=0, neginf=0)
             # The second sum is weighted by position, to show flipped signs and reordering. It is
             # offset from 0, so that a relative tolerance works.
             size, weights = np.abs(values).sum(), np.linspace(0.1, 0.9, len(values))
@@ -135,7 +134,8 @@ class Job:
         numbers = [self.bounds]
         for name, field in self.arrays.items():
             digest.update(f"{name} {field}".encode())
-            numbers += [] if field.lengths is None else [field.lengths]
+            if field.lengths is not None:
+                numbers.append(field.lengths)
         for column in schema.columns.values():
             if isinstance(column, Strings):
                 digest.update(column.digest())

@@ -93,9 +93,8 @@ def stored_records(target: Target, shard: int) -> Iterator[tuple[int, Record | D
             if not isinstance(record, DataError):
                 _check_keys(job, record)
                 record |= {name: _stored(job, name, record) for name in job.arrays}
-                record |= {
-                    n: _listed(job, n, record.get(n), kind) for n, kind in job.columns.items()
-                }
+                for name, kind in job.columns.items():
+                    record[name] = _listed(job, name, record.get(name), kind)
                 record["id"] = unsigned_url(record["id"])
                 target.check(record)
         except (DataError, UsageError) as error:

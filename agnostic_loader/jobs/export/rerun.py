@@ -115,10 +115,10 @@ def _compare_shards(
             f"as they were: {faults[0]}"
         )
     with contextlib.suppress(LoaderError):  # A failure only makes the next rerun read again.
-        for shard, (_, provenance) in zip(shards, found, strict=True):
-            if provenance:
+        for shard, each in zip(shards, found, strict=True):
+            if each.new_provenance:
                 table, about = exports.read_parquet(job.path(part_name(shard)))
-                write_part(target, shard, table, about | {"provenance": provenance})
+                write_part(target, shard, table, about | {"provenance": each.new_provenance})
 
 
 def compare_shard(target: Target, task: tuple[int, pa.Table | None]) -> _Comparison:

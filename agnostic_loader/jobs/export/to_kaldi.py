@@ -112,9 +112,8 @@ class ToKaldi(Target):
         speaker = "column/speaker" if "speaker" in job.columns else "id"
         write("utt2spk", values(speaker))
         by_speaker = table.select([speaker]).append_column("utterance", table["id"])
-        by_speaker = by_speaker.group_by(speaker, use_threads=False).aggregate(
-            [("utterance", "list")]
-        )
+        grouped = by_speaker.group_by(speaker, use_threads=False)
+        by_speaker = grouped.aggregate([("utterance", "list")])
         by_speaker = by_speaker.sort_by(speaker).to_pydict()
         write("spk2utt", map(" ".join, by_speaker["utterance_list"]), by_speaker[speaker])
         files = {"text": "text", "language": "utt2lang"} | {n: f"utt2{n}" for n in job.scalars}

@@ -65,21 +65,18 @@ class ToShards(Target):
     def finish(self, parts: Iterable[Part]) -> None:
         job, sizes, faults = self.job, dict[str, int](), list[str]()
         applied, structure = job.view.applied, job.view.structure
-        arrays = {
-            name: {
+        arrays: dict[str, dict[str, Any]] = {}
+        for name, field in job.arrays.items():
+            arrays[name] = {
                 "row_shape": field.row_shape,
                 "dtype": np.dtype(field.dtype).name,
                 "fixed": field.lengths is None,
                 "is_audio": is_audio(name, field),
             }
-            | ({"timeline": field.timeline} if field.timeline else {})
-            | (
-                {"unpadded": (field.length_column, field.duration.rate)}
-                if field.length_column in job.scalars
-                else {}
-            )
-            for name, field in job.arrays.items()
-        }
+            if field.timeline:
+                arrays[name]["timeline"] = field.timeline
+            if field.length_column in job.scalars:
+                arrays[name]["unpadded"] = (field.length_column, field.duration.rate)
         summary: dict[str, Any] = {}
         with index_writer(job.path(INDEX), index_schema(self), summary) as writer:
             group: list[pa.Table] = []
