@@ -65,6 +65,11 @@ class Options:
         if self.root is not None:
             object.__setattr__(self, "root", absolute(self.root))
 
+    @property
+    def wants_text(self) -> bool:
+        """False if the user passed `columns={"text": None}`."""
+        return self.columns.get("text", "") is not None
+
     def rule(self, folder: PathLike = ".") -> PathRule:
         """The rule that resolves relative paths from `root`, or by default from `folder`."""
         return PathRule.of(folder if self.root is None else self.root, self.rewrite)

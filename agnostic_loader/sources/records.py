@@ -35,9 +35,8 @@ def from_records(
         >>> al.from_records([record]).map(al.Fbank(80))[0]["features"].shape
         (48, 80)
     """
-    if isinstance(records, str | Mapping) or not (
-        hasattr(records, "__len__") and hasattr(records, "__getitem__")
-    ):
+    is_sequence = hasattr(records, "__len__") and hasattr(records, "__getitem__")
+    if isinstance(records, str | Mapping) or not is_sequence:
         raise UsageError(
             f"from_records takes a sequence of dicts, not a {type(records).__name__}. "
             "Put records that come one by one into a list first."

@@ -97,9 +97,8 @@ def _marked(paths: list[str], views: list[View], marks: Marks) -> list[View]:
     for path, view, split in zip(paths, views, names, strict=True):
         for name, value in {**marks.get(path, {}), "split": has_splits and split}.items():
             if value and name not in view.schema.columns:
-                view = WithColumn(
-                    view, name, Strings.of([value]).take(np.zeros(view.size, np.int8))
-                )
+                column = Strings.of([value]).take(np.zeros(view.size, np.int8))
+                view = WithColumn(view, name, column)
                 roles = (*view.report.roles, (name, "the files' paths"))
                 view.report = dataclasses.replace(view.report, roles=roles)
         marked.append(view)

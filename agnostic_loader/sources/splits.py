@@ -56,11 +56,9 @@ def of_folders(folders: Collection[str]) -> dict[str, str | None]:
     """Each folder's split. Short names such as `tr` count only if every folder has one."""
     short = {name: next(filter(_SHORT.fullmatch, name.split("/")), None) for name in folders}
     full = {name: of_folder(name) for name in folders}
-    return (
-        short
-        if not any(full.values()) and all(short.values()) and are_mixed(short.values())
-        else full
-    )
+    if not any(full.values()) and all(short.values()) and are_mixed(short.values()):
+        return short
+    return full
 
 
 def of_folders_below(paths: Sequence[str]) -> list[str | None]:

@@ -159,7 +159,8 @@ def _index_of(table: dict[str, Any], about: dict[str, Any], folder: str, inputs:
         layout = Layout(format, options, field["row_shape"], field["dtype"], fixed=field["fixed"])
         layout.timeline, layout.unpadded = field.get("timeline", 0), field.get("unpadded")
         numbers = {key: table[f"{name}/{key}"] for key in NUMBERS if f"{name}/{key}" in table}
-        numbers |= {} if checksums is None else {"encoding": checksums}
+        if checksums is not None:
+            numbers["encoding"] = checksums
         storages[name] = StoredField(layout, paths, **numbers)
     columns = {name: table[f"column/{name}"] for name in about["columns"]}
     metadata = {

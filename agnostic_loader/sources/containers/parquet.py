@@ -134,8 +134,8 @@ def _values_by_column(opened: Any) -> Mapping[str, int]:
 
 
 def _in_place(file: File, opened: Any, wanted: list[str], audio: list[str]) -> _Batches:
-    groups = [opened.metadata.row_group(number) for number in range(opened.num_row_groups)]
-    for number, group in enumerate(groups):
+    for number in range(opened.num_row_groups):
+        group = opened.metadata.row_group(number)
         chunks = [group.column(position) for position in range(group.num_columns)]
         by_name = {chunk.path_in_schema.removesuffix(".bytes"): chunk for chunk in chunks}
         locators: dict[str, Locate] = {

@@ -79,7 +79,9 @@ def _pages(file: File, position: int, end: int, is_snappy: bool) -> Iterator[_Pa
 
 
 def _decompressed(stored: bytes, position: int, size: int) -> _Page:
-    at, parts, blocks, done = _Thrift(stored).after_varint(), [], [], 0
+    reader = _Thrift(stored)
+    reader.varint()  # The stream starts with its decompressed size.
+    at, parts, blocks, done = reader.at, [], [], 0
     while done < size:
         blocks.append((done, position + at))
         try:
@@ -112,10 +114,6 @@ class _Thrift:
     def __init__(self, data: bytes) -> None:
         self._data, self.at = data, 0
 
-    def after_varint(self) -> int:
-        self._varint()
-        return self.at
-
     def struct(self) -> dict[int, Any]:
         fields, number = {}, 0
         while byte := self._byte():
@@ -129,16 +127,16 @@ class _Thrift:
         if kind in (4, 5, 6):
             return self._integer()
         if kind == 8:  # Bytes, which are not needed.
-            size = self._varint()
+            size = self.varint()
             self.at += size
             return None
         return {12: self.struct}[kind]()
 
     def _integer(self) -> int:
-        zigzag = self._varint()
+        zigzag = self.varint()
         return zigzag >> 1 ^ -(zigzag & 1)
 
-    def _varint(self) -> int:
+    def varint(self) -> int:
         number = 0
         for shift in range(0, 70, 7):
             number |= ((byte := self._byte()) & 0x7F) << shift

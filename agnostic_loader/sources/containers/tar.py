@@ -192,9 +192,8 @@ def _index(options: Options, shard: str) -> Index:
     suffixes = {_kind(member.name) for member in members}
     audio = {s for s in suffixes if f".{s}" in AUDIO_SUFFIXES}
     audio = audio or {s for s in suffixes if f".{s}" in VIDEO_SUFFIXES}
-    known = [
-        each for each in members if _kind(each.name) in {*audio, "npy", "json", *_TEXT_MEMBERS}
-    ]
+    read_kinds = {*audio, "npy", "json", *_TEXT_MEMBERS}
+    known = [member for member in members if _kind(member.name) in read_kinds]
     split_name = _key_rule([member.name for member in known], audio, options)
     records = _records(known, split_name)
     doubtful = _may_be_damaged(records, members[-1]) if damage else [False] * len(records)
@@ -209,7 +208,7 @@ def _index(options: Options, shard: str) -> Index:
         raise EmptyListingError(f"{printable(shard)} holds no records with audio or .npy members.")
     table.guessed_roles, findings = DESCRIBING_ROLES, table.findings
     findings.layout, findings.roles["id"] = "WebDataset tars", "the members' names"
-    others = sorted(suffixes - {_kind(member.name) for member in known})
+    others = sorted(suffixes - read_kinds)
     findings.unread += [f"the members that end with .{suffix}" for suffix in others]
     likely = [suffix for suffix in others if suffix in _MAY_BE_TRANSCRIPTS]
     if likely and "text" not in table.columns and "text" not in options.columns:
@@ -307,25 +306,19 @@ def _add(
     encoding: str,
 ) -> None:
     name, _, kind = suffix.rpartition(".")
-    is_audio = kind in audio
     if not member.isreg() or member.issparse():
         raise ValueError("it is a link, or sparse")
-    if is_audio or kind == "npy":
-        name = name or ("audio" if is_audio else "features")
+    if kind in audio or kind == "npy":
+        format, usual_name = ("audio", "audio") if kind in audio else ("npy", "features")
+        name = name or usual_name
         if isinstance(row.get(name), Member):
             raise ValueError(f"the record has another {name!r}")
-        row[name] = Member(
-            "audio" if is_audio else "npy", file.path, member.offset_data, member.size
-        )
+        row[name] = Member(format, file.path, member.offset_data, member.size)
         return
     if member.size > MAX_LINE_CHARACTERS:
         raise ValueError(f"it is past the limit of {MAX_LINE_CHARACTERS:,} bytes")
-    text = (
-        file.peek(member.offset_data, member.size)
-        .decode(encoding)
-        .lstrip("\ufeff")
-        .strip(" \t\r\n")
-    )
+    data = file.peek(member.offset_data, member.size)
+    text = data.decode(encoding).lstrip("\ufeff").strip(" \t\r\n")
     if "\0" in text:
         raise ValueError("it has NUL bytes, so it is binary or UTF-16, or the tar has a hole")
     if kind != "json":

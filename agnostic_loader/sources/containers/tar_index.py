@@ -75,7 +75,8 @@ def _give_types(columns: dict[str, pa.Array], metadata: dict[str, Any]) -> None:
         texts = columns.get(key := f"column/{name}")
         if texts is not None and pa.types.is_large_string(texts.type):
             values, is_json = typed(texts, None)
-            metadata["number_lists"] += [name] * is_json
+            if is_json:
+                metadata["number_lists"].append(name)
             if isinstance(values, np.ndarray) and values.dtype == bool:
                 values = values.view(np.uint8)
                 metadata["booleans"].append(key)

@@ -134,15 +134,13 @@ def _find(name: str, data_dir: PathLike | None) -> Path:
     folder = folder.absolute()
     if (folder / _INFO).exists():
         return folder
-    if versions := [
-        i.parent for i in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(i.parent.name)
-    ]:
+    versions = [i.parent for i in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(i.parent.name)]
+    if versions:
         return max(versions, key=lambda version: list(map(int, version.name.split("."))))
     name_of_version = folder.name if _VERSION.fullmatch(folder.name) else ""
     dataset = folder.parent if name_of_version else folder
-    configs = sorted(
-        {info.parts[-3] for info in dataset.glob(f"*/{name_of_version or '*.*.*'}/{_INFO}")}
-    )
+    infos = dataset.glob(f"*/{name_of_version or '*.*.*'}/{_INFO}")
+    configs = sorted({info.parts[-3] for info in infos})
     if len(configs) == 1:
         return _find(str(dataset / configs[0] / name_of_version), None)
     if configs:

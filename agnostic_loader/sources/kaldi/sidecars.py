@@ -63,12 +63,8 @@ class DataDirectory:
             )
             if name != "text":
                 one_word = pc.match_substring_regex(values, r"^[^ \t]+$").fill_null(True)
-                listing.fail_where(
-                    pc.invert(one_word),
-                    lambda _, path=path: (
-                        f"its line in {printable(path)} must be the id and one word."
-                    ),  # type: ignore[misc]
-                )
+                fault = f"its line in {printable(path)} must be the id and one word."
+                listing.fail_where(pc.invert(one_word), lambda _, fault=fault: fault)  # type: ignore[misc]
 
         if path := self.find("utt2uniq"):
             listing.findings.roles[ORIGINAL_ID] = os.path.basename(path)

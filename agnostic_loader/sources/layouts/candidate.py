@@ -57,9 +57,8 @@ class Candidate:
         self.rule = options.rule(self.folder)
         self.beside: tuple[str, ...] = ()
         """Other files that the user named, and that belong to this one."""
-        self.drops = options.on_error == "drop"
         self._faults: list[str] = []
-        self._with_lists, self._lists_key = True, ""
+        self._lists_key = ""
         self.asked_working_directory = False
         """Whether the table or `rule` would differ in another working directory."""
 
@@ -119,9 +118,8 @@ class Candidate:
     @functools.cached_property
     def head(self) -> list[str]:
         """A file's first lines."""
-        return list(
-            itertools.islice(lines(self.path, self.options.encoding), _LINES_SEARCHED_FOR_HEADER)
-        )
+        every_line = lines(self.path, self.options.encoding)
+        return list(itertools.islice(every_line, _LINES_SEARCHED_FOR_HEADER))
 
     @functools.cached_property
     def first_lines(self) -> list[str]:
@@ -154,12 +152,12 @@ class Candidate:
         """The normalised column names of the header or of the first record."""
         return set(self.header.names if self.header else map(normalised, self.first_object))
 
-    def objects(self, *, with_lists: bool = True, but_for: str = "") -> Iterator[json_rows.Entry]:
-        """The records of a JSON file, once.
+    def objects(self, *, lists_only_with: str = "") -> Iterator[json_rows.Entry]:
+        """The records of a JSON file. They can be read only once.
 
-        It is faster if no list is to become a column, `but_for` those of records with that key.
+        Parsing is faster if only records with the key `lists_only_with` have lists for columns.
         """
-        self._with_lists, self._lists_key = with_lists, but_for and f'"{but_for}"'
+        self._lists_key = f'"{lists_only_with}"' if lists_only_with else ""
         return itertools.chain(*self._entries)
 
     def tabulate(self, entries: Iterator[json_rows.Entry]) -> Table:
@@ -167,13 +165,13 @@ class Candidate:
         table.faults += self._faults
         return table
 
-    def delimited(self, dialect: Dialect, **changes: Any) -> Table:
-        return read_delimited(self.path, dataclasses.replace(dialect, **changes), self.options)
+    def delimited(self, dialect: Dialect) -> Table:
+        return read_delimited(self.path, dialect, self.options)
 
     def as_published(self, header: Dialect) -> Table:
         """Reads a corpus's file in which quotes are text, unless a spreadsheet has quoted it."""
         is_quoted = '"' in self.head[header.lines_before_records - 1]
-        return self.delimited(header, quotes_are_text=not is_quoted)
+        return self.delimited(dataclasses.replace(header, quotes_are_text=not is_quoted))
 
     def line_for_each_row(self, path: str, table: Table) -> list[str]:
         """Another file's lines, one for each row. Only order links them, so counts must agree."""
@@ -192,10 +190,8 @@ class Candidate:
         """Reads the file as a generic manifest: JSON, or a table with or without a header."""
         if self.is_json:
             entries, first = self.objects(), self.first_object
-            wanted = {
-                *self._file_columns,
-                *map(normalised, map(str, self.options.columns.values())),
-            }
+            chosen = (normalised(str(name)) for name in self.options.columns.values())
+            wanted = {*self._file_columns, *chosen}
             if keys := [k for k, v in first.items() if normalised(k) in wanted and type(v) is dict]:
                 entries = json_rows.with_files_lifted(entries, keys)
             return self.tabulate(entries)
@@ -206,7 +202,7 @@ class Candidate:
         return read_headerless(self.path, self.head, self.options)
 
     def _decode(self, text: str) -> Any:
-        if self._with_lists or (self._lists_key and self._lists_key in text):
+        if not self._lists_key or self._lists_key in text:
             return json_rows.decode(text)
         return json_rows.decode_plain(text)
 
@@ -216,7 +212,6 @@ class Candidate:
 
     @functools.cached_property
     def _entries(self) -> tuple[list[json_rows.Entry], Iterator[json_rows.Entry]]:
-        entries = json_rows.read_objects(
-            self.path, self._faults if self.drops else None, self._decode, self.options.encoding
-        )
+        faults = self._faults if self.options.on_error == "drop" else None
+        entries = json_rows.read_objects(self.path, faults, self._decode, self.options.encoding)
         return list(itertools.islice(entries, 1)), entries

@@ -23,7 +23,7 @@ def recognises(candidate: Candidate) -> bool:
 
 def read(candidate: Candidate) -> Table:
     tree = candidate.tree
-    if candidate.options.columns.get("text", "") is not None:
+    if candidate.options.wants_text:
         put_texts(tree, texts_beside(tree))
     values = sample(tree.table.columns["text"]) if "text" in tree.table.roles else []
     if values and all(map(_is_no_transcript, values)) and "text" not in candidate.options.columns:

@@ -35,6 +35,7 @@ from agnostic_loader.index.stored_field import Layout, StoredField
 from agnostic_loader.schema.schema import rescale
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.schema.timelines import LOWEST_SAMPLE_RATE
+from agnostic_loader.sources.rows.table import enclosed
 from agnostic_loader.sources.suffixes import ARRAY_FORMATS
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import unreadable
@@ -204,8 +205,7 @@ def _index(
     origin = next(iter(streams.values())).directory
     listing = Listing(origin, ids, None, Inputs(), on_error, executor=executor)
     for name, stream in streams.items():
-        pieces = [pa.scalar(text, ids.type) for text in (f"{stream.directory}/", stream.suffix, "")]
-        paths = pc.binary_join_element_wise(pieces[0], ids, *pieces[1:]).dictionary_encode()
+        paths = enclosed(f"{stream.directory}/", ids, stream.suffix).dictionary_encode()
         if stream.format == "text":
             listing.columns[name] = _read_texts(listing, paths, stream.encoding)
             listing.whole_only.append(name)
@@ -237,9 +237,8 @@ def _read_texts(listing: Listing, paths: pa.DictionaryArray, encoding: str) -> p
 
 
 def _locate(listing: Listing, name: str, stream: Stream, paths: pa.DictionaryArray) -> StoredField:
-    options = (
-        {"dim": stream.dim, "dtype": np.dtype(stream.dtype).str} if stream.format == "raw" else {}
-    )
+    is_raw = stream.format == "raw"
+    options = {"dim": stream.dim, "dtype": np.dtype(stream.dtype).str} if is_raw else {}
     layout = Layout(str(stream.format), options)
     storage = locate_arrays(listing, layout, paths, rate=0 if stream.repeat else stream.rate)
     layout, rows, rate = storage.layout, storage.numbers["rows"], storage.numbers["rate"]
@@ -250,9 +249,8 @@ def _locate(listing: Listing, name: str, stream: Stream, paths: pa.DictionaryArr
             rows % width != 0, lambda _: f"its {name!r} is not rows of {width} values."
         )
         rows = rows // width
-        storage = StoredField(
-            dataclasses.replace(layout, row_shape=(width,)), paths, rows=rows, rate=rate
-        )
+        layout = dataclasses.replace(layout, row_shape=(width,))
+        storage = StoredField(layout, paths, rows=rows, rate=rate)
     elif stream.dim and layout.row_shape != (stream.dim,) and not listing.failed.all():
         raise DataError(
             f"The stream {name!r} has dim={stream.dim}, but the rows of "

@@ -63,9 +63,8 @@ class Tree:
     def put_speakers(self, pattern: re.Pattern[str]) -> None:
         """Adds the column `speaker`, from that group of a pattern in each record's path."""
         matches = map(pattern.search, self.stems)
-        self.table.put(
-            "speaker", [each and each["speaker"] for each in matches], "the files' paths"
-        )
+        speakers = [match and match["speaker"] for match in matches]
+        self.table.put("speaker", speakers, "the files' paths")
 
     def ending(self, suffix: str) -> list[str]:
         """The absolute paths of the files that end with `suffix`, ignoring case."""
@@ -96,15 +95,14 @@ class Tree:
         """Adds the column `text`. Records without a transcript get a warning, or are dropped."""
         self.table.put("text", texts, origin)
         missing = [row for row, text in enumerate(texts) if text is None]
-        if missing and self._options.columns.get("text", "") is not None:
+        if missing and self._options.wants_text:
             self.report_missing(missing, f"transcript in {origin}")
 
     def report_missing(self, rows: list[int], what: str) -> None:
         if self._options.on_error == "drop":
-            lacking = set(rows)
-            causes = [
-                f"it has no {what}." if n in lacking else None for n in range(len(self.files))
-            ]
+            causes: list[str | None] = [None] * len(self.files)
+            for row in rows:
+                causes[row] = f"it has no {what}."
             self.table.refuse(causes)
             return
         self.table.findings.warn(

@@ -138,11 +138,13 @@ def _likeness(top: str, name: str, stems: set[str], whole_names: set[str]) -> in
     words = set(WORD.findall(text))
     named = (words | {os.path.splitext(word)[0] for word in words}) & stems
     is_named_after_one = own.partition(".")[0] in stems or os.path.splitext(own)[0] in stems
-    signs += 2 * (is_named_after_one or len(named) > 1 or any(len(word) > 3 for word in named))
+    if is_named_after_one or len(named) > 1 or any(len(word) > 3 for word in named):
+        signs += 2
     signs += bool(words & whole_names)
-    signs += (suffix in _TABLES) * (2 if splits.kind_of(own) else 1)
+    if suffix in _TABLES:
+        signs += 2 if splits.kind_of(own) else 1
     signs += bool(_FOLDER_OF_TRANSCRIPTS.search(os.path.dirname(name).lower()))
-    return signs and signs + bool(_PROSE.search(text))
+    return signs + 1 if signs and _PROSE.search(text) else signs
 
 
 def _some_of_each_kind(names: Iterable[str]) -> list[str]:
@@ -156,10 +158,8 @@ def _in_turns(kinds: Iterable[list[str]]) -> list[str]:
 
 def _by_kind(names: Iterable[str]) -> dict[tuple[str, bool], list[str]]:
     """Groups names by suffix, and by whether their folder's name suggests transcripts."""
-    found, is_telling = (
-        collections.defaultdict(list),
-        functools.cache(_FOLDER_OF_TRANSCRIPTS.search),
-    )
+    found = collections.defaultdict(list)
+    is_telling = functools.cache(_FOLDER_OF_TRANSCRIPTS.search)
     for name in names:
         found[_suffix(name), bool(is_telling(os.path.dirname(name).lower()))].append(name)
     return found

@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.errors.messages import Option
+from agnostic_loader.errors.messages import Message, Option
 from agnostic_loader.sources.manifests.delimited import (
     FILE_NAME,
     SEPARATORS,
@@ -102,22 +102,25 @@ def _text_if_it_may_be(
     """Gives the one column beside the files the role `text`, if its content may be text."""
     content, position = content_of(values[name]), table.positions.index(name)
     is_digits = content is Content.NUMBERS and all(len(value) == 1 for value in values[name])
-    if content in (Content.SENTENCES, Content.WORDS, Content.NOTHING) and position:
+    is_text = content in (Content.SENTENCES, Content.WORDS)
+    if position and (is_text or content is Content.NOTHING):
         return {"text": name}
     # Keywords and spoken digits look like speakers and classes.
-    is_kept = (content is Content.LABELS or is_digits) and position > 0
-    is_kept = is_kept or content in (Content.SENTENCES, Content.WORDS)
+    is_kept = is_text or ((content is Content.LABELS or is_digits) and position > 0)
     if content is not Content.SENTENCES:
         table.findings.warn(
             f"{printable(path)} has no header, and its column {position} holds {content.value}, "
             f"such as {values[name][:1]}. It is {'' if is_kept else 'not '}taken for the "
-            "transcript. Say what it is, as in ",
-            Option("columns", {"text": position}),
-            " or ",
-            Option("columns", {"text": None, "speaker": position}),
-            ".",
+            "transcript. ",
+            how_to_choose_text(position),
         )
     return {"text": name} if is_kept else {}
+
+
+def how_to_choose_text(position: int) -> Message:
+    as_text = Option("columns", {"text": position})
+    as_speaker = Option("columns", {"text": None, "speaker": position})
+    return Message("Say what it is, as in ", as_text, " or ", as_speaker, ".")
 
 
 def _role_beside(name: str, table: Table, values: list[str], separator: str) -> str | None:

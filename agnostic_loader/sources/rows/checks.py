@@ -19,22 +19,16 @@ _TIMESTAMP = re.compile(r"\d\d:\d\d:\d\d")
 
 def check_roles(table: Table, roles: Mapping[str, str], chosen: Columns, origin: str) -> None:
     has_warned = bool(table.findings.warnings)
-    others = {
-        name: sample(values)
-        for name, values in table.columns.items()
-        if name not in (*roles.values(), *table.members, "folder") and name[0] != "!"
-    }
+    taken = {*roles.values(), *table.members, "folder"}
+    others = {name: sample(table.columns[name]) for name in table.names if name not in taken}
     contents = {name: content_of(values) for name, values in others.items()}
     for name in (name for name, content in contents.items() if content is Content.AUDIO_FILES):
         if not table.members:  # Beside members, these are the names that the files once had.
             table.findings.unread.append(
                 f"the audio that the column {name!r} names; columns={{{name!r}: {name!r}}} reads it"
             )
-    if (
-        "channel" in roles
-        and "channel" not in (*chosen, *table.roles)
-        and table.guessed_roles is None
-    ):
+    is_guessed = table.guessed_roles is None and "channel" not in (*chosen, *table.roles)
+    if "channel" in roles and is_guessed:
         _check_channels(table, roles["channel"], origin)
     if "text" in chosen:
         return

@@ -23,13 +23,14 @@ def add_columns(listing: Listing, table: Table, roles: Mapping[str, str], taken:
 
     def add(name: str, column: str) -> None:
         listing.columns[name], is_json = typed(table.columns[column], table.kinds.get(column))
-        listing.json_columns += [name] * is_json
+        if is_json:
+            listing.json_columns.append(name)
 
     # Split and millisecond columns also keep their own names, which may say more than the role.
     kept = {n for role, n in roles.items() if role == "split" or numbers.without_milliseconds(n)}
     used = {*roles, *(set(roles.values()) - kept), *taken, *table.members, "sample_rate"}
-    for name in table.columns:
-        if name not in used and name[0] != "!":
+    for name in table.names:
+        if name not in used:
             add(name, name)
     for role in filter(roles.__contains__, ALWAYS_TEXT):
         listing.columns[role] = table.columns[roles[role]]

@@ -243,11 +243,10 @@ class Locator:
         for field, storage in self.listing.storages.items():
             if storage.layout.format == "audio":
                 own = storage.numbers
+                numbers = own["rows"], own["rate"], main["rows"], main["rate"]
                 cause = "has another length than its audio, so one start and end cannot cut both."
                 self.listing.fail_where(
-                    blockwise(
-                        _durations_differ, own["rows"], own["rate"], main["rows"], main["rate"]
-                    ),
+                    blockwise(_durations_differ, *numbers),
                     lambda _, fault=f"its {field!r} {cause}": fault,  # type: ignore[misc]
                 )
 
@@ -260,10 +259,9 @@ class Locator:
             if field == "features":
                 rate = self.options.frame_rate if self.options.as_codes else None
             return locate_arrays(self.listing, layout, files.paths, rate=rate, **where)
+        times = map(self._numbers, SEGMENT_ROLES)
         self.listing.fail_where(
-            blockwise(
-                lambda *times: np.greater(times, 0).any(0), *map(self._numbers, SEGMENT_ROLES)
-            ),
+            blockwise(lambda *blocks: np.greater(blocks, 0).any(0), *times),
             lambda _: Message(
                 "it has a start or an end, but only audio is cut by time. Add rows as in "
                 "a.npy[0:99], or if the files are already cut, pass ",

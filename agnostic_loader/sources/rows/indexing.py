@@ -153,7 +153,7 @@ def _mark_splits(table: Table, roles: dict[str, str], files: str, origin: str) -
         return
     paths = table.columns[files]
     if splits.are_mixed(splits.of_folders_below([*sample(paths), *_in_held_out_folders(paths)])):
-        coded = dictionary_encode(blockwise(_folders, table.columns[files]))
+        coded = dictionary_encode(blockwise(_folders, paths))
         names = strings(splits.of_folders_below(coded.dictionary.to_pylist()))
         names = take(names, coded.indices.to_numpy())
         table.put("split", names, "the folders in the files' paths")

@@ -63,7 +63,7 @@ def parse_seconds(listing: Listing, name: str, texts: pa.Array) -> Array:
 
 def as_seconds(name: str, texts: pa.Array) -> tuple[Array, Array]:
     """The times in seconds, with NaN for an empty value, and a mask of the invalid values."""
-    seconds, is_faulty = blockwise(lambda block: _parsed(block, False, 0), texts)
+    seconds, is_faulty = blockwise(_parsed, texts)
     if without_milliseconds(name):
         return blockwise(lambda block: block / 1000, seconds), is_faulty
     if is_faulty.any():
@@ -75,19 +75,19 @@ def as_seconds(name: str, texts: pa.Array) -> tuple[Array, Array]:
 
 
 def _clock_times(texts: pa.Array, may_group: bool) -> tuple[Array, Array]:
-    numbers, is_faulty = _parsed(texts, False, 0)
+    numbers, is_faulty = _parsed(texts)
     texts = pc.utf8_trim_whitespace(texts)
     if may_group:
         texts = pc.if_else(pc.match_substring_regex(texts, _THOUSANDS), None, texts)
     parts = pc.extract_regex(pc.replace_substring(texts, ",", "."), _CLOCK).flatten()
-    hours, minutes, seconds = (_parsed(part, False, 0)[0] for part in parts)
+    hours, minutes, seconds = (_parsed(part)[0] for part in parts)
     is_clock = ~((minutes >= 0) & (seconds >= 60)) & ~((hours >= 0) & (minutes >= 60))
     times = np.nan_to_num(hours) * 3600 + np.nan_to_num(minutes) * 60 + seconds
     numbers = np.where(is_faulty & is_clock, times, numbers)
     return numbers, is_faulty & np.isnan(numbers)
 
 
-def _parsed(texts: pa.Array, whole: bool, minimum: float) -> tuple[Array, Array]:
+def _parsed(texts: pa.Array, whole: bool = False, minimum: float = 0) -> tuple[Array, Array]:
     present = pc.not_equal(texts, "").fill_null(False)
     try:
         values = pc.if_else(present, texts, None).cast(pa.float64())

@@ -88,12 +88,11 @@ def assign_roles(table: Table, chosen: Columns, origin: str) -> dict[str, str]:
 
 
 def _column(table: Table, name: str | int, origin: str) -> str:
-    names = [each for each in table.columns if each[0] != "!"]
     if normalised(str(name)) in table.columns and (isinstance(name, str) or name >= 0):
         return normalised(str(name))
     if isinstance(name, str):
-        raise DataError(f"{origin} has no column {name!r}; its columns are {names}.")
-    positions = table.positions or names
+        raise DataError(f"{origin} has no column {name!r}; its columns are {table.names}.")
+    positions = table.positions or table.names
     if not 0 <= name < len(positions) or positions[name] not in table.columns:
         raise DataError(f"{origin} has {len(positions)} column(s), numbered from 0, so no {name}.")
     return positions[name]
@@ -144,12 +143,10 @@ def _only_numbers_the_files(table: Table, name: str) -> bool:
 
 
 def _of_audio(table: Table) -> list[str]:
-    names = [name for name in table.columns if name[0] != "!"]
-    return [n for n in names if content_of(sample(table.columns[n])) is Content.AUDIO_FILES]
+    return [n for n in table.names if content_of(sample(table.columns[n])) is Content.AUDIO_FILES]
 
 
 def _no_file_column(table: Table, origin: str) -> DataError:
-    names = [name for name in table.columns if name[0] != "!"]
     if len(audio := _of_audio(table)) > 1:
         return DataError(
             f"{origin} has several columns of audio files: {audio}. Say which is the main one, "
@@ -158,7 +155,7 @@ def _no_file_column(table: Table, origin: str) -> DataError:
             ".",
         )
     return DataError(
-        f"{origin} has no column of a usual name for files; its columns are {names}. "
+        f"{origin} has no column of a usual name for files; its columns are {table.names}. "
         "Say which names them, as in ",
         Option("columns", {"audio": next(iter(audio), "NAME")}),
         ". If the paths have to be built, add them to the table and give it to al.from_table.",

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.history import Dropped
@@ -66,6 +67,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns, without the hidden ones such as `REFUSAL`."""
+        return [name for name in self.columns if not name.startswith("!")]
+
     def put(self, role: str, values: Sequence[str | None] | pa.Array, origin: str) -> None:
         """Adds the column of a role. `origin` tells the user where it comes from."""
         self.columns[role] = strings(values)
@@ -104,6 +110,12 @@ def entries_of(column: str) -> str:
 
 def strings(values: Any) -> pa.Array:
     return values if isinstance(values, pa.Array) else pa.array(values, pa.large_string())
+
+
+def enclosed(before: str, values: pa.Array, after: str) -> pa.Array:
+    """Each string with `before` and `after` around it."""
+    first, last, nothing = (pa.scalar(text, values.type) for text in (before, after, ""))
+    return pc.binary_join_element_wise(first, values, last, nothing)
 
 
 def member_column(paths: pa.Array, offsets: Any, sizes: Any) -> pa.StructArray:

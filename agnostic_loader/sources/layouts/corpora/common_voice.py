@@ -39,7 +39,7 @@ def read(candidate: Candidate) -> Table:
             if "id" not in table.columns:
                 table.put("id", names, f"the column {column!r}")
             table.columns[column] = pc.utf8_replace_slice(names, 0, 0, f"{folder}/")
-    if folder == "audios" and len(table) and candidate.options.columns.get("text", "") is not None:
+    if folder == "audios" and len(table) and candidate.options.wants_text:
         is_empty = pc.equal(table.columns["transcription"], "").fill_null(True)
         table.leave_out(np.asarray(is_empty), "not transcribed yet", column)
     return table

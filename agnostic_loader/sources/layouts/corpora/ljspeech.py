@@ -1,14 +1,14 @@
 """LJSpeech's `id|text|normalised text`, and Piper's `id|text` or `id|speaker|text`."""
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.manifests.delimited import FILE_NAME, Dialect
+from agnostic_loader.sources.manifests.headerless import how_to_choose_text
 from agnostic_loader.sources.rows.evidence import Content, content_of, sample
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.sources.rows.table import Table, enclosed
 
 NAME = "LJSpeech"
 _FOLDERS = ("wavs", "wav")
@@ -34,14 +34,10 @@ def read(candidate: Candidate) -> Table:
     ids = table.columns["id"]
     suffix = "" if FILE_NAME.search(ids[0].as_py()) else ".wav"
     folder = _folder(candidate, ids[0].as_py() + suffix) or _FOLDERS[0]
-    parts = (pa.scalar(text, ids.type) for text in (f"{folder}/", suffix, ""))
-    table.put(
-        "audio", pc.binary_join_element_wise(next(parts), ids, *parts), f"{folder}/<id>{suffix}"
-    )
-    if len(names) == 3 and "text" not in candidate.options.columns:
-        _tell_speaker_from_text(table, candidate.path)
-    elif "text" not in candidate.options.columns:
-        _warn_if_speakers(table, candidate.path)
+    table.put("audio", enclosed(f"{folder}/", ids, suffix), f"{folder}/<id>{suffix}")
+    if "text" not in candidate.options.columns:
+        check = _tell_speaker_from_text if len(names) == 3 else _warn_if_speakers
+        check(table, candidate.path)
     table.findings.roles |= {name: f"column {n}" for n, name in enumerate(table.positions)}
     return table
 
@@ -54,11 +50,8 @@ def _warn_if_speakers(table: Table, path: str) -> None:
     if (content := content_of(sample(table.columns["text"]))) in (Content.LABELS, Content.NAMES):
         table.findings.warn(
             f"{printable(path)} has no header, and its column 1 holds {content.value}, but is "
-            "taken for the transcript. Say what it is, as in ",
-            Option("columns", {"text": 1}),
-            " or ",
-            Option("columns", {"text": None, "speaker": 1}),
-            ".",
+            "taken for the transcript. ",
+            how_to_choose_text(1),
         )
 
 
@@ -67,11 +60,8 @@ def _tell_speaker_from_text(table: Table, path: str) -> None:
     contents = [content_of(sample(column)) for column in (second, third)]
     are_alike = pc.mean(pc.equal(pc.utf8_lower(second), pc.utf8_lower(third))).as_py() >= 0.5
     are_texts = [content in (Content.SENTENCES, Content.WORDS) for content in contents]
-    if (
-        are_alike
-        or contents[1] is Content.NOTHING
-        or (contents[0] is contents[1] and all(are_texts))
-    ):
+    are_both_texts = contents[0] is contents[1] and all(are_texts)
+    if are_alike or are_both_texts or contents[1] is Content.NOTHING:
         return
     if Content.SENTENCES in contents:
         position = contents.index(Content.SENTENCES)

@@ -25,9 +25,8 @@ def read(candidate: Candidate) -> Table:
     tree = candidate.tree
     paths = [f"{stem}.txt" for stem in tree.stems]
     tree.use(filter(os.path.exists, paths))
-    tree.put_texts(
-        [_text(candidate, path) for path in paths], "the Text: line of the file beside each"
-    )
+    texts = [_text(candidate, path) for path in paths]
+    tree.put_texts(texts, "the Text: line of the file beside each")
     split_of: dict[str, str] = {}
     above = os.path.dirname(tree.sample[0]).rsplit("/", 2)[0]
     for split, folder in _LISTS.items():

@@ -46,9 +46,8 @@ def _folders(candidate: Candidate) -> list[str]:
     if own := candidate.find("stm"):
         return [own] if candidate.find("sph", "wav") else []
     for above in ("legacy/", ""):
-        if found := [
-            p for name in ("dev", "test", "train") if (p := candidate.find(f"{above}{name}/stm"))
-        ]:
+        paths = [candidate.find(f"{above}{name}/stm") for name in ("dev", "test", "train")]
+        if found := list(filter(None, paths)):
             return found
     return []
 

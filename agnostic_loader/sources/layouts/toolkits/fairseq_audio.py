@@ -30,7 +30,7 @@ def read(candidate: Candidate) -> Table:
     table.findings.roles = {"audio": "column 0", "samples": "column 1"}
     stem = os.path.splitext(candidate.name)[0]
     labels = [urls.join(candidate.folder, stem + suffix) for suffix in (".wrd", ".ltr", ".phn")]
-    if candidate.options.columns.get("text", "") is not None and (path := candidate.find(*labels)):
+    if candidate.options.wants_text and (path := candidate.find(*labels)):
         table.put("text", _transcripts(candidate, path, table), urls.name_of(path))
     return table
 

@@ -28,11 +28,8 @@ def read(candidate: Candidate) -> Table:
     written = table.columns["audio"]
     if not (parts := pc.extract_regex(written, _PART))[0].is_valid:
         return table
-    table.refuse(
-        pc.if_else(parts.is_null(), "its 'audio' is not file:offset:length.", None).cast(
-            written.type
-        )
-    )
+    causes = pc.if_else(parts.is_null(), "its 'audio' is not file:offset:length.", None)
+    table.refuse(causes.cast(written.type))
     paths, first, count = parts.flatten()
     first, count = (numbers.cast(pa.int64()).fill_null(0) for numbers in (first, count))
     if not paths[0].as_py().lower().endswith(".zip"):  # For an audio file, the numbers are samples.

@@ -50,7 +50,7 @@ def read_with(candidate: Candidate, custom: CustomFields) -> Table:
         recordings = (_recordings_beside(candidate.path),)
     candidate.inputs.watch(*recordings)
     several_texts: list[object] = []
-    entries = candidate.objects(with_lists=False, but_for="custom")
+    entries = candidate.objects(lists_only_with="custom")
     rows = _flatten(entries, kind, recordings, candidate.options, custom, several_texts)
     table = candidate.tabulate(rows)
     lhotse_arrays.unify_features(table)
@@ -74,9 +74,9 @@ def read_with(candidate: Candidate, custom: CustomFields) -> Table:
 
 def recordings_among(manifests: Sequence[str], encoding: str) -> tuple[str, ...]:
     """The recording manifests that only locate the audio of the supervisions among `manifests`."""
-    kinds = (
-        {name: _kind_of_file(name, encoding) for name in manifests} if len(manifests) > 1 else {}
-    )
+    if len(manifests) < 2:
+        return ()
+    kinds = {name: _kind_of_file(name, encoding) for name in manifests}
     if "supervisions" not in kinds.values():
         return ()
     return tuple(name for name in manifests if kinds[name] == "recordings")
@@ -89,11 +89,8 @@ def _kind_of(record: Object) -> str | None:
         return "recordings"
     if {"storage_type", "storage_path"} <= record.keys():
         return "features"
-    if {"recording_id", "start", "duration"} <= record.keys() and file_column_names({}).isdisjoint(
-        record
-    ):
-        return "supervisions"
-    return None
+    is_interval = {"recording_id", "start", "duration"} <= record.keys()
+    return "supervisions" if is_interval and file_column_names({}).isdisjoint(record) else None
 
 
 def _kind_of_file(path: str, encoding: str) -> str | None:

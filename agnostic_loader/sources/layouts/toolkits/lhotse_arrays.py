@@ -40,9 +40,8 @@ def features(stored: Object, part: Object) -> Row:
         if part is stored or first + count > total + 1 or first >= total:
             count = total - first
         shape = [total, int(stored["num_features"])]
-        return (
-            row | _located("features", stored, shape, first, count, shift) | {"frames": str(count)}
-        )
+        located = _located("features", stored, shape, first, count, shift)
+        return row | located | {"frames": str(count)}
     if storage == "numpy_files":
         path = os.path.join(path, stored["storage_key"])
     elif not path.rpartition(":")[2].isdigit():
@@ -50,11 +49,9 @@ def features(stored: Object, part: Object) -> Row:
     # Saved states depend on these lengths, so a missing frame is not repeated here.
     first = int(start / shift + 0.5 + 1e-6)
     count = min(int(duration / shift + 0.5 + 1e-6), total - first)
-    row["features"] = (
-        path if (first, count) == (0, total) else f"{path}[{first}:{first + count - 1}]"
-    )
-    row["frames"] = str(count)
-    return row
+    if (first, count) != (0, total):
+        path = f"{path}[{first}:{first + count - 1}]"
+    return row | {"features": path, "frames": str(count)}
 
 
 def unify_features(table: Table) -> None:

@@ -37,10 +37,8 @@ def read(candidate: Candidate) -> Table:
         shards = [f"audio_{number}.tar" for number in table.columns["shard_id"].to_pylist()]
         tars = {shard: [urls.join(folder, shard)] for shard in dict.fromkeys(shards)}
     else:  # Early manifests do not say in which tar a file lies.
-        shards, tars = (
-            ["the tars"] * len(names),
-            {"the tars": stores.matches(f"{folder}/audio_*.tar")},
-        )
+        shards = ["the tars"] * len(names)
+        tars = {"the tars": stores.matches(f"{folder}/audio_*.tar")}
     found = {shard: members_by_name(paths, candidate.inputs) for shard, paths in tars.items()}
     members = [
         found[shard].get(name) or found[shard].get(_FURTHER_SEGMENT.sub("", name))

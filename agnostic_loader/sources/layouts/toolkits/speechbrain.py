@@ -7,13 +7,14 @@ import pyarrow.compute as pc
 
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.manifests.json_rows import Entry
-from agnostic_loader.sources.rows.table import REFUSAL, Table
+from agnostic_loader.sources.rows.table import REFUSAL, Table, enclosed
 
 NAME = "a SpeechBrain manifest"
 
 
 def recognises(candidate: Candidate) -> bool:
-    return {"id", "wav"} <= candidate.names or _is_range(candidate.first_object.get("wav"))
+    wav_keys = _keys(candidate.first_object.get("wav"))
+    return {"id", "wav"} <= candidate.names or bool(wav_keys & {"file", "files"})
 
 
 def read(candidate: Candidate) -> Table:
@@ -29,9 +30,7 @@ def read(candidate: Candidate) -> Table:
             columns[role] = columns.pop(name)
             table.findings.roles[role] = f"the column {name!r}"
     if (given := columns.get("wav_opts")) is not None:
-        parts = ("its wav_opts (", ") are not applied. Use start and stop columns.", "")
-        before, after, nothing = (pa.scalar(text, given.type) for text in parts)
-        cause = pc.binary_join_element_wise(before, given, after, nothing)
+        cause = enclosed("its wav_opts (", given, ") are not applied. Use start and stop columns.")
         table.refuse(pc.if_else(pc.equal(given, ""), None, cause))
     return table
 
@@ -42,10 +41,6 @@ def _are_whole(numbers: pa.Array | None) -> bool:
 
 def _keys(value: object) -> set[str]:
     return set(value) if isinstance(value, dict) else set()
-
-
-def _is_range(value: object) -> bool:
-    return bool(_keys(value) & {"file", "files"})
 
 
 def _with_ranges(entries: Iterator[Entry]) -> Iterator[Entry]:
