@@ -35,9 +35,8 @@ def from_records(
         >>> al.from_records([record]).map(al.Fbank(80))[0]["features"].shape
         (48, 80)
     """
-    if isinstance(records, str | Mapping) or not (
-        hasattr(records, "__len__") and hasattr(records, "__getitem__")
-    ):
+    is_sequence = hasattr(records, "__len__") and hasattr(records, "__getitem__")
+    if isinstance(records, str | Mapping) or not is_sequence:
         raise UsageError(
             f"from_records takes a sequence of dicts, not a {type(records).__name__}. "
             "Put records that come one by one into a list first."
@@ -45,7 +44,7 @@ def from_records(
     for name, rate in (rates or {}).items():
         if rate is not None:
             require_positive(f"The rate of {name!r}", rate)
-    # A copy of the list, so that later changes to the user's do not shift the rows.
+    # Copy a list, so that the user's later changes to it do not shift the rows.
     view = InMemory(tuple(records) if type(records) is list else records, rates or {}, on_error)
     for name in rates or {}:
         view.schema.field(name)

@@ -23,9 +23,9 @@ from agnostic_loader.sources.containers.exports import INDEX
 from agnostic_loader.sources.containers.indexes import index_writer
 
 _ROWS_OF_A_GROUP = 2**16
-"""A reader holds some 8 kB for each row group, which would add up with one for each shard."""
+"""Rows in a Parquet row group. Each group costs a reader 8 kB, so small shards share one."""
 
-# A reader takes a dot for the end of the key, and `tar` would take a slash for a folder.
+# WebDataset takes a dot for the end of the key, and `tar` takes a slash for a folder.
 _NOT_IN_A_NAME = re.compile(r"[%./\\\x00-\x1f]")
 
 
@@ -65,21 +65,18 @@ class ToShards(Target):
     def finish(self, parts: Iterable[Part]) -> None:
         job, sizes, faults = self.job, dict[str, int](), list[str]()
         applied, structure = job.view.applied, job.view.structure
-        arrays = {
-            name: {
+        arrays: dict[str, dict[str, Any]] = {}
+        for name, field in job.arrays.items():
+            arrays[name] = {
                 "row_shape": field.row_shape,
                 "dtype": np.dtype(field.dtype).name,
                 "fixed": field.lengths is None,
                 "is_audio": is_audio(name, field),
             }
-            | ({"timeline": field.timeline} if field.timeline else {})
-            | (
-                {"unpadded": (field.length_column, field.duration.rate)}
-                if field.length_column in job.scalars
-                else {}
-            )
-            for name, field in job.arrays.items()
-        }
+            if field.timeline:
+                arrays[name]["timeline"] = field.timeline
+            if field.length_column in job.scalars:
+                arrays[name]["unpadded"] = (field.length_column, field.duration.rate)
         summary: dict[str, Any] = {}
         with index_writer(job.path(INDEX), index_schema(self), summary) as writer:
             group: list[pa.Table] = []
@@ -122,7 +119,7 @@ class ToTars(ToShards):
 
         def add(row: int, record: Record) -> Numbers:
             key, numbers = _escaped(record["id"]) or "%", Numbers()
-            if job.view.structure.ids_may_repeat:  # Or a reader would take two records for one.
+            if job.view.structure.ids_may_repeat:  # WebDataset merges records with one key.
                 key += f"-{row}"
             for name in job.arrays:
                 content = self._encoded(name, row, record)

@@ -42,9 +42,9 @@ from agnostic_loader.storage.urls import absolute, folder_of, is_url, name_of
 
 _ROWS_A_BATCH = 64
 _MOST_VALUES_A_ROW = 4096
-"""Longer lists beside audio are samples or features, which an index is not to hold."""
+"""Longer lists beside audio are samples or features, which are too large for an index."""
 _Batches = Iterable[tuple[pa.RecordBatch, dict[str, Locate]]]
-"""Rows, and how to find the values of each column of audio that is read in place."""
+"""Batches of rows, each with a locator for every audio column that is read in place."""
 
 
 def from_parquet(
@@ -134,8 +134,8 @@ def _values_by_column(opened: Any) -> Mapping[str, int]:
 
 
 def _in_place(file: File, opened: Any, wanted: list[str], audio: list[str]) -> _Batches:
-    groups = [opened.metadata.row_group(number) for number in range(opened.num_row_groups)]
-    for number, group in enumerate(groups):
+    for number in range(opened.num_row_groups):
+        group = opened.metadata.row_group(number)
         chunks = [group.column(position) for position in range(group.num_columns)]
         by_name = {chunk.path_in_schema.removesuffix(".bytes"): chunk for chunk in chunks}
         locators: dict[str, Locate] = {

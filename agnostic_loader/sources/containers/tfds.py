@@ -93,7 +93,7 @@ def from_tfds(
 
 
 def recognises(candidate: Candidate) -> list[str]:
-    """A prepared dataset's folder, or with a split, a name that is no path."""
+    """Accepts a prepared dataset's folder, or a dataset's name if a split is given."""
     if candidate.is_folder:
         patterns = (f"{below}features.json" for below in ("", "*.*.*/", "*/*.*.*/"))
         is_found = any(any(Path(candidate.path).glob(pattern)) for pattern in patterns)
@@ -110,7 +110,7 @@ def open_tfds(paths: list[str], given: Options) -> Corpus:
     features = read_features(
         str(folder / "features.json"), given.columns.get("audio"), given.sample_rate
     )
-    # A shard's index serves every split.
+    # The split is left out of the options, so that a shard's index serves every split.
     options = Options(columns=given.columns, on_error=given.on_error, channel=given.channel)
     format, instructions = _instructions(folder, split)
     parts: list[View] = []
@@ -134,15 +134,13 @@ def _find(name: str, data_dir: PathLike | None) -> Path:
     folder = folder.absolute()
     if (folder / _INFO).exists():
         return folder
-    if versions := [
-        i.parent for i in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(i.parent.name)
-    ]:
+    versions = [i.parent for i in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(i.parent.name)]
+    if versions:
         return max(versions, key=lambda version: list(map(int, version.name.split("."))))
     name_of_version = folder.name if _VERSION.fullmatch(folder.name) else ""
     dataset = folder.parent if name_of_version else folder
-    configs = sorted(
-        {info.parts[-3] for info in dataset.glob(f"*/{name_of_version or '*.*.*'}/{_INFO}")}
-    )
+    infos = dataset.glob(f"*/{name_of_version or '*.*.*'}/{_INFO}")
+    configs = sorted({info.parts[-3] for info in infos})
     if len(configs) == 1:
         return _find(str(dataset / configs[0] / name_of_version), None)
     if configs:

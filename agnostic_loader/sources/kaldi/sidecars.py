@@ -20,7 +20,7 @@ from agnostic_loader.sources.rows.numbers import parse_numbers
 from agnostic_loader.storage.text import lines
 
 OWN_IDS = "utt2own_id"
-"""Where an export has put speakers before its ids, this file has the ids without them."""
+"""The file with the original ids, if an export had to prefix them with their speakers."""
 
 
 class DataDirectory:
@@ -63,12 +63,8 @@ class DataDirectory:
             )
             if name != "text":
                 one_word = pc.match_substring_regex(values, r"^[^ \t]+$").fill_null(True)
-                listing.fail_where(
-                    pc.invert(one_word),
-                    lambda _, path=path: (
-                        f"its line in {printable(path)} must be the id and one word."
-                    ),  # type: ignore[misc]
-                )
+                fault = f"its line in {printable(path)} must be the id and one word."
+                listing.fail_where(pc.invert(one_word), lambda _, fault=fault: fault)  # type: ignore[misc]
 
         if path := self.find("utt2uniq"):
             listing.findings.roles[ORIGINAL_ID] = os.path.basename(path)
@@ -82,7 +78,7 @@ class DataDirectory:
         return parse_numbers(listing, f"its value in {printable(path)}", values, whole=whole)
 
     def channels(self, recordings: pa.Array) -> Array | float:
-        """Each one's side of its call, as a `Place.part`. Its command may have cut that out."""
+        """Each recording's channel as a `Place.part`. Mono fits too: a command may extract it."""
         if not (path := self.find("reco2file_and_channel")):
             return np.nan
         table = read_keyed_lines(path, self._encoding)

@@ -1,4 +1,4 @@
-"""Which column of a table plays which role: by the user's word, the layout's, or its spelling."""
+"""Which column of a table plays which role: by the user's choice, the layout, or its name."""
 
 import re
 from collections.abc import Mapping
@@ -54,7 +54,7 @@ def normalised(name: str) -> str:
 
 
 def file_column_names(chosen: Columns) -> frozenset[str]:
-    """The names of which a header must have one."""
+    """The usual names of a column of files, or the chosen ones. A header must have one."""
     named = [normalised(name) for role in FILE_ROLES if isinstance(name := chosen.get(role), str)]
     return frozenset(named or [name for role in FILE_ROLES for name in (role, *SPELLINGS[role])])
 
@@ -75,7 +75,7 @@ def assign_roles(table: Table, chosen: Columns, origin: str) -> dict[str, str]:
         settled |= set(FILE_ROLES)
     guessable = SPELLINGS if table.guessed_roles is None else table.guessed_roles
     has_events = "offset" in guessable and {"onset", "offset"} <= table.columns.keys()
-    if has_events and settled.isdisjoint(SEGMENT_ROLES):  # There "offset" is the word for the end.
+    if has_events and settled.isdisjoint(SEGMENT_ROLES):  # Beside "onset", "offset" is the end.
         roles |= {"offset": "onset", "end": "offset"}
     for role in SPELLINGS:
         is_open = role in guessable and role not in settled and role not in roles
@@ -88,12 +88,11 @@ def assign_roles(table: Table, chosen: Columns, origin: str) -> dict[str, str]:
 
 
 def _column(table: Table, name: str | int, origin: str) -> str:
-    names = [each for each in table.columns if each[0] != "!"]
     if normalised(str(name)) in table.columns and (isinstance(name, str) or name >= 0):
         return normalised(str(name))
     if isinstance(name, str):
-        raise DataError(f"{origin} has no column {name!r}; its columns are {names}.")
-    positions = table.positions or names
+        raise DataError(f"{origin} has no column {name!r}; its columns are {table.names}.")
+    positions = table.positions or table.names
     if not 0 <= name < len(positions) or positions[name] not in table.columns:
         raise DataError(f"{origin} has {len(positions)} column(s), numbered from 0, so no {name}.")
     return positions[name]
@@ -109,7 +108,7 @@ def _by_spelling(table: Table, role: str, roles: Mapping[str, str], origin: str)
     is_list = role == "text" and table.kinds.get("words") == "json"
     found = [name for name in free if name in SPELLINGS[role] and not (is_list and name == "words")]
     if len(found) > 1:
-        # A list of words beside the sentence, or a count of them, is no rival.
+        # Prefer the sentence to a column that lists its words or counts them.
         found = [name for name in found if role != "text" or _may_be_text(table, name)] or found
     if any(not table.columns[name].equals(table.columns[found[0]]) for name in found[1:]):
         raise DataError(
@@ -144,12 +143,10 @@ def _only_numbers_the_files(table: Table, name: str) -> bool:
 
 
 def _of_audio(table: Table) -> list[str]:
-    names = [name for name in table.columns if name[0] != "!"]
-    return [n for n in names if content_of(sample(table.columns[n])) is Content.AUDIO_FILES]
+    return [n for n in table.names if content_of(sample(table.columns[n])) is Content.AUDIO_FILES]
 
 
 def _no_file_column(table: Table, origin: str) -> DataError:
-    names = [name for name in table.columns if name[0] != "!"]
     if len(audio := _of_audio(table)) > 1:
         return DataError(
             f"{origin} has several columns of audio files: {audio}. Say which is the main one, "
@@ -158,7 +155,7 @@ def _no_file_column(table: Table, origin: str) -> DataError:
             ".",
         )
     return DataError(
-        f"{origin} has no column of a usual name for files; its columns are {names}. "
+        f"{origin} has no column of a usual name for files; its columns are {table.names}. "
         "Say which names them, as in ",
         Option("columns", {"audio": next(iter(audio), "NAME")}),
         ". If the paths have to be built, add them to the table and give it to al.from_table.",

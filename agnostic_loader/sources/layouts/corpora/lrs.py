@@ -25,9 +25,8 @@ def read(candidate: Candidate) -> Table:
     tree = candidate.tree
     paths = [f"{stem}.txt" for stem in tree.stems]
     tree.use(filter(os.path.exists, paths))
-    tree.put_texts(
-        [_text(candidate, path) for path in paths], "the Text: line of the file beside each"
-    )
+    texts = [_text(candidate, path) for path in paths]
+    tree.put_texts(texts, "the Text: line of the file beside each")
     split_of: dict[str, str] = {}
     above = os.path.dirname(tree.sample[0]).rsplit("/", 2)[0]
     for split, folder in _LISTS.items():
@@ -41,7 +40,7 @@ def read(candidate: Candidate) -> Table:
 def _text(candidate: Candidate, path: str) -> str | None:
     with contextlib.suppress(DataError):
         filled = (line for line in lines(path, candidate.options.encoding) if line.strip("\t,; "))
-        # A title may stand above it.
+        # A title may stand above the `Text:` line.
         for line in itertools.islice(filled, 3):
             if match := _TEXT.match(line):
                 return match[1] if _CONFIDENCE.match(next(filled, "Conf:")) else None

@@ -10,7 +10,7 @@ from agnostic_loader.sources.rows.table import FALLBACK_ID, Table, strings
 from agnostic_loader.storage import stores, urls
 
 NAME = "a tarred NeMo set"
-# A file is packed once in a shard. Its further segments there add this to its name.
+# A shard holds a file only once. The names of its further segments have this addition.
 _FURTHER_SEGMENT = re.compile(r"-sub\d+(?=(\.\w+)?$)")
 
 
@@ -37,10 +37,8 @@ def read(candidate: Candidate) -> Table:
         shards = [f"audio_{number}.tar" for number in table.columns["shard_id"].to_pylist()]
         tars = {shard: [urls.join(folder, shard)] for shard in dict.fromkeys(shards)}
     else:  # Early manifests do not say in which tar a file lies.
-        shards, tars = (
-            ["the tars"] * len(names),
-            {"the tars": stores.matches(f"{folder}/audio_*.tar")},
-        )
+        shards = ["the tars"] * len(names)
+        tars = {"the tars": stores.matches(f"{folder}/audio_*.tar")}
     found = {shard: members_by_name(paths, candidate.inputs) for shard, paths in tars.items()}
     members = [
         found[shard].get(name) or found[shard].get(_FURTHER_SEGMENT.sub("", name))
@@ -55,7 +53,7 @@ def read(candidate: Candidate) -> Table:
 
 
 def _folder(candidate: Candidate) -> str | None:
-    """The tars lie beside the manifest, or above a folder of manifests for each shard."""
+    """The tars' folder: the manifest's own, or its parent if each shard has a manifest."""
     name = f"audio_{candidate.first_object.get('shard_id', 0)}.tar"
     tar = candidate.find(name, f"../{name}")
     return tar and urls.folder_of(tar)
