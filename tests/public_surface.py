@@ -1,12 +1,12 @@
 """What is public: the names in each `__all__`, the objects that they give, and their members."""
 
 import dataclasses
-import functools
 import inspect
 
 from support import optional
 
 import agnostic_loader as al
+from agnostic_loader.basics import forks
 
 FRAMEWORKS = ("jax", "torch")
 # What the library's own parts call on each other.
@@ -57,5 +57,5 @@ def members(kind):
     for name in sorted({*dir(kind), *fields, *declared} - hidden):
         if not name.startswith("_") and not hasattr(Exception, name):
             member = getattr(kind, name, None)
-            is_property = isinstance(member, property | functools.cached_property)
+            is_property = isinstance(member, property | forks.cached_property)
             yield name, member if callable(member) or is_property else None

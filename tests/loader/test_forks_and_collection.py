@@ -43,6 +43,22 @@ def test_a_forked_child_goes_on_or_exits_and_leaves_its_parent_alone(tmp_path, p
     run_python(tmp_path, PRELUDE + code)
 
 
+def test_a_forked_child_never_cleans_up_its_parents_workers(tmp_path):
+    """Not even at its exit, where a lock that a worker held at the fork would hang it."""
+    code = """
+    from agnostic_loader.loader.workers.steps import Steps
+
+    def cancel(steps, cancel=Steps.cancel, own=os.getpid, parent=os.getpid(), end=os._exit):
+        return cancel(steps) if own() == parent else end(1)
+
+    faulthandler.cancel_dump_traceback_later()
+    Steps.cancel = cancel
+    next(batches := al.Loader(corpus_of(range(1, 41)), al.Batches(4), workers=0).iterate(1))
+    assert succeeded(in_child(lambda: None)) and succeeded(in_child(batches.close))
+    """
+    run_python(tmp_path, PRELUDE + code)
+
+
 def test_a_child_neither_waits_for_nor_keeps_a_lock_of_another_thread(tmp_path):
     code = """
     from concurrent.futures import ThreadPoolExecutor
