@@ -2,6 +2,12 @@ PYTHON ?= python3
 DEV := .venv/bin
 CORE := .venv-core-$(notdir $(PYTHON))
 OLDEST_EXTRAS ?= dask,ffmpeg,jax,lilcom,numba,plot,test-s3,tfds
+PYTEST := pytest -q -n auto --maxprocesses 8 --dist worksteal
+# The tests of what differs between releases of Python: threads, forks, pickles, tars and text.
+CORE_TESTS ?= $(addprefix tests/,basics cli execution index jobs loader parallel sources stored)
+
+# Modules are compiled when they are first imported, and not again in each process that tests start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-core test-oldest test-installs check docs bench programs clean
 
@@ -9,17 +15,18 @@ demo: .venv-demo/installed
 	.venv-demo/bin/agnostic-loader demo
 
 test: .venv/installed
-	$(DEV)/pytest -q -m 'not slow'
+	$(DEV)/$(PYTEST) -m 'not slow'
 
 test-slow: .venv/installed
-	$(DEV)/pytest -q -m slow
+	$(DEV)/$(PYTEST) -m slow
 
 # With no framework installed. Tests that need one, or another extra, skip.
 test-core: $(CORE)/installed
-	$(CORE)/bin/pytest -q -m 'not slow' -r fE
+	$(CORE)/bin/$(PYTEST) -r fE $(CORE_TESTS)
 
+# The workflows in end_to_end/ call no dependency that the other tests do not.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q -m 'not slow or dask' -r fE
+	.venv-oldest/bin/$(PYTEST) -m 'not slow or dask' -r fE --ignore tests/end_to_end
 
 test-installs: .venv/installed
 	$(DEV)/python scripts/check_installs.py
@@ -62,5 +69,5 @@ $(CORE)/installed: REQUIREMENTS := -e '.[test]'
 
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --disable-pip-version-check $(REQUIREMENTS)
+	$*/bin/pip install --quiet --no-compile --disable-pip-version-check $(REQUIREMENTS)
 	touch $@

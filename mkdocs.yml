@@ -33,6 +33,7 @@ nav:
       - cache.md
       - performance.md
       - architecture.md
+      - dependencies.md
       - changelog.md
   - Examples: examples/index.md
   - API reference:

@@ -95,7 +95,7 @@ class WeighedLoss:
         if trainer.args.world_size > 1 and not hasattr(trainer, "_get_num_items_in_batch"):
             raise UsageError(
                 "With this release of Transformers, TrainerMixin cannot weigh the loss on several "
-                "ranks. The manual's page on dependencies lists the releases that were tested."
+                "ranks. Use 5.20 to 5.27, which were tested."
             )
         # The wrappers are set on the instance, so they also enclose the methods of a subclass.
         wrappers: dict[str, Callable[..., Any]] = {
