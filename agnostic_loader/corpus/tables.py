@@ -18,7 +18,7 @@ from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing
 from agnostic_loader.index.locate_arrays import locate_arrays
-from agnostic_loader.index.stored_field import Layout
+from agnostic_loader.index.stored_field import FieldLayout
 
 Table = PathLike | Mapping[str, Any]
 VALUE = "value"
@@ -70,7 +70,7 @@ def _index(table: KaldiTable, inputs: Inputs) -> Index:
     )
     listing.storages[VALUE] = locate_arrays(
         listing,
-        Layout("kaldi", {"kind": table.kind}),
+        FieldLayout("kaldi", {"kind": table.kind}),
         table.paths,
         offset=entries.offsets,
         selections=entries.ranges,

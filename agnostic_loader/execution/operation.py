@@ -123,7 +123,7 @@ class Mapper(Operation):
 
 def run(operation: Operation, out: Ragged) -> Missing:
     """Fills `out` with the rows that its spans name. A failed record's rows are undefined."""
-    if operation.request.execution.wanted is not None:
+    if operation.request.execution.is_dry_run:  # It leaves all rows undefined.
         announce(operation, out.spans)
         return {}
     mappers, reader = _chain(operation)

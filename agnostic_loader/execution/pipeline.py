@@ -31,8 +31,7 @@ def prepare(view: View, request: Request) -> Records:
     records = Records(request, steps[-1][0].schema)
     for each, own_request in reversed(steps):
         records.request, records.random_keys = own_request, each.random_keys
-        if each.inputs:
-            records.inputs = list(map(_prepare_input, each.input_requests(records)))
+        records.inputs = [_prepare_input(asked) for asked in each.input_requests(records)]
         time(each.title, each.prepare, records)
         records.schema = each.schema
     return records
@@ -86,12 +85,10 @@ def read_records(
         records = prepare(view, execution.request())
         if field is None:
             found = records.read()
+        elif field in records.numbers:
+            found = [{field: each} for each in records.numbers[field]]
         else:
-            is_number = field in records.numbers
-            values = (
-                records.numbers[field] if is_number else read_arrays(records.for_reading(field))
-            )
-            found = [{field: each} for each in values]
+            found = [{field: each} for each in read_arrays(records.with_headers_checked(field))]
         yield from map(execution.faults.get, range(len(found)), found)
 
 

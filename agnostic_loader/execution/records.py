@@ -31,7 +31,8 @@ class Records:
     Attributes:
         request: what is asked of the view that is at work.
         schema: the schema of that view's parent, which describes the records until it changes them.
-        inputs: the records that the view has asked of its other inputs, one for each request.
+        inputs: the records that the view has asked of its other inputs, one `Records` for each
+            request. An input from which nothing is wanted has no entry.
         owners: for the records of such an input, the number of the record that each goes into.
         random_keys: that view's `random_keys` method, from which `draws` gets its keys.
         arrays: the last operation of each field that is an array, before lengths are settled.
@@ -78,10 +79,13 @@ class Records:
 
     def measure(self, name: str) -> Array:
         """The exact lengths, for a view that is going to cut the field and keep little of it."""
-        return _measured(self.for_reading(name))
+        return _measured(self.with_headers_checked(name))
 
-    def for_reading(self, name: str) -> Operation:
-        """The field's operation, for `read_arrays`, which finds where an estimated record ends."""
+    def with_headers_checked(self, name: str) -> Operation:
+        """The field's operation, once stated lengths are checked against the files' headers.
+
+        Estimated lengths stay so. That suits `read_arrays`, which finds where a record ends.
+        """
         self.arrays[name] = operation = self.arrays[name].with_header_lengths()
         return operation
 
@@ -180,7 +184,9 @@ class Records:
         records = [dict(columns) for columns in self.columns]
         self.announce()
         for name in self.arrays:
-            for record, values in zip(records, read_arrays(self.for_reading(name)), strict=True):
+            for record, values in zip(
+                records, read_arrays(self.with_headers_checked(name)), strict=True
+            ):
                 record[name] = values
         return records
 

@@ -84,6 +84,10 @@ class Execution:
     pass_on: Callable[[int, Exception], None] | None = None
     """In a request for partners, a function that fails the record which a bad partner goes into."""
 
+    @property
+    def is_dry_run(self) -> bool:
+        return self.wanted is not None
+
     def request(self, seed: int = 0, epoch: int = 0, copies: Array | None = None) -> "Request":
         """`copies` is how often the epoch has had each record before. A repeat draws anew."""
         count = len(self.rows)
@@ -177,7 +181,7 @@ class Request:
         self, function: Callable[..., T], *arguments: Iterable[Any]
     ) -> list[T | None]:
         """As `for_each`, for a user's code, which a dry run does not call."""
-        if self.execution.wanted is not None:
+        if self.execution.is_dry_run:
             return [None] * len(self)
         return self.for_each(function, *arguments)
 

@@ -21,7 +21,7 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.index.effects import reader
 from agnostic_loader.index.findings import report_of
-from agnostic_loader.index.stored_field import TEXTS, Layout, RemoteReads, StoredField
+from agnostic_loader.index.stored_field import TEXTS, FieldLayout, RemoteReads, StoredField
 from agnostic_loader.schema.inference import must_be_finite
 from agnostic_loader.schema.long_columns import contiguous, each_block, slices
 from agnostic_loader.schema.record_files import RecordFiles
@@ -245,7 +245,7 @@ class Index(View):
             for key in stored
             if key != "path"
         }
-        layout = Layout(**self.metadata["layouts"][name])
+        layout = FieldLayout(**self.metadata["layouts"][name])
         return StoredField(layout, self.batch[f"{name}/path"], **numbers)
 
     def _origins(self, rows: Array) -> pa.Array:

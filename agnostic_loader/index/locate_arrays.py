@@ -13,7 +13,7 @@ from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.kaldi.specifiers import select_range
 from agnostic_loader.index.headers import Headers, scan_headers, unscanned, usual_kind
 from agnostic_loader.index.listing import Listing
-from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.long_columns import blockwise, rows_where, writable, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.storage.urls import is_url
@@ -21,7 +21,7 @@ from agnostic_loader.storage.urls import is_url
 
 def locate_arrays(
     listing: Listing,
-    layout: Layout,
+    layout: FieldLayout,
     paths: pa.DictionaryArray,
     *,
     offset: Any = 0,

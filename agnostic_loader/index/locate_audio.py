@@ -17,7 +17,7 @@ from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS, Channe
 from agnostic_loader.formats.base import Place
 from agnostic_loader.index.headers import Headers, scan_headers, unscanned, usual_kind
 from agnostic_loader.index.listing import Listing
-from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.long_columns import (
     blockwise,
     count_where,
@@ -90,7 +90,9 @@ def locate_audio(
         channel = require_int("channel", channel, 0)
     count = len(paths)
     stated = Stated(*(np.broadcast_to(value, count) for value in vars(stated).values()))
-    layout = Layout("audio", {"channel": channel, "in_snappy": in_snappy}, hint=listing.hint.dump())
+    layout = FieldLayout(
+        "audio", {"channel": channel, "in_snappy": in_snappy}, hint=listing.hint.dump()
+    )
     part = blockwise(
         lambda given: np.nan_to_num(given, nan=UNNAMED).astype(np.int64), stated.channel
     )
@@ -167,7 +169,7 @@ def _seconds(samples: Array, rate: Array) -> Array:
 
 
 def _needs_scan(
-    layout: Layout, paths: pa.DictionaryArray, stated: Stated, offset: Any, size: Any
+    layout: FieldLayout, paths: pa.DictionaryArray, stated: Stated, offset: Any, size: Any
 ) -> bool:
     """Whether some files are of a kind for which stated lengths or rates will not do."""
     rows = spread(len(paths), _FILES_LOOKED_AT)

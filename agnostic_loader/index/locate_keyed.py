@@ -10,7 +10,7 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.index.headers import unscanned
 from agnostic_loader.index.listing import Listing
-from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.long_columns import blockwise, rows_where, take
 from agnostic_loader.storage.files import File, signature
 from agnostic_loader.storage.urls import is_url
@@ -33,7 +33,7 @@ def locate_keyed(
     """Builds the field, and reads one record to catch a wrong root. Reads check the others."""
     *numbers, rates, shapes, keys = blockwise(_parsed, entries)
     where = dict(zip(_NUMBERS, numbers, strict=True), rate=rate or rates, key=keys)
-    layout = Layout("lhotse", {}, _usual_shape(listing, shapes), hint=listing.hint.dump())
+    layout = FieldLayout("lhotse", {}, _usual_shape(listing, shapes), hint=listing.hint.dump())
     is_timed = blockwise(lambda own, failed: (own > 0) & ~failed, rates, listing.failed)
     if not rate and is_timed.any():
         listing.fail_where(~is_timed, lambda _: "its array has no frame shift, as others have.")

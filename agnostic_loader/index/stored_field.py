@@ -57,7 +57,7 @@ the length and rate that they lead to. That length is -1 for a record without ef
 
 
 @dataclasses.dataclass
-class Layout:
+class FieldLayout:
     """The properties of a field that all records share. It is stored as JSON."""
 
     format: str
@@ -79,7 +79,7 @@ class Layout:
 
 
 class StoredField:
-    def __init__(self, layout: Layout, paths: pa.DictionaryArray, **numbers: Any) -> None:
+    def __init__(self, layout: FieldLayout, paths: pa.DictionaryArray, **numbers: Any) -> None:
         """Each of `numbers` is an array, or one value for all records."""
         self.layout, self.paths = layout, paths
         defaults = {"offset": 0, "size": -1, "part": -1, "rate": 0, "encoding": 0, "start": 0}
@@ -177,7 +177,7 @@ class StoredReader(Reader):
 
     def with_header_lengths(self) -> Operation:
         stored, request = self._stored, self.request
-        is_dry = request.execution.wanted is not None
+        is_dry = request.execution.is_dry_run
         if self._file_rows is not None or not stored.layout.unverified or is_dry:
             return self
         assert isinstance(stored.format, Audio)

@@ -38,17 +38,16 @@ _GROUPS_AHEAD = 4
 class Fetching:
     """Chooses between whole files and ranges for one rank, and downloads whole files ahead."""
 
-    def __init__(self, files: RecordFiles, rank: Rank, *, must_range: bool) -> None:
+    def __init__(self, files: RecordFiles, rank: Rank, input_bytes: int) -> None:
         self._files, self._rank, locality = files, rank, rank.schedule.locality
         used = locality.shards if locality else histogram(files.codes)[0]
         is_local = [not is_url(path) for path in files.paths.take(used[files.sizes[used] > 0])]
         used = np.delete(used, np.flatnonzero(files.sizes[used])[is_local])
         self._window = locality.size if locality else None
         self._windows_held = rank.windows_held(ranks_on_this_host())
-        self._room_needed = self._bytes_in_use(used)
-        self.by_ranges = must_range or (
-            bool(files.have_ranges[used].any()) and self._room_needed > downloads.cache_limit()
-        )
+        self._room_needed = self._bytes_in_use(used) + input_bytes
+        can_range = bool(input_bytes or files.have_ranges[used].any())
+        self.by_ranges = can_range and self._room_needed > downloads.cache_limit()
         self._whole = used[~files.have_ranges[used]] if self.by_ranges else used
 
     def note(self) -> str:

@@ -147,7 +147,7 @@ class BatchIterator:
     def _start(self, epoch: int, step: int) -> Workers:
         run = self._run
         steps = Steps(run.maker, epoch, step, self._stop_epoch)
-        elements = engine.run(steps, run.workers, in_processes=run.processes)
+        elements = engine.in_order(steps, run.workers, in_processes=run.processes)
         if self._place is not None:
             depth = self._prefetch if run.workers else 0
             elements = placed(elements, self._place, depth, steps.cancel)

@@ -51,20 +51,20 @@ class BatchMaker:
     def make(
         self,
         planned: Planned,
-        worker: Callable[[Task], StepResult] | None = None,
+        run_task: Callable[[Task], StepResult] | None = None,
         pieces: Pieces | None = None,
     ) -> StepResult:
-        """Makes a batch in this thread, or through `worker`. Only a worker fetches ahead."""
+        """Makes one batch. An iterator gives its `run_task`; later shards are then fetched too."""
 
         def run(task: Task) -> StepResult:
             task = task if pieces is None else task._replace(pieces=pieces)
-            return worker(task) if worker else task.run(self.collator, BufferPool())
+            return run_task(task) if run_task else task.run(self.collator, BufferPool())
 
         epoch, plan, step = planned[:3]
         own_rows = self.rank.rows(step.shape.rows)
         placement = self.schedule.planner.place(plan, step, own_rows)
         if self.fetching:
-            self.fetching.start(planned, plan.records[placement.members], is_ahead=bool(worker))
+            self.fetching.start(planned, plan.records[placement.members], is_ahead=bool(run_task))
         if not self.drops_filler:
             return run(self._task(epoch, plan, step, placement, len(own_rows), "keep"))
 
@@ -99,22 +99,24 @@ class BatchMaker:
 
     @forks.cached_property
     def fetching(self) -> Fetching | None:
-        """The fetching of remote files, or None if no file is remote."""
+        """The downloads of the corpus's own files, or None if those are local."""
         files = self.collator.view.schema.record_files
         if not files or not files.any_remote or self.collator.stream:
             return None
-        return Fetching(files, self.rank, must_range=self._inputs_exceed_cache)
+        return Fetching(files, self.rank, self._input_bytes)
 
     @property
     def by_ranges(self) -> bool:
         """Whether remote archives are read by ranges, since they do not fit the cache."""
-        return self.fetching.by_ranges if self.fetching else self._inputs_exceed_cache
+        if self.fetching:
+            return self.fetching.by_ranges
+        return self._input_bytes > 0 and self._input_bytes > cache_limit()
 
     @forks.cached_property
-    def _inputs_exceed_cache(self) -> bool:
+    def _input_bytes(self) -> int:
+        """The size of the remote archives of joined tables, noises and other inputs."""
         inputs = self.collator.view.remote_inputs().values()
-        size = sum(int(files.sizes[files.have_ranges].sum()) for files in inputs)
-        return size > 0 and size > cache_limit()
+        return sum(int(files.sizes[files.have_ranges].sum()) for files in inputs)
 
     def shapes(self) -> tuple[Shapes, ...]:
         distinct = []

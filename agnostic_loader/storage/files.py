@@ -158,7 +158,7 @@ def _is_too_large_to_copy(url: str) -> bool:
 
 @contextlib.contextmanager
 def opened_briefly(paths: list[str]) -> Iterator[list[int]]:
-    """Yields each file's descriptor, or -1 where opening fails. `File` can report the cause."""
+    """Yields each local file's descriptor. A URL or a fault gives -1, and is left to `File`."""
     descriptors = []
     try:
         for path in paths:

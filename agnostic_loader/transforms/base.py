@@ -104,7 +104,7 @@ class Contract(NamedTuple):
     has_outside_data: bool = False
     """Whether the transform uses a table or model that can change while `identity()` does not."""
     names_inputs: bool = False
-    """Whether `identity()` tells its inputs apart. Otherwise a state adds a digest of each."""
+    """Whether `identity()` alone names the inputs. Otherwise a state adds their ids and steps."""
 
 
 class Partners(NamedTuple):
@@ -133,7 +133,7 @@ class BuiltIn(Transform, Settings):
         """Puts this transform's operations on top of those of the fields."""
 
     def load_settings(self) -> dict[str, Any]:
-        """Reads the files that settings name. The methods above see those contents as settings."""
+        """Values that replace settings in the copy that `loaded` makes, as a file's contents do."""
         return {}
 
     def declare(self, schema: Schema) -> Schema:

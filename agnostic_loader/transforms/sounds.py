@@ -29,6 +29,7 @@ class _WithSounds(Augmentation):
     """Each record that is changed draws one sound. The sounds of a batch are read together."""
 
     corpus: Any
+    """The user's corpus or sequence. In the copy that `loaded` makes, it is a `_SoundCorpus`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,10 +52,11 @@ class _WithSounds(Augmentation):
             )
 
     def load_settings(self) -> dict[str, Any]:
-        return {} if isinstance(self.corpus, _Sounds) else {"corpus": _Sounds(self.corpus)}
+        is_loaded = isinstance(self.corpus, _SoundCorpus)
+        return {} if is_loaded else {"corpus": _SoundCorpus(self.corpus)}
 
     def choose(self, records: Records) -> list[Partners]:
-        is_chosen, draws = self._draws(records)
+        is_chosen, draws = self._draws(records)  # `prepare` starts the same stream again.
         # One word chooses the sound, and keys the sound's own random transforms.
         keys = self._sound_words(draws)[is_chosen]
         return [Partners(below(keys, self.corpus.view.size), keys, is_chosen.nonzero()[0])]
@@ -68,7 +70,7 @@ class AddNoise(_WithSounds):
     """Adds a random stretch of a randomly chosen noise to the audio, which stays (N,).
 
     The noise is resampled if its rate differs, and looped if it is shorter than the record. Its
-    level is set against the mean power of the whole record.
+    level is set against the mean power of the record as it is here, so after any earlier `Crop`.
 
     Args:
         corpus: The noises, in mono: a `Corpus`, or any sequence of records that have `audio` and
@@ -104,14 +106,17 @@ class AddNoise(_WithSounds):
 
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         (noises,), snrs = records.inputs, draws.uniform(*decibel_range("snr", self.snr))
-        _, start_words, next_words = draws.words(3)[:, noises.owners]
-        own_rates, rates = self.corpus.rates(noises), records.rates(self.field)[noises.owners]
+        _sound_words, start_words, next_words = draws.words(3)[:, noises.owners]
+        sound_rates = self.corpus.rates(noises)
+        speech_rates = records.rates(self.field)[noises.owners]
         # Only a stretch of a long noise is read. A short one is read whole, and looped.
-        needed = np.ceil(source.lengths[noises.owners] * own_rates / rates).astype(np.int64)
-        needed += own_rates != rates
+        lengths = source.lengths[noises.owners]
+        needed = np.ceil(lengths * sound_rates / speech_rates).astype(np.int64)
+        needed += sound_rates != speech_rates  # One more, so that resampling cannot fall short.
         spare = noises.lower("audio") - needed
         starts = below(start_words, spare.clip(0) + 1)
         noises.cut("audio", starts, np.where(spare < 0, np.iinfo(np.int64).max, starts + needed))
+        # A stretch is looped too, if it turns out shorter than its header promised.
         loop_words = np.where(spare < 0, start_words, next_words)
 
         def noisy(record: int, speech: Array, number: int, noise: Array) -> Array:
@@ -122,7 +127,7 @@ class AddNoise(_WithSounds):
             speech += _with_energy(noise[: len(speech)], energy)
             return speech
 
-        return _Mixed(source, noisy, noises, own_rates, rates)
+        return _Mixed(source, noisy, noises, sound_rates, speech_rates)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -155,8 +160,8 @@ class Reverb(_WithSounds):
 
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         (responses,) = records.inputs
-        rates = records.rates(self.field)[responses.owners]
-        return _Mixed(source, _reverberant, responses, self.corpus.rates(responses), rates)
+        speech_rates = records.rates(self.field)[responses.owners]
+        return _Mixed(source, _reverberant, responses, self.corpus.rates(responses), speech_rates)
 
 
 def _reverberant(record: int, dry: Array, number: int, response: Array) -> Array:
@@ -176,27 +181,27 @@ class _Mixed(EachRecord):
         source: Operation,
         mix: Callable[[int, Array, int, Array], Array],
         sounds: Records,
-        own_rates: Array,
-        rates: Array,
+        sound_rates: Array,
+        speech_rates: Array,
     ) -> None:
         def mixed(record: int, speech: Array, sound: Array) -> Array:
             number = int(sounds.owners.searchsorted(record))
-            if own_rates[number] != rates[number]:
-                sound = resample(sound, own_rates.item(number), rates.item(number))
+            if sound_rates[number] != speech_rates[number]:
+                sound = resample(sound, sound_rates.item(number), speech_rates.item(number))
             if not len(sound):
                 sounds.request.fail(number, DataError("it has no samples."))
                 return speech
             return mix(record, speech, number, sound)
 
         super().__init__(source, mixed)
-        self._audio, self._owners = sounds.for_reading("audio"), sounds.owners
+        self._audio, self._owners = sounds.with_headers_checked("audio"), sounds.owners
 
     def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
         numbers = self._owners.searchsorted(spans.records)
         return [(self._audio, Spans.whole(self._audio.lengths, numbers))]
 
 
-class _Sounds:
+class _SoundCorpus:
     """A corpus, or any other sequence of records, as a view."""
 
     def __init__(self, records: Any) -> None:

@@ -173,6 +173,7 @@ def test_shards_are_the_same_after_the_export_is_killed_and_rerun(folder, tmp_pa
 
 @pytest.mark.slow
 def test_an_export_is_read_in_forked_and_spawned_workers(folder, tmp_path):
+    pytest.importorskip("torch")
     al.export(al.open(folder), tmp_path / "out", shard_megabytes=0.1)
     code = """
         import sys, torch

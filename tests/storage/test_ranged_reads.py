@@ -10,6 +10,7 @@ import web
 import webdataset
 from buckets import finish_downloads, fsspec, upload
 from click.testing import CliRunner
+from clips import put_tar
 from support import (
     assert_same_batches,
     contents,
@@ -218,6 +219,32 @@ def test_sounds_in_a_bucket_are_foreseen(server, bucket, tmp_path, small_cache, 
         *(epoch(speech.map(transform(c, probability=0.5))) for c in (remote, local))
     )
     assert 0 < server.reset()["bytes"] < size_of(tmp_path, "*.tar") / 2 and not late
+
+
+def test_stretches_of_long_noises_are_foreseen(server, bucket, tmp_path, small_cache, monkeypatch):
+    local = al.open(put_tar(tmp_path / "a.tar", [("a.wav", noise(2_200_000))]))
+    remote = al.open(upload(tmp_path, bucket) + "/a.tar")
+    speech = al.from_records([{"audio": noise(9000, n), "sample_rate": 16000} for n in range(8)])
+    are_ahead, requested = [], pieces.requested
+
+    def noted(*arguments, is_ahead):
+        are_ahead.append(is_ahead)
+        return requested(*arguments, is_ahead=is_ahead)
+
+    for module in (pieces, fetching):
+        monkeypatch.setattr(module, "requested", noted)
+    server.reset()
+    assert_same_batches(*(epoch(speech.map(al.AddNoise(c)), size=2) for c in (remote, local)))
+    assert set(are_ahead) == {True} and server.reset()["bytes"] < size_of(tmp_path, "a.tar") / 4
+
+
+def test_speech_and_noises_that_fit_the_cache_only_apart(bucket, tmp_path, monkeypatch):
+    for name in "ab":
+        put_tar(tmp_path / f"{name}.tar", [(f"{n}.wav", noise(9000, n)) for n in range(20)])
+    speech, noises = (al.open(f"{upload(tmp_path, bucket)}/{name}.tar") for name in "ab")
+    monkeypatch.setenv("AGNOSTIC_LOADER_CACHE_GB", "0.0006")
+    assert "fetched whole" in al.Loader(speech, al.Batches(4)).describe()
+    assert "read by ranges" in al.Loader(speech.map(al.AddNoise(noises)), al.Batches(4)).describe()
 
 
 def test_users_code_runs_once_for_each_record(bucket, tmp_path, small_cache, late):

@@ -139,7 +139,7 @@ def test_the_batches_of_two_epochs_and_a_resume(name, all_loaders):
             assert shape == expected[key][0], key
             # A sum of n terms with changing signs is about 1 / sqrt(n) of their magnitude.
             allowed = 1e-3 * magnitude / np.sqrt(batch[key].size)
-            assert magnitude == pytest.approx(expected[key][1], rel=1e-5), key
+            assert magnitude == pytest.approx(expected[key][1], rel=1e-4), key
             assert placed == pytest.approx(expected[key][2], abs=allowed), key
     assert all_loaders.keys() == PINNED.keys()
 

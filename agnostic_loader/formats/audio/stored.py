@@ -59,9 +59,12 @@ class Audio(Format):
 
     def byte_ranges(self, place: Place, start: int, stop: int) -> list[Range]:
         size = place.size if place.size >= 0 else _HEAD_BYTES + 2 * place.rows
-        if size > _LARGEST_FETCHED_WHOLE and 2 * (stop - start) < place.rows:
-            size = _HEAD_BYTES  # Only the decoder knows where those rows lie.
-        return [(place.offset, place.offset + size)]
+        if size <= _LARGEST_FETCHED_WHOLE or 2 * (stop - start) >= place.rows:
+            return [(place.offset, place.offset + size)]
+        head, first = (place.offset, place.offset + _HEAD_BYTES), place.offset + WAV_HEADER.size
+        if size != WAV_HEADER.size + 2 * place.rows:
+            return [head]  # Unless the file is a plain WAV, only its decoder can find the rows.
+        return [head, (first + 2 * start, first + 2 * stop)]
 
     def probe(self, place: Place) -> Header:
         header = _decode(*self._extent(place), place, 0, lambda sound: sound.header())

@@ -18,15 +18,16 @@ _SECONDS_TO_WAIT_FOR_THREADS = 5
 ToDevice = Callable[[Batch], Any]
 
 
-def run(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element, None, None]:
-    """The elements in order. Closing the generator ends the workers."""
+def in_order(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Element, None, None]:
+    """Yields the steps' elements. Closing the generator ends the workers."""
     if not workers:
         try:
             yield from map(steps.__getitem__, itertools.count())
         finally:
             steps.cancel()
     elif in_processes:
-        with worker_processes(steps.maker.collator, workers) as steps.run:
+        with worker_processes(steps.maker.collator, workers) as on_a_process:
+            steps.run_task = on_a_process
             threads = TASKS_A_WORKER * workers  # Each plans a step, and waits for its batch.
             yield from _on_threads(steps, threads, threads)
     else:

@@ -73,7 +73,7 @@ class Steps:
         self.cancelled = threading.Event()
         self.threads: set[threading.Thread] = set()
         pool = BufferPool(MOST_IDLE_BUFFERS)
-        self.run: Callable[[Task], StepResult] = lambda task: task.run(maker.collator, pool)
+        self.run_task: Callable[[Task], StepResult] = lambda task: task.run(maker.collator, pool)
         """Runs a task. With `processes=True`, the engine replaces it with a call to a process."""
         self.waiting: WaitingTime | None = None
         self._ahead = ReadingAhead[Planned]() if maker.by_ranges else None
@@ -100,7 +100,7 @@ class Steps:
                 return {}, Outcome()
             epoch, step, steps = position
             waiting = self.waiting  # Another thread may clear it.
-            run = functools.partial(waiting.time, self.run) if waiting else self.run
+            run = functools.partial(waiting.time, self.run_task) if waiting else self.run_task
             fetched = self._ahead and self._ahead.take(index, self._plan_ahead)
             planned, pieces = fetched or (self.maker.planned(epoch, step), None)
             result = self.maker.make(planned, run, pieces)

@@ -57,9 +57,7 @@ class Rounds:
         ]
         self.window_starts = np.concatenate([*starts, [len(order)]])
         totals = np.pad(counts[self.visits].cumsum(axis=0), ((1, 0), (0, 0)))
-        self.queued = np.asfortranarray(
-            totals[self.window_starts]
-        )  # Columns are searched.
+        self.queued = np.asfortranarray(totals[self.window_starts])  # Columns are searched.
         self._first_windows = np.cumsum([0, *map(len, starts)])
 
         origins = self.queued[self._first_windows[:-1]]

@@ -24,7 +24,7 @@ from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
-from agnostic_loader.index.stored_field import NUMBERS, Layout, StoredField
+from agnostic_loader.index.stored_field import NUMBERS, FieldLayout, StoredField
 from agnostic_loader.schema import long_columns
 from agnostic_loader.schema.equal_values import has_repeats
 from agnostic_loader.sources.containers.indexes import opened_index
@@ -156,7 +156,9 @@ def _index_of(table: dict[str, Any], about: dict[str, Any], folder: str, inputs:
         options = {"export": about["export"], "is_audio": field["is_audio"]}
         checksums = table.get(f"{name}/checksum")  # ArrayRecord files hold their own checksums.
         format = "shard" if checksums is None else "tar"
-        layout = Layout(format, options, field["row_shape"], field["dtype"], fixed=field["fixed"])
+        layout = FieldLayout(
+            format, options, field["row_shape"], field["dtype"], fixed=field["fixed"]
+        )
         layout.timeline, layout.unpadded = field.get("timeline", 0), field.get("unpadded")
         numbers = {key: table[f"{name}/{key}"] for key in NUMBERS if f"{name}/{key}" in table}
         if checksums is not None:

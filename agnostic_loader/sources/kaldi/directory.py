@@ -33,7 +33,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing, OnError
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, add_audio, locate_audio
-from agnostic_loader.index.stored_field import Layout
+from agnostic_loader.index.stored_field import FieldLayout
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.schema.strings import positions_in
 from agnostic_loader.sources.containers.exports import finished_mark, is_export
@@ -292,7 +292,7 @@ def _add_features(
 ) -> None:
     listing.storages["features"] = locate_arrays(
         listing,
-        Layout("kaldi", {"kind": kind}),
+        FieldLayout("kaldi", {"kind": kind}),
         paths,
         offset=entries.offsets,
         selections=entries.ranges,

@@ -31,7 +31,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs, Listing, OnError
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, locate_audio
-from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.schema import rescale
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.schema.timelines import LOWEST_SAMPLE_RATE
@@ -239,7 +239,7 @@ def _read_texts(listing: Listing, paths: pa.DictionaryArray, encoding: str) -> p
 def _locate(listing: Listing, name: str, stream: Stream, paths: pa.DictionaryArray) -> StoredField:
     is_raw = stream.format == "raw"
     options = {"dim": stream.dim, "dtype": np.dtype(stream.dtype).str} if is_raw else {}
-    layout = Layout(str(stream.format), options)
+    layout = FieldLayout(str(stream.format), options)
     storage = locate_arrays(listing, layout, paths, rate=0 if stream.repeat else stream.rate)
     layout, rows, rate = storage.layout, storage.numbers["rows"], storage.numbers["rate"]
     if not layout.row_shape and (stream.repeat or stream.dim):

@@ -18,7 +18,7 @@ from agnostic_loader.index.listing import Listing
 from agnostic_loader.index.locate_arrays import locate_arrays
 from agnostic_loader.index.locate_audio import Stated, locate_audio
 from agnostic_loader.index.locate_keyed import locate_keyed, stated_rates
-from agnostic_loader.index.stored_field import Layout, StoredField
+from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.equal_values import dictionary_encode
 from agnostic_loader.schema.long_columns import blockwise, slices, without_nulls, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
@@ -42,7 +42,7 @@ _ARRAY_MEMBERS = ("npy", "lilcom")
 
 
 class _Files(NamedTuple):
-    layout: Layout | None
+    layout: FieldLayout | None
     """The layout of arrays, or None for audio."""
     paths: pa.DictionaryArray
     offset: Any = 0
@@ -186,15 +186,17 @@ class Locator:
             paths = column.field("path")
             self.listing.fail_where(pc.equal(paths, ""), lambda _: f"it has no {name!r}.")
             numbers = (column.field(key).to_numpy() for key in ("offset", "size"))
-            layout = Layout(format, {}) if format in _ARRAY_MEMBERS else None
+            layout = FieldLayout(format, {}) if format in _ARRAY_MEMBERS else None
             return _Files(layout, paths.dictionary_encode(), *numbers)
         written = without_nulls(column)
         self.listing.fail_where(pc.equal(written, ""), lambda _: f"its {name!r} is empty.")
         if entries_of(name) in self.table.columns:
-            return _Files(Layout("lhotse", {}), self._paths(written))
+            return _Files(FieldLayout("lhotse", {}), self._paths(written))
         if (layout := array_layout(_first(written))) or field == "features":
             files, offsets, selections = blockwise(split_locations, written)
-            return _Files(layout or Layout("npy", {}), self._paths(files), offsets, -1, selections)
+            return _Files(
+                layout or FieldLayout("npy", {}), self._paths(files), offsets, -1, selections
+            )
         return _Files(None, self._paths(written))
 
     def _paths(self, written: pa.Array) -> pa.DictionaryArray:
@@ -251,7 +253,12 @@ class Locator:
                 )
 
     def _arrays(
-        self, files: _Files, layout: Layout, field: str, is_main: bool, entries: pa.Array | None
+        self,
+        files: _Files,
+        layout: FieldLayout,
+        field: str,
+        is_main: bool,
+        entries: pa.Array | None,
     ) -> StoredField:
         where = {"offset": files.offset, "size": files.size, "selections": files.selections}
         if not is_main:
