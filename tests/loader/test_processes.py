@@ -30,6 +30,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc 
 
 @linux_only
 def test_processes_give_the_same_batches_from_a_shared_index_and_hide_the_gpu(tmp_path):
+    pytest.importorskip("jax")
+
     def look_around(record):
         import jax
 
