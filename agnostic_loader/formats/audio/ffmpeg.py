@@ -138,10 +138,12 @@ def opened(
         av = import_extra("av", "ffmpeg")
     except MissingExtraError as error:
         raise MissingExtraError(f"{extent} is AAC, MP4, WebM or the like. {error}") from None
+    # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+    options = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     with as_source(extent, share) as source:
         file = f"/dev/fd/{source}" if isinstance(source, int) else source
         try:
-            with av.open(file, "r", format=format, metadata_errors="ignore") as container:
+            with av.open(file, "r", format=format, **options) as container:
                 yield Sound(extent, container, format, encoding == kinds.SEEKS_BY_TIME, frames)
         except av.FFmpegError as error:
             if error.errno != errno.EIO:  # FFmpeg calls a damaged file an input/output error.

@@ -21,8 +21,7 @@ KINDS = {
 def write(path, samples, **options):
     format, codec, rate = KINDS[path.name]
     with av.open(str(path), "w", format=format, options=options) as container:
-        stream = container.add_stream(codec, rate=rate, layout="stereo")
-        stream.bit_rate = 64000
+        stream = container.add_stream(codec, rate=rate, layout="stereo", bit_rate=64000)
         frame = av.AudioFrame.from_ndarray(samples(rate).T.copy(), format="fltp", layout="stereo")
         frame.sample_rate, frame.pts = rate, 0
         container.mux(stream.encode(frame) + stream.encode(None))
@@ -50,6 +49,14 @@ def test_a_file_equals_what_pyav_decodes_and_a_chunk_that_slice_of_it(tmp_path, 
     for piece in corpus.chunk(10007, hop=30011, keep_tail=True):
         wanted = expected[piece["start"] :][:10007]
         assert np.sum((piece["audio"] - wanted) ** 2) <= 1e-3 * np.sum(wanted**2)
+
+
+def test_tags_need_not_be_utf_8(tmp_path):
+    path = write(tmp_path / "a.mkv", sweeps, write_crc32="0")
+    expected, content = decoded(path), path.read_bytes()
+    assert b"Lavf" in content
+    path.write_bytes(content.replace(b"Lavf", "Léaf".encode("latin-1")))
+    np.testing.assert_allclose(al.open(tmp_path, channel="all")[0]["audio"], expected, atol=1e-6)
 
 
 def test_the_sound_of_a_real_video(data, tmp_path):
