@@ -133,17 +133,11 @@ class StoredField:
         """Whether some record's length is known only once it is read."""
         return self.layout.unverified or not self._exact
 
-    def number(self, name: str, rows: Array) -> Array:
-        values = self.numbers[name]
-        if values.strides[0] or len(rows) > len(values):
-            return values[rows]
-        return values[: len(rows)]  # All records share it, and slicing is faster than indexing.
-
     def places(self, rows: Array) -> Places:
         codes = self._codes[rows].tolist()
         files: dict[int, Any] = {code: self._path(code) for code in set(codes)}
         paths = [files[code] for code in codes]
-        offset, size, count, part, rate, encoding = [self.number(n, rows) for n in NUMBERS[:6]]
+        offset, size, count, part, rate, encoding = [self.numbers[n][rows] for n in NUMBERS[:6]]
         keys = self.texts("key", rows) if "key" in self.extras else None
         return Places(paths, offset, size, count, self._row_shape, part, rate, encoding, keys=keys)
 
@@ -165,7 +159,7 @@ class StoredReader(Reader):
     def __init__(self, stored: StoredField, request: Request) -> None:
         layout, numbers, rows = stored.layout, stored.numbers, request.rows
         super().__init__(request, numbers["length"][rows], tuple(layout.row_shape), layout.dtype)
-        self._stored, self._starts = stored, stored.number("start", rows)
+        self._stored, self._starts = stored, numbers["start"][rows]
         self._file_rows: Array | None = None
         """The rows of each record's whole file, once its header has given them."""
         if stored.is_estimated:

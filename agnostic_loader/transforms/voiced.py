@@ -10,8 +10,7 @@ from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.formats.kaldi.table import KaldiTable, as_table
-from agnostic_loader.formats.kaldi.vectors import blocks, float_vectors
+from agnostic_loader.formats.kaldi.table import KaldiTable, as_table, blocks, float_vectors
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema, with_bounds
 from agnostic_loader.schema.strings import Strings

@@ -4,14 +4,14 @@ import pytest
 from support import corpus_of, write_ark
 
 import agnostic_loader as al
-from agnostic_loader.formats.kaldi import vectors
+from agnostic_loader.formats.kaldi import table as kaldi_table
 
 
 @pytest.mark.parametrize("storage", ["dict", "scp", "ark", "text", "double", "mixed"])
 def test_voiced_frames_are_counted_and_bad_decisions_found_among_many(
     tmp_path, monkeypatch, storage
 ):
-    monkeypatch.setattr(vectors, "_VALUES_A_BLOCK", 700)
+    monkeypatch.setattr(kaldi_table, "_VALUES_A_BLOCK", 700)
     rng = np.random.default_rng(0)
     lengths = [*rng.integers(2, 60, 199), 900]
     vad = {

@@ -1,14 +1,16 @@
-"""One Kaldi table as a lazy mapping."""
+"""One Kaldi table: as a lazy mapping, or read through many vectors at a time."""
 
+import itertools
 import os
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from agnostic_loader.basics import forks
-from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.errors import (
     DataError,
     MissingFileError,
@@ -28,6 +30,9 @@ from agnostic_loader.formats.kaldi.entries import (
 from agnostic_loader.formats.kaldi.objects import KINDS, Kind, guess_kind, locate
 from agnostic_loader.formats.kaldi.specifiers import parse_specifier, select_range
 from agnostic_loader.formats.kaldi.stored import Kaldi
+from agnostic_loader.schema.groups import group_rows
+from agnostic_loader.schema.ragged import gather
+from agnostic_loader.schema.strings import Strings, positions_in, repeats
 from agnostic_loader.storage.files import File, kept_open
 from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.storage.urls import is_url
@@ -36,6 +41,8 @@ from agnostic_loader.storage.versions import Versions
 _REPEATED = -1
 _MOST_ARCHIVES = 1000
 """With more files than this, each one's version is noted at its first read, not on opening."""
+_HEADER = np.dtype([("mark", "S6"), ("size", "<i4")])
+_VALUES_A_BLOCK = 2**18
 
 
 class KaldiTable(Mapping[str, Any]):
@@ -202,3 +209,41 @@ def as_table(table: PathLike | Mapping[str, Any], kind: Kind | None) -> Mapping[
     if not isinstance(table, Mapping | str | os.PathLike):
         raise UsageError(f"A table is a path, an rspecifier or a mapping, not {table!r:.60}.")
     return table if isinstance(table, Mapping) else read_kaldi(table, kind)
+
+
+def float_vectors(table: KaldiTable, keys: Strings, sizes: Array) -> Iterator[tuple[Array, Array]]:
+    """Blocks of positions in `keys`, with their vectors end to end.
+
+    It leaves out each entry that is not a binary float vector of its size in `sizes`. `table[key]`
+    reads such an entry, or names its fault.
+    """
+    entries = table.entries
+    # The appended False is for keys that the table lacks, whose position is -1.
+    is_plain = np.append(pc.equal(entries.ranges, ""), False).astype(bool)
+    is_plain[repeats(entries.keys)[1]] = False
+    rows = positions_in(keys.arrow(), entries.keys)
+    wanted = np.flatnonzero(is_plain[rows] & (sizes > 0) & (table.kind == "vector"))
+    codes = table.paths.indices.to_numpy()[rows[wanted]]
+    for code, own in zip(*group_rows(codes), strict=False):
+        try:
+            file, positions = File(table.paths.dictionary[code].as_py()), wanted[own]
+        except DataError:
+            continue
+        if file.ranged:  # It is remote and too large to map.
+            continue
+        ends = entries.offsets[rows[positions]] + _HEADER.itemsize + 4 * sizes[positions]
+        for block in blocks(positions[ends <= file.size], sizes):
+            stored, offsets = file.view(0, file.size), entries.offsets[rows[block]]
+            headers = gather(stored, offsets, _HEADER.itemsize).view(_HEADER)[:, 0]
+            fits = (headers["mark"] == b"\0BFV \4") & (headers["size"] == sizes[block])
+            starts, memory = offsets[fits] + _HEADER.itemsize, stored.data
+            bounds = zip(starts.tolist(), (starts + 4 * sizes[block[fits]]).tolist(), strict=True)
+            if parts := [memory[start:stop] for start, stop in bounds]:
+                yield block[fits], np.frombuffer(b"".join(parts), "<f4")
+
+
+def blocks(positions: Array, sizes: Array) -> Iterator[Array]:
+    """Runs of `positions`, whose `sizes` together fit the CPU's cache."""
+    numbers = sizes[positions].cumsum() // _VALUES_A_BLOCK
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    return (positions[start:stop] for start, stop in itertools.pairwise([*starts, len(positions)]))

@@ -5,14 +5,7 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.operation import Operation, run
 from agnostic_loader.schema.groups import occurrences
-from agnostic_loader.schema.ragged import (
-    Choice,
-    Ragged,
-    Spans,
-    are_evenly_spaced,
-    as_one_item,
-    true_from,
-)
+from agnostic_loader.schema.ragged import Choice, Ragged, Spans, are_evenly_spaced
 
 
 class PaddedArray:
@@ -46,18 +39,15 @@ class PaddedArray:
 
     def pad(self, value: float, failed: list[int]) -> None:
         """Writes `value` after each row's records, and over the records `failed`."""
-        array, (count, width) = self._array, self._array.shape[:2]
+        array, count = self._array, len(self._array)
         if failed:
             for place in self._places(array, np.array(failed)).arrays():
                 place[...] = value
         ends = self.lengths
         if self._is_shared or len(ends) < count:
             ends = np.bincount(self._rows, ends, count).astype(np.int64)
-        if (shortest := min(ends.tolist())) < width and array.size:
-            # Each frame is viewed as one item, so that NumPy copies runs of frames without the GIL.
-            padding = as_one_item(value, array.shape[2:], array.dtype)
-            is_padding = true_from(ends, shortest, width)
-            np.ndarray((count, width), padding.dtype, array)[:, shortest:][is_padding] = padding
+        for row, end in enumerate(ends.tolist()):
+            array[row, end:] = value
 
     def number(self, segments: Array, positions: Array, not_failed: Choice) -> None:
         """Fills a packed batch's `<field>_segments` and `<field>_positions`."""

@@ -8,8 +8,7 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import LoaderError
 from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.checksums import is_intact, seal
-from agnostic_loader.storage.cache.folder import cache_path, locked, mark_as_used
+from agnostic_loader.storage.cache.folder import cache_path, is_intact, locked, mark_as_used, seal
 from agnostic_loader.storage.writing import written_whole
 
 
