@@ -1,7 +1,6 @@
 """Changing a signal's sample rate, through soxr."""
 
 import functools
-import math
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +11,7 @@ from agnostic_loader.basics.aliases import Array
 
 _MARGIN = 512
 """How far soxr's filter reaches, with room to spare, in samples of the lower rate."""
+_LARGEST_EXACT_TERM = 1280
 
 
 def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
@@ -22,15 +22,29 @@ def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
     return np.ascontiguousarray(result[:length])
 
 
-def stretch_for(start: int, stop: int, old_rate: int, new_rate: int) -> tuple[int, int]:
+def stretch_for(start: int, stop: int, old_rate: float, new_rate: float) -> tuple[int, int]:
     """The input range that gives output samples `start` to `stop`, up to rounding.
 
     It starts at an instant at which both rates have a sample.
     """
-    step = old_rate // math.gcd(old_rate, new_rate)
-    margin = _MARGIN * -(-old_rate // new_rate)
-    first = max(0, start * old_rate // new_rate - margin)
-    return first - first % step, stop * old_rate // new_rate + margin
+    old, new = _ratio(old_rate / new_rate)
+    margin = _MARGIN * -(-old // new)
+    first = max(0, start * old // new - margin)
+    return first - first % old, stop * old // new + margin
+
+
+def keeps_time(old_rate: float, new_rate: float) -> bool:
+    """Whether a stretch equals its slice of the whole. With odd ratios, soxr's clock drifts."""
+    return max(_ratio(old_rate / new_rate)) <= _LARGEST_EXACT_TERM
+
+
+def resample_stretch(
+    samples: Array, first: int, old_rate: float, new_rate: float, start: int, out: Array
+) -> None:
+    """Fills `out` with the output from sample `start` on. `samples` are the input from `first`."""
+    old, new = _ratio(old_rate / new_rate)
+    result = soxr.resample(samples, old, new)[start - first * new // old :][: len(out)]
+    out[: len(result)], out[len(result) :] = result, 0  # soxr may round a half the other way.
 
 
 @functools.lru_cache(256)

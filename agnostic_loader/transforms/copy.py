@@ -17,7 +17,7 @@ from agnostic_loader.transforms.base import BuiltIn, Contract
 
 # Spans that lie further apart, as two crops of a long recording do, are faster to read one by one.
 _MOST_VALUES_BETWEEN = 2**20
-# Records are held until their batch is full. Past this, each field reads the rest for itself.
+# Records are held until their batch is full. Past this, the rest are made again for each field.
 _MOST_VALUES_HELD = 2**26
 
 
@@ -86,33 +86,37 @@ class _Shared(Reader):
         return [(self._source, spans)]
 
     def read(self, out: Ragged) -> None:
-        self._make_wanted(out.spans.records.tolist())
+        made = self._held | self._make_wanted(out.spans.records.tolist())
         is_left = np.ones(len(out.offsets), bool)
         for number, ((record, start, stop), target) in enumerate(
             zip(_listed(out.spans), out.arrays(), strict=True)
         ):
-            first, rows = self._held.get(record, (0, target[:0]))
+            first, rows = made.get(record, (0, target[:0]))
             if first <= start and stop <= first + len(rows):
                 target[...], is_left[number] = rows[start - first : stop - first], False
         if is_left.any():
             run(self._source, out[is_left])
 
-    def _make_wanted(self, records: list[int]) -> None:
-        width, unions = math.prod(self.row_shape), []
+    def _make_wanted(self, records: list[int]) -> dict[int, tuple[int, Array]]:
+        """Which rows are made together depends on the record alone, since they round together."""
+        width, unions, found = math.prod(self.row_shape), [], {}
         for record in records:
-            if len(wanted := self._wanted.pop(record, [])) < 2:
+            if record in self._held or len(wanted := self._wanted[record]) < 2:
                 continue
             starts, stops = zip(*wanted, strict=True)
             rows = max(stops) - min(starts)
             between = rows - (sum(stops) - sum(starts))
-            if between * width <= _MOST_VALUES_BETWEEN and rows * width <= self._room:
-                self._room -= rows * width
+            if between * width <= _MOST_VALUES_BETWEEN and rows * width <= _MOST_VALUES_HELD:
                 unions.append((record, min(starts), max(stops)))
         if unions:
             made = Ragged.end_to_end(Spans(*np.array(unions).T), self.row_shape, self.dtype)
             run(self._source, made)
             for (record, start, _), values in zip(unions, made.arrays(), strict=True):
-                self._held[record] = start, values
+                found[record] = start, values
+            if made.values.size <= self._room:
+                self._room -= made.values.size
+                self._held |= found
+        return found
 
 
 def _listed(spans: Spans) -> list[tuple[int, int, int]]:

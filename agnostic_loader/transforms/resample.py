@@ -6,12 +6,16 @@ import itertools
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.dsp.resampling import resample, resampled_length
+from agnostic_loader.dsp.resampling import (
+    keeps_time,
+    resample_stretch,
+    resampled_length,
+    stretch_for,
+)
 from agnostic_loader.errors import UsageError, require_int, require_positive
-from agnostic_loader.execution.common import EachRecord
-from agnostic_loader.execution.operation import Operation
+from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Need
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Schema, Starts
 from agnostic_loader.schema.timelines import sets_start, with_starts
 from agnostic_loader.transforms.base import BuiltIn, Contract
@@ -51,7 +55,7 @@ class Resample(BuiltIn):
         if self._sets_sample_rate(schema):
             rates = np.broadcast_to(self.rate, len(schema))
             schema = dataclasses.replace(schema, columns={**schema.columns, "sample_rate": rates})
-        return Contract(schema.with_field(self.field, new), _needs(self.field, old.rate, self.rate))
+        return Contract(schema.with_field(self.field, new))
 
     def prepare(self, records: Records) -> None:
         _resample(records, self.field, records.rates(self.field), self.rate)
@@ -110,7 +114,6 @@ class Speed(BuiltIn):
             schema = with_starts(schema, Starts.STRETCHED)
         return Contract(
             schema.with_field(self.field, new),
-            _needs(self.field, np.array(self.factors), 1),
             draws=len(set(self.factors)) > 1,
             moves_in_time=True,
         )
@@ -125,14 +128,28 @@ class Speed(BuiltIn):
 
 
 def _resample(records: Records, name: str, old_rates: Array, new_rate: int) -> None:
-    def resampled(record: int, samples: Array) -> Array:
-        return resample(samples, old_rates.item(record), new_rate)
-
-    def changed(source: Operation) -> Operation:
-        return EachRecord(source, resampled, resampled_length(source.lengths, old_rates, new_rate))
-
-    records.change(name, old_rates != new_rate, changed)
+    records.change(name, old_rates != new_rate, lambda old: _Resampled(old, old_rates, new_rate))
 
 
-def _needs(name: str, old_rates: Array, new_rate: int) -> list[Need]:
-    return [Need(name, name, "resamples whole records")] if np.any(old_rates != new_rate) else []
+class _Resampled(Mapper):
+    """Resamples only the wanted stretch, with a margin on each side for the filter."""
+
+    def __init__(self, source: Operation, old_rates: Array, new_rate: int) -> None:
+        super().__init__(source, resampled_length(source.lengths, old_rates, new_rate))
+        self._old_rates, self._new_rate = old_rates, new_rate
+
+    def needs(self, spans: Spans) -> Spans:
+        rates = self._old_rates[spans.records].tolist()
+        stretches = map(self._stretch, spans.starts.tolist(), spans.stops.tolist(), rates)
+        starts, stops = np.array(list(stretches)).T
+        return Spans(spans.records, starts, np.minimum(stops, self.source.lengths[spans.records]))
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        records, new_rates = out.spans.records, [self._new_rate] * len(out.offsets)
+        given = values.arrays(), values.spans.starts.tolist(), self._old_rates[records].tolist()
+        wanted = new_rates, out.spans.starts.tolist(), out.arrays()
+        self.request.for_each(resample_stretch, *given, *wanted, records=records)
+
+    def _stretch(self, start: int, stop: int, old_rate: float) -> tuple[int, int]:
+        start = start if keeps_time(old_rate, self._new_rate) else 0
+        return stretch_for(start, stop, old_rate, self._new_rate)

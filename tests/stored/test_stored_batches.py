@@ -43,13 +43,16 @@ def pipelines():
     letters = al.Tokenize(al.Vocabulary(" ab"))
     stats = {f"s{n}": al.Stats(9, np.arange(8.0) + n, 4 + n) for n in range(2)}
     noisy, cropped = audio.map(al.AddNoise(noises)), audio.map(al.Crop(4000))
+    # One chirp rises above 4 kHz, so resampling leaves only rounding errors, which AddNoise scales
+    # up. They are those of the pinned batches only if the record is resampled whole.
+    resampled_whole = noises.map(al.Gain(-3), al.Resample(8000), lambda record: record)
     return {
         "noise": noisy,
         "noise from a list": audio.map(al.AddNoise(listed, snr=(0, 9), probability=0.5)),
         "noise of two corpora": audio.map(
             al.AddNoise(al.concat([noises, noises[:2]], prefixes=["a", "b"]), probability=0.7)
         ),
-        "noise with a gain": audio.map(al.AddNoise(noises.map(al.Gain(-3), al.Resample(8000)))),
+        "noise with a gain": audio.map(al.AddNoise(resampled_whole)),
         "noise, then a crop": noisy.map(al.Crop(seconds=0.1), al.AddNoise(noises, 5)),
         "noise, then chunks": noisy.chunk(3000, count=3),
         "reverberation": audio.map(al.Reverb(noises, probability=0.6), al.Reverb(listed[:1])),

@@ -78,7 +78,9 @@ def random_corpus(name, rng):
     if name in ON_AUDIO:
         lengths = [n * 80 - count(rng, 0, 80) for n in sizes]
         corpus = al.from_records([{"audio": noise(n, n), "sample_rate": 8000} for n in lengths])
-        return corpus.map(al.Speed(0.9, 1.1)) if rng.random() < 0.3 else corpus
+        # Cmvn takes whole records, so that chunks are not resampled by themselves.
+        of_random_length = corpus.map(al.Speed(0.9, 1.1), al.Cmvn(field="audio", variance=False))
+        return of_random_length if rng.random() < 0.3 else corpus
     records = [
         {
             "features": rng.normal(size=(n, 3)),
@@ -114,8 +116,9 @@ def test_declared_shapes_are_true_and_a_chunk_is_a_slice(name, seed):
     batch = al.Loader(pieces, al.Batches(len(pieces)), shuffle=False).batch(0)
     for row, piece in enumerate(pieces):
         expected = records[piece["source_id"]][primary][piece["start"] :][:size]
-        np.testing.assert_array_equal(piece[primary], expected)
-        np.testing.assert_array_equal(batch[primary][row, : len(expected)], expected)
+        rounding = 2e-6 if name in ("Resample", "Speed") else 0
+        np.testing.assert_allclose(piece[primary], expected, rtol=0, atol=rounding, strict=True)
+        np.testing.assert_array_equal(batch[primary][row, : len(expected)], piece[primary])
         assert batch[f"{primary}_lengths"][row] == len(expected) <= pieces.lengths()[row]
 
 

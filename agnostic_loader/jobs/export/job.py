@@ -21,7 +21,7 @@ from agnostic_loader.schema.schema import Field
 from agnostic_loader.schema.strings import JsonValues, Strings
 
 MAX_SHARDS = 100_000
-VALUES_VERSION = 3
+VALUES_VERSION = 4
 """Raise this whenever a reader or a transform gives other values. Reruns then compare records."""
 _RECORDS_SAMPLED = 16
 
