@@ -16,10 +16,9 @@ _LARGEST_EXACT_TERM = 1280
 
 def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
     length = int(resampled_length(len(samples), old_rate, new_rate))
-    result: Array = soxr.resample(samples, *_ratio(old_rate / new_rate))
-    if len(result) < length:  # soxr may round a half the other way.
-        result = np.concatenate([result, np.zeros((length - len(result), *result.shape[1:]), "f4")])
-    return np.ascontiguousarray(result[:length])
+    out = np.empty((length, *samples.shape[1:]), samples.dtype)
+    resample_stretch(samples, 0, old_rate, new_rate, 0, out)
+    return out
 
 
 def stretch_for(start: int, stop: int, old_rate: float, new_rate: float) -> tuple[int, int]:
