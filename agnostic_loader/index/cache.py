@@ -12,13 +12,8 @@ from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import are_unchanged
 from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.folder import (
-    cache_path,
-    is_intact,
-    locked,
-    mark_as_used,
-    note_as_intact,
-)
+from agnostic_loader.storage.cache.entries import is_intact, note_as_intact
+from agnostic_loader.storage.cache.folder import cache_path, locked, mark_as_used
 from agnostic_loader.storage.writing import written_whole
 
 INDEX_VERSION = 15

@@ -20,7 +20,7 @@ from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.index.effects import reader
-from agnostic_loader.index.listing import report_of
+from agnostic_loader.index.findings import report_of
 from agnostic_loader.index.stored_field import TEXTS, FieldLayout, RemoteReads, StoredField
 from agnostic_loader.schema.inference import must_be_finite
 from agnostic_loader.schema.long_columns import contiguous, each_block, slices
@@ -28,7 +28,8 @@ from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import JsonValues, Strings, string_reader
 from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.folder import CHECKSUM_BYTES, SPOOL, SPOOL_NAME, seal
+from agnostic_loader.storage.cache.entries import CHECKSUM_BYTES, seal
+from agnostic_loader.storage.cache.folder import SPOOL, SPOOL_NAME
 from agnostic_loader.storage.cache.spill import named_when_written
 from agnostic_loader.storage.files import signature, signatures
 from agnostic_loader.storage.paths import has_urls

@@ -16,7 +16,8 @@ import pyarrow as pa
 from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.errors import DataError, MissingFileError, printable, require_choice
 from agnostic_loader.errors.messages import Message, Option
-from agnostic_loader.execution.history import UNINDEXED, Dropped, Report
+from agnostic_loader.execution.history import UNINDEXED
+from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index, format_origin
 from agnostic_loader.index.stored_field import StoredField
 from agnostic_loader.schema.long_columns import each_block, rows_where, slices, take, zeros
@@ -34,45 +35,6 @@ _MOST_WATCHED_URLS = 64
 _HOW_TO_DROP = Message(
     " With ", Option("on_error", "drop"), ", bad records are left out and counted."
 )
-
-
-@dataclasses.dataclass
-class Findings:
-    """What a source understood of a user's files, which its index keeps."""
-
-    layout: str = ""
-    roles: dict[str, str] = dataclasses.field(default_factory=dict)
-    """The column or file behind each role, in words."""
-    unread: list[str] = dataclasses.field(default_factory=list)
-    notes: list[str] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
-    """Dumped messages. They are warned of at each opening, even from the cache."""
-    left_out: list[Dropped] = dataclasses.field(default_factory=list)
-    """Valid records that the source itself says not to use."""
-
-    def warn(self, *parts: Any) -> None:
-        self.warnings.append(Message(*parts).dump())
-
-    def forget_roles(self, *roles: str) -> None:
-        self.unread += [self.roles.pop(role) for role in roles if role in self.roles]
-
-
-def report_of(metadata: dict[str, Any]) -> Report:
-    """The report for an index, from the `findings` and `dropped` in its metadata."""
-    found = Findings(**metadata["findings"])
-    left_out = [dict(entry).values() for entry in metadata["findings"]["left_out"]]
-    dropped = [
-        Dropped(reason, count, total, tuple(map(Message.load, examples)))
-        for reason, count, total, examples in (*left_out, *metadata["dropped"])
-    ]
-    return Report(
-        tuple(dropped),
-        tuple(found.notes),
-        (found.layout,) if found.layout else (),
-        tuple(found.roles.items()),
-        tuple(found.unread),
-        tuple(found.warnings),
-    )
 
 
 class Inputs(dict[str, list[int]]):

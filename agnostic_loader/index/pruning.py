@@ -14,13 +14,8 @@ import pyarrow as pa
 from agnostic_loader.errors import LoaderError, printable
 from agnostic_loader.index.index import spooled_files, stored_batch
 from agnostic_loader.storage.cache import downloads, leases
-from agnostic_loader.storage.cache.folder import (
-    SPOOL,
-    SPOOL_NAME,
-    cache_directory,
-    is_intact,
-    lock_of,
-)
+from agnostic_loader.storage.cache.entries import is_intact
+from agnostic_loader.storage.cache.folder import SPOOL, SPOOL_NAME, cache_directory, lock_of
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.urls import is_url
 

@@ -17,7 +17,7 @@ from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.schema.equal_values import first_rows, rises
 from agnostic_loader.schema.long_columns import rows_where, take
-from agnostic_loader.storage.cache.arrays import cached_array
+from agnostic_loader.storage.cache.entries import cached_array
 
 WORTH_CACHING = 50_000
 _BLOCK = 2**16

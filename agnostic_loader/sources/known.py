@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
-from agnostic_loader.sources import unreadable
-from agnostic_loader.sources.containers import exports, huggingface, parquet, shard_lists, tar, tfds
+from agnostic_loader.sources import several, unreadable
+from agnostic_loader.sources.containers import exports, huggingface, parquet, tar, tfds
 from agnostic_loader.sources.kaldi import directory as kaldi
 from agnostic_loader.sources.layouts import languages, plain_folder, plain_manifest
 from agnostic_loader.sources.layouts.candidate import Candidate
@@ -114,7 +114,7 @@ KNOWN = [
     Entry(tar.recognises, TAR),
     Entry(unreadable.refuse_single_file, None),
     Entry(kaldi.recognises, KALDI),
-    Entry(shard_lists.recognises, None, ("root", "rewrite")),
+    Entry(several.listed_shards, None, ("root", "rewrite")),
     Entry(lambda each: [] if each.is_folder else [each.path], MANIFEST),
     # Folders that stand for the files in them.
     Entry(huggingface.configuration_in, None, ("config",)),
@@ -128,7 +128,7 @@ KNOWN = [
     Entry(languages.manifests_in, MANIFEST),
     Entry(must_c.manifests_in, MANIFEST),
     Entry(yodas.manifests_in, MANIFEST),
-    Entry(shard_lists.containers_in, None),
+    Entry(several.containers_in, None),
 ]
 """Any other folder goes to `FOLDER`, unless its subfolders are splits that are recognised here."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import glob
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -21,12 +22,16 @@ from agnostic_loader.index.listing import EmptyListingError
 from agnostic_loader.schema.chaining import IdCollisionError
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources import splits
+from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.options import Marks
-from agnostic_loader.sources.suffixes import TAR_INDEX
+from agnostic_loader.sources.rows.table import strings
+from agnostic_loader.sources.suffixes import TAR_INDEX, has_audio
 from agnostic_loader.storage import stores, urls
+from agnostic_loader.storage.text import lines
 
 Paths = PathLike | Iterable[PathLike]
 _MOST_WARNINGS = 3
+_LISTS_SHARDS = re.compile(rb"[^\n,{]*\.(tar|tar\.gz|tgz)\s*(\n|$)")
 
 
 def expand(paths: Paths) -> list[str]:
@@ -135,3 +140,22 @@ def in_natural_order(paths: Iterable[str]) -> list[str]:
         return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
 
     return sorted(paths, key=key)
+
+
+def listed_shards(candidate: Candidate) -> list[str]:
+    """The tars that a list such as WeNet's names."""
+    if candidate.is_folder or not _LISTS_SHARDS.match(candidate.start):
+        return []
+    listed = strings(list(filter(None, map(str.strip, lines(candidate.path)))))
+    return expand(candidate.rule.resolve(listed).to_pylist())
+
+
+def containers_in(folder: Candidate) -> list[str]:
+    """A folder's containers, unless it also has subfolders or audio, as after unpacking one."""
+    names = folder.entries
+    if any(names.values()) or has_audio(names):
+        return []
+    for suffix in (".tar", ".parquet", ".arrow", ".ark"):
+        if any(name.endswith(suffix) for name in names):
+            return expand(os.path.join(glob.escape(folder.path), f"*{suffix}"))
+    return []

@@ -18,13 +18,13 @@ import agnostic_loader as al
 from agnostic_loader.cli.main import main
 from agnostic_loader.index import pruning
 from agnostic_loader.storage.cache import downloads, leases
-from agnostic_loader.storage.cache.arrays import cached_array
+from agnostic_loader.storage.cache.entries import cached_array
 
 JOB = """
     import sys
     import numpy as np, pyarrow.parquet
     import agnostic_loader as al
-    from agnostic_loader.storage.cache.arrays import cached_array
+    from agnostic_loader.storage.cache.entries import cached_array
 
     sources = [
         al.open("clips"),

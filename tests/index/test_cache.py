@@ -9,8 +9,8 @@ from support import matrices, write_ark, write_files, write_wav
 
 import agnostic_loader as al
 from agnostic_loader.index import listing
-from agnostic_loader.storage.cache import folder as cache_folder
-from agnostic_loader.storage.cache.arrays import cached_array
+from agnostic_loader.storage.cache import entries
+from agnostic_loader.storage.cache.entries import cached_array
 from agnostic_loader.storage.files import signature
 
 
@@ -97,7 +97,7 @@ def test_damage_anywhere_in_a_cached_index_never_gives_other_records(
     tmp_path, cache, monkeypatch, is_large
 ):
     if is_large:
-        monkeypatch.setattr(cache_folder, "_MOST_ALWAYS_CHECKED", 0)
+        monkeypatch.setattr(entries, "_MOST_ALWAYS_CHECKED", 0)
     write_ark(tmp_path / "feats", arrays := matrices(range(1, 60)))
     write_files(tmp_path, text="".join(f"{key} said by {key}\n" for key in arrays))
     al.open(tmp_path)
@@ -111,9 +111,9 @@ def test_damage_anywhere_in_a_cached_index_never_gives_other_records(
 
 
 def test_a_large_index_is_not_read_through_at_each_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache_folder, "_MOST_ALWAYS_CHECKED", 0)
+    monkeypatch.setattr(entries, "_MOST_ALWAYS_CHECKED", 0)
     al.open(script := write_ark(tmp_path / "feats", matrices([5, 6])))
-    monkeypatch.delattr(cache_folder, "_checksum")
+    monkeypatch.delattr(entries, "_checksum")
     assert al.open(script).lengths().tolist() == [5, 6]
 
 

@@ -19,7 +19,7 @@ from agnostic_loader.planning.plan import PLAN_VERSION, EpochSeed, Plan, Planner
 from agnostic_loader.schema.long_columns import slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.strings import WORTH_CACHING
-from agnostic_loader.storage.cache.arrays import cached_array
+from agnostic_loader.storage.cache.entries import cached_array
 
 WINDOWS_IN_USE = ROUNDS_CARRIED + 2
 """The most shard windows that a lane reads in one round: those that rows are carried from, and the

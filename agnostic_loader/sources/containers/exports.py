@@ -21,8 +21,9 @@ from agnostic_loader.execution.history import UNINDEXED, Dropped
 from agnostic_loader.execution.view import Annotated, View
 from agnostic_loader.formats.entries import WAY_OUT
 from agnostic_loader.index.cache import cached_index
+from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index
-from agnostic_loader.index.listing import EmptyListingError, Findings, Inputs, OnError
+from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
 from agnostic_loader.index.stored_field import NUMBERS, FieldLayout, StoredField
 from agnostic_loader.schema import long_columns
 from agnostic_loader.schema.equal_values import has_repeats

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, starts_as_audio
-from agnostic_loader.index.listing import Findings
+from agnostic_loader.index.findings import Findings
 from agnostic_loader.sources import splits
 from agnostic_loader.storage.files import File
 

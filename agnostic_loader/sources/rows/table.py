@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.history import Dropped
-from agnostic_loader.index.listing import Findings
+from agnostic_loader.index.findings import Findings
 from agnostic_loader.schema.long_columns import (
     NumbersBuilder,
     StringsBuilder,

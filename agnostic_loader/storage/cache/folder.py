@@ -1,4 +1,4 @@
-"""The user's cache directory: its entries' paths, locks and checksums."""
+"""The user's cache directory, and work that is done once for all processes that share it."""
 
 import contextlib
 import fcntl
@@ -9,17 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agnostic_loader.basics import forks
-from agnostic_loader.errors import DataError
-from agnostic_loader.storage.files import File, crc32, signature
 
 SPOOL, SPOOL_NAME = "spool", "[0-9a-f]{32}|[0-9a-f]{24}-[0-9a-f]{24}"
 
 _open_locks: set[int] = set()
 # A child would otherwise hold these locks for as long as it lives, even if its parent is killed.
 forks.close_in_child(_open_locks)
-CHECKSUM_BYTES = 4
-_MOST_ALWAYS_CHECKED = 2**28
-"""Larger entries would slow each start, so they are checked again only if their file changes."""
 
 
 def cache_directory() -> Path:
@@ -71,38 +66,3 @@ def locked(path: Path) -> Iterator[None]:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
             _open_locks.remove(descriptor)
             os.close(descriptor)
-
-
-def seal(path: Path) -> None:
-    """Appends a checksum, so that a damaged entry is built again and never used."""
-    file = File(str(path))
-    with path.open("ab") as appended:
-        appended.write(_checksum(file, file.size))
-
-
-def note_as_intact(path: Path) -> None:
-    """Checks a large new entry while it is still in the page cache, to spare later checks."""
-    if signature(path)[0] > _MOST_ALWAYS_CHECKED:
-        is_intact(path)
-
-
-def is_intact(path: Path) -> bool:
-    """Whether the entry's checksum matches. False if it is missing or unreadable."""
-    state, note = signature(path), lock_of(path)
-    is_large, size = state[0] > _MOST_ALWAYS_CHECKED, state[0] - CHECKSUM_BYTES
-    with contextlib.suppress(OSError):
-        if is_large and note.read_bytes() == repr(state).encode():
-            return True
-    try:
-        if size <= 0 or _checksum(file := File(str(path)), size) != file.peek(size, CHECKSUM_BYTES):
-            return False
-    except DataError:
-        return False
-    if is_large:
-        with contextlib.suppress(OSError):
-            note.write_bytes(repr(state).encode())
-    return True
-
-
-def _checksum(file: File, size: int) -> bytes:
-    return crc32(file, 0, size).to_bytes(CHECKSUM_BYTES, "little")

@@ -20,7 +20,7 @@ from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.storage.cache.arrays import cached_array
+from agnostic_loader.storage.cache.entries import cached_array
 from agnostic_loader.transforms.base import BuiltIn, Contract
 from agnostic_loader.transforms.text.vocabulary import Vocabulary, count_characters
 

@@ -13,7 +13,7 @@ from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.storage.cache.arrays import cached_array
+from agnostic_loader.storage.cache.entries import cached_array
 from agnostic_loader.storage.documents import load_document, save_document
 
 BLANK = "<blank>"
