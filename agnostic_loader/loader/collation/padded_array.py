@@ -39,7 +39,7 @@ class PaddedArray:
 
     def pad(self, value: float, failed: list[int]) -> None:
         """Writes `value` after each row's records, and over the records `failed`."""
-        array, count = self._array, len(self._array)
+        array, (count, width) = self._array, self._array.shape[:2]
         if failed:
             for place in self._places(array, np.array(failed)).arrays():
                 place[...] = value
@@ -47,7 +47,8 @@ class PaddedArray:
         if self._is_shared or len(ends) < count:
             ends = np.bincount(self._rows, ends, count).astype(np.int64)
         for row, end in enumerate(ends.tolist()):
-            array[row, end:] = value
+            if end < width:
+                array[row, end:] = value
 
     def number(self, segments: Array, positions: Array, not_failed: Choice) -> None:
         """Fills a packed batch's `<field>_segments` and `<field>_positions`."""
