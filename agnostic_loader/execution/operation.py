@@ -25,6 +25,8 @@ from agnostic_loader.schema.ragged import ALL, Ragged, Spans
 _GROUP_BYTES = 2**23
 # A chain that only reads gains nothing from the cache. Its groups just let a run be cancelled.
 _READ_ONLY_GROUP_BYTES = 2**24
+# NumPy copies rows that are shorter than its ufunc buffer into that buffer, which is slow.
+_UFUNC_BUFFER_VALUES = 1024
 
 Missing = dict[int, int]
 """For each record that ended before its estimated length, how many of the wanted rows it lacks."""
@@ -201,6 +203,7 @@ def _forward(mappers: list[Mapper], reader: Reader, needed: list[Spans], out: Ra
     missing = time(reader.title, reader.read, buffers[-1])
     if steps:
         with np.errstate(all="ignore"):  # Padding may hold NaN or infinity.
+            np.setbufsize(_UFUNC_BUFFER_VALUES)  # `errstate` restores the size when it exits.
             for mapper, values, result in reversed(steps):
                 time(mapper.title, mapper.apply, values, result)
     return missing or {}
