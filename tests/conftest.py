@@ -19,6 +19,11 @@ PROGRAMS = Path(__file__).resolve().parents[1] / ".programs" / "bin"
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keeps bytes out of ids. Gzip's hold the time, and parallel workers must agree on the ids."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_finish():
     """Spares each later garbage collection a walk through the frameworks' modules."""
     gc.collect()
