@@ -33,7 +33,8 @@ def in_order(steps: Steps, workers: int, *, in_processes: bool) -> Generator[Ele
     else:
         # Threads beyond the cores only slow each other down, unless some of them wait.
         view = steps.maker.collator.view
-        is_remote = steps.maker.fetching or view.remote_inputs()
+        files = view.schema.record_files
+        is_remote = (files and files.any_remote) or view.remote_inputs()
         may_wait = is_remote or view.applied.runs_user_code or steps.maker.collator.functions
         at_first = workers if may_wait else min(workers, usable_cores())
         yield from _on_threads(steps, at_first, workers)
