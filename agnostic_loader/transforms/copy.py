@@ -86,7 +86,7 @@ class _Shared(Reader):
         return [(self._source, spans)]
 
     def read(self, out: Ragged) -> None:
-        made = self._held | self._make_wanted(out.spans.records.tolist())
+        made = collections.ChainMap(self._make_wanted(out.spans.records.tolist()), self._held)
         is_left = np.ones(len(out.offsets), bool)
         for number, ((record, start, stop), target) in enumerate(
             zip(_listed(out.spans), out.arrays(), strict=True)
