@@ -1,7 +1,6 @@
 """Audio as a format from which an index reads samples. A file is recognised by its content."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -12,8 +11,8 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats import snappy
-from agnostic_loader.formats.audio import channels, ffmpeg, headerless, levels, sndfile
-from agnostic_loader.formats.audio.encoding import INTEGERS, WAV_HEADER, wav_header
+from agnostic_loader.formats.audio import channels, ffmpeg, headerless, levels, plain_wav, sndfile
+from agnostic_loader.formats.audio.encoding import WAV_HEADER
 from agnostic_loader.formats.audio.extent import (
     Extent,
     NeedsThreadError,
@@ -28,8 +27,7 @@ from agnostic_loader.formats.audio.kinds import (
     id3_bytes,
 )
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
-from agnostic_loader.formats.dense import read_files_with_headers
-from agnostic_loader.schema.ragged import Ragged, Spans
+from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
 
@@ -38,7 +36,7 @@ Sound = sndfile.Sound | ffmpeg.Sound
 
 _PCM_16 = np.dtype("<i2")
 _COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3", *FFMPEG_SUFFIXES)
-_SAMPLES_COPIED, _SAMPLES_HEARD_AT_ONCE = 2**18, 2**22
+_SAMPLES_HEARD_AT_ONCE = 2**22
 _HEAD_BYTES, _LARGEST_FETCHED_WHOLE = 1024, 2**22
 
 
@@ -76,10 +74,7 @@ class Audio(Format):
     def check_lengths(self, places: Places) -> tuple[Array, Array, dict[int, DataError]]:
         """Checks stated lengths against the headers. Returns the rows, shortfalls and faults."""
         rows, shortfalls, faults = places.rows.copy(), np.zeros_like(places.rows), {}
-        # A plain WAV file is as stated if it has the expected header and a last sample.
-        numbers = np.arange(len(rows))
-        last = Ragged(np.empty(len(rows), _PCM_16), numbers, Spans(numbers, rows - 1, rows))
-        is_as_stated = read_files_with_headers(places, self._plain_headers(places), last)
+        is_as_stated = plain_wav.are_as_stated(places, self._may_be_plain(places))
         for number, place in enumerate(() if all(is_as_stated) else places):
             try:
                 if not is_as_stated[number]:
@@ -91,26 +86,9 @@ class Audio(Format):
         return rows, shortfalls, faults
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
-        """Plain WAV files are read together, since libsndfile takes longer to open than to read."""
-        spans = out.spans
-        stops = np.maximum(spans.starts, np.minimum(spans.stops, places.rows))
-        if not any(headers := self._plain_headers(places)):
-            return self._read_singly(places, out, [False] * len(headers))._replace(are_finite=True)
-        # The 16-bit samples go into the second half of the floats' own memory.
-        if out.stride:
-            first, size = out.offsets.item(0), len(headers) * out.stride
-            regions, offsets = [out.values[first : first + size]], out.offsets + (first + size)
-        else:
-            regions, offsets = out.arrays(), 2 * out.offsets + spans.lengths
-        memory = out.values.reshape(-1).view(_PCM_16)
-        samples = Ragged(memory, offsets, Spans(spans.records, spans.starts, stops))
-        is_read = read_files_with_headers(places, headers, samples)
-        for region in regions if any(is_read) else ():
-            _widen(region)
+        is_read, short = plain_wav.read_many(places, self._may_be_plain(places), out)
         result = self._read_singly(places, out, is_read)
-        for number in (stops < spans.stops).nonzero()[0].tolist():
-            if is_read[number]:
-                result.short[number] = samples.spans.lengths.item(number)
+        result.short.update(short)
         return result._replace(are_finite=True)  # The decoders check what is stored as floats.
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
@@ -160,14 +138,10 @@ class Audio(Format):
             )
         return other
 
-    def _plain_headers(self, places: Places) -> list[bytes]:
-        numbers = (n.tolist() for n in (places.rate, places.rows, places.size, places.part > 0))
-        pairs = zip(places.paths, map(_plain_wav_header, *numbers), strict=True)
-        may_be_plain = self.channel == 0 and not self.in_snappy and not self.bare_dtype
-        return [
-            header if may_be_plain and not path.endswith(_COMPRESSED_SUFFIXES) else b""
-            for path, header in pairs
-        ]
+    def _may_be_plain(self, places: Places) -> list[bool]:
+        if self.channel != 0 or self.in_snappy or self.bare_dtype:
+            return [False] * len(places.paths)
+        return [not path.endswith(_COMPRESSED_SUFFIXES) for path in places.paths]
 
     def _extent(self, place: Place) -> tuple[Extent, bytes]:
         """The extent that a decoder reads, and its first bytes."""
@@ -250,26 +224,6 @@ class _Listener(NamedTuple):
         if extent.count and not extent.file.ranged:  # An earlier decoder has moved the position.
             os.lseek(extent.file.descriptor, 0, os.SEEK_SET)
         return _decode(extent, self.head, self.place, (stop - start) / self.place.rows, read)
-
-
-@functools.lru_cache(2**14)
-def _plain_wav_header(rate: float, rows: int, stored_size: int, is_later_channel: bool) -> bytes:
-    """The usual 44 bytes before mono 16-bit samples, or none if the file cannot be of that kind."""
-    rate, size = int(rate), 2 * rows
-    fits = 0 <= size < 2**31 and rate < 2**31 and stored_size in (-1, WAV_HEADER.size + size)
-    if not fits or is_later_channel:
-        return b""
-    return wav_header(INTEGERS, 1, rate, 2, size)
-
-
-def _widen(floats: Array) -> None:
-    """Converts int16 samples in the second half of `floats` to floats that fill all of it."""
-    samples, done = floats.view(_PCM_16)[len(floats) :], 0
-    # Half of what is left can always be converted without overwriting samples.
-    while (left := len(floats) - done) > _SAMPLES_COPIED:
-        _scaled(samples[done : done + left // 2], _PCM_16, floats[done : done + left // 2])
-        done += left // 2
-    _scaled(samples[done:].copy(), _PCM_16, floats[done:])
 
 
 def _scaled(samples: Array, stored_type: np.dtype[Any], out: Array) -> Array:
