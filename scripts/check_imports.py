@@ -25,10 +25,10 @@ LAYERS = [
     "cli",
     "adapters",
 ]
-ONLY_IN = {
+ONLY_IN: dict[str, str | tuple[str, ...]] = {
     "grain": "loader/workers/engine.py",
     "jax": "adapters/jax.py",
-    "numba": "dsp/kernel.py",
+    "numba": ("basics/engines.py", "basics/simd.py", "formats/compiled.py"),
     "torch": "adapters/torch/",
 }
 PACKAGE = "agnostic_loader"

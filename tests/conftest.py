@@ -49,8 +49,10 @@ def silent_disk(monkeypatch):
 
 
 @pytest.fixture(params=["numpy", "numba"])
-def engine(request):
+def engine(request, monkeypatch):
+    """Runs a test with each engine as the default."""
     pytest.importorskip(request.param)
+    monkeypatch.setenv("AGNOSTIC_LOADER_ENGINE", request.param)
     return request.param
 
 

@@ -58,6 +58,18 @@ def _free_all() -> None:
 os.register_at_fork(after_in_child=_free_all)
 
 
+def wait_for(lock: Any) -> None:
+    """Makes each fork wait until no other thread holds `lock`, whose work cannot be left midway."""
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+
+postponed = threading.RLock()
+"""Forks wait for this. It is for imports on worker threads: a child would wait for their end."""
+wait_for(postponed)
+
+
 def close_in_child(descriptors: list[int] | set[int]) -> None:
     """Makes each forked child close and forget whatever `descriptors` then holds."""
 

@@ -84,7 +84,7 @@ class Pieces(View):
         self.applied = self.applied._replace(identities=identities)
 
     def parent_request(self, request: Request) -> Request:
-        return request.at(self._rows[request.rows])
+        return dataclasses.replace(request, rows=self._rows[request.rows], are_for_pieces=True)
 
     def prepare(self, records: Records) -> None:
         rows = records.request.rows

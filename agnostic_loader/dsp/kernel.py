@@ -4,86 +4,18 @@ Sixteen frames lie side by side on the last axis of each work array, so that a s
 instruction for them all. No frame's result depends on its neighbours or on its SIMD lane.
 """
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.simd import LANES, broadcast, compiled, load, step, store, transpose
 from agnostic_loader.dsp.kernel_tables import Tables
 
-_LANES = 16
-_VECTOR = ir.VectorType(ir.FloatType(), _LANES)
 _F = np.float32
 
-# Numba vectorises a loop only where it can tell that arrays do not overlap, which it cannot in a
-# butterfly. So a row of a work array is loaded as a value of LLVM's own vector type.
 
-
-class _Lanes(numba.types.Type):  # type: ignore[misc]
-    pass
-
-
-_lanes = _Lanes("Lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    first = builder.mul(arguments[1], arguments[1].type(_LANES))
-    return builder.bitcast(builder.gep(data, [first]), _VECTOR.as_pointer())
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _load(typing: Any, array: Any, row: Any) -> Any:
-    return _lanes(array, numba.intp), lambda *call: call[1].load(_address(*call), align=4)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _store(typing: Any, array: Any, row: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
-
-    return numba.void(array, numba.intp, _lanes), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _all(typing: Any, number: Any) -> Any:
-    """Broadcasts a number to every SIMD lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
-
-    return _lanes(numba.float32), generate
-
-
-def _define(function: Callable[..., Any], instruction: str) -> None:
-    type_callable(function)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
-    lower_builtin(function, _Lanes, _Lanes)(
-        lambda _, builder, __, values: getattr(builder, instruction)(*values, flags=["contract"])
-    )
-
-
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-
-_step: Callable[[Callable[..., Any]], Any] = numba.njit(error_model="numpy")
-
-
-def _cached(function: Callable[..., None]) -> Any:
-    try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # Neither the installation nor the user's cache can be written.
-        return numba.njit(function, nogil=True, error_model="numpy")
-
-
-@_cached
+@compiled
 def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Array) -> None:
     """Fills rows of `out` with the features of spans of frames.
 
@@ -93,30 +25,31 @@ def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Ar
         noise: the dither, as (frames of all spans, frame length), or an array with no rows.
     """
     length, size, bins = len(tables.window), 2 * len(tables.places), len(tables.mel.firsts)
-    memory = np.zeros((2 * size + 2 * bins + 4) * _LANES, _F)
+    memory = np.zeros((2 * size + 2 * bins + 4) * LANES, _F)
     # A vector that straddles two cache lines is slower to load and store.
-    work = memory[-np.intp(memory.ctypes.data) % 64 // 4 :][:-_LANES]
-    work = work[: len(work) // _LANES * _LANES].reshape(-1, _LANES)
+    work = memory[-np.intp(memory.ctypes.data) % 64 // 4 :][:-LANES]
+    work = work[: len(work) // LANES * LANES].reshape(-1, LANES)
     frames, spare, results = work[:size], work[size : 2 * size], work[2 * size :]
-    rows, done, count = np.empty(_LANES, np.int64), 0, spans[:, 1].sum()
+    starts, rows = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
+    places, done, count = np.arange(0, length * LANES, LANES), 0, spans[:, 1].sum()
     for span in range(len(spans)):
         first, frame_count, row = spans[span]
         for frame in range(frame_count):
-            lane, own = done % _LANES, samples[first + frame * tables.shift :]
-            for n in range(length):
-                frames[n, lane] = own[n]
-            for n in range(length if len(noise) else 0):
-                frames[n, lane] += noise[done, n]
-            rows[lane], done = row + frame, done + 1
-            if lane == _LANES - 1 or done == count:
-                _compute(tables, frames, spare, results)
-                for each in range(lane + 1):
-                    target = out[rows[each]]
-                    for column in range(len(target)):
-                        target[column] = results[tables.columns[column], each]
+            lane, done = done % LANES, done + 1
+            starts[lane], rows[lane] = first + frame * tables.shift, (row + frame) * out.shape[1]
+            if done == count:  # Spare lanes repeat the last frame.
+                starts[lane:], rows[lane:] = starts[lane], rows[lane]
+            elif lane < LANES - 1:
+                continue
+            transpose(samples, starts, frames.reshape(-1), places)
+            for each in range(LANES if len(noise) else 0):
+                for n in range(length):
+                    frames[n, each] += noise[done - 1 - max(0, lane - each), n]
+            _compute(tables, frames, spare, results)
+            transpose(results.reshape(-1), tables.columns, out.reshape(-1), rows)
 
 
-@_step
+@step
 def _compute(tables: Tables, frames: Array, spare: Array, results: Array) -> None:
     """Computes 16 frames. `results` gets the energy, then the mel bins, then the cepstra."""
     bins = len(tables.mel.firsts)
@@ -142,38 +75,38 @@ def _compute(tables: Tables, frames: Array, spare: Array, results: Array) -> Non
     _multiply(tables.cosines, results[1:], results[1 + bins :])
 
 
-@_step
+@step
 def _window(tables: Tables, frames: Array, energy: Array) -> None:
-    length, total = len(tables.window), _all(0)
+    length, total = len(tables.window), broadcast(0)
     for n in range(0, length - 1, 2):  # In pairs, since each sum waits for the one before.
-        total = total + (_load(frames, n) + _load(frames, n + 1))
+        total = total + (load(frames, n) + load(frames, n + 1))
     if length % 2:
-        total = total + _load(frames, length - 1)
-    mean = total * _all(tables.mean_weight)
-    coefficient, before = _all(tables.preemphasis), _load(frames, 0) - mean
-    raw = windowed = _all(0)
+        total = total + load(frames, length - 1)
+    mean = total * broadcast(tables.mean_weight)
+    coefficient, before = broadcast(tables.preemphasis), load(frames, 0) - mean
+    raw = windowed = broadcast(0)
     for n in range(length):
-        sample = _load(frames, n) - mean
-        value = (sample - coefficient * before) * _all(tables.window[n])
-        _store(frames, n, value)
+        sample = load(frames, n) - mean
+        value = (sample - coefficient * before) * broadcast(tables.window[n])
+        store(frames, n, value)
         before, raw, windowed = sample, raw + sample * sample, windowed + value * value
     for n in range(length, len(frames)):
-        _store(frames, n, _all(0))
-    _store(energy, 0, raw * _all(tables.scale**2) if tables.raw_energy else windowed)
+        store(frames, n, broadcast(0))
+    store(energy, 0, raw * broadcast(tables.scale**2) if tables.raw_energy else windowed)
 
 
 # The FFT takes two successive samples as one complex number. It works in place, by decimation in
 # frequency: each pass divides transforms of `length` numbers into `radix` shorter ones.
 
 
-@_step
+@step
 def _pass_of_four(twiddles: Array, values: Array, length: int) -> None:
-    step, stride = length // 2, len(values) // length
+    gap, stride = length // 2, len(values) // length
     for n in range(length // 4):
         at = n * stride
         first, second, third = twiddles[at], twiddles[2 * at], twiddles[3 * at]
         for a in range(2 * n, len(values), 2 * length):
-            b, c, d = a + step, a + 2 * step, a + 3 * step
+            b, c, d = a + gap, a + 2 * gap, a + 3 * gap
             (ar, ai), (br, bi) = _complex(values, a), _complex(values, b)
             (cr, ci), (dr, di) = _complex(values, c), _complex(values, d)
             pr, pi, mr, mi = ar + cr, ai + ci, ar - cr, ai - ci
@@ -184,16 +117,16 @@ def _pass_of_four(twiddles: Array, values: Array, length: int) -> None:
             _put(values, d, _rotated(mr - ni, mi + nr, third[0], third[1]))
 
 
-@_step
+@step
 def _pass_of_five(twiddles: Array, values: Array, length: int) -> None:
     """A radix-5 pass. Whisper's frames of 400 samples need two of these."""
-    step, stride = 2 * length // 5, len(values) // length
-    c1, c2 = _all(np.cos(0.4 * np.pi)), _all(np.cos(0.8 * np.pi))
-    s1, s2 = _all(np.sin(0.4 * np.pi)), _all(np.sin(0.8 * np.pi))
+    gap, stride = 2 * length // 5, len(values) // length
+    c1, c2 = broadcast(np.cos(0.4 * np.pi)), broadcast(np.cos(0.8 * np.pi))
+    s1, s2 = broadcast(np.sin(0.4 * np.pi)), broadcast(np.sin(0.8 * np.pi))
     for n in range(length // 5):
         for a in range(2 * n, len(values), 2 * length):
-            (br, bi), (er, ei) = _complex(values, a + step), _complex(values, a + 4 * step)
-            (cr, ci), (dr, di) = _complex(values, a + 2 * step), _complex(values, a + 3 * step)
+            (br, bi), (er, ei) = _complex(values, a + gap), _complex(values, a + 4 * gap)
+            (cr, ci), (dr, di) = _complex(values, a + 2 * gap), _complex(values, a + 3 * gap)
             pr, pi, mr, mi = br + er, bi + ei, br - er, bi - ei
             qr, qi, nr, ni = cr + dr, ci + di, cr - dr, ci - di
             ar, ai = _complex(values, a)
@@ -204,13 +137,13 @@ def _pass_of_five(twiddles: Array, values: Array, length: int) -> None:
                 yr = s1 * mr + s2 * nr if k == 1 else s2 * mr - s1 * nr
                 yi = s1 * mi + s2 * ni if k == 1 else s2 * mi - s1 * ni
                 low, high = twiddles[k * n * stride], twiddles[(5 - k) * n * stride]
-                _put(values, a + k * step, _rotated(xr + yi, xi - yr, low[0], low[1]))
-                _put(values, a + (5 - k) * step, _rotated(xr - yi, xi + yr, high[0], high[1]))
+                _put(values, a + k * gap, _rotated(xr + yi, xi - yr, low[0], low[1]))
+                _put(values, a + (5 - k) * gap, _rotated(xr - yi, xi + yr, high[0], high[1]))
 
 
-@_step
+@step
 def _pass(twiddles: Array, values: Array, length: int, radix: int, spare: Array) -> None:
-    size, step = len(values), 2 * length // radix
+    size, gap = len(values), 2 * length // radix
     for n in range(length // radix):
         for first in range(2 * n, size, 2 * length):
             for k in range(radix):
@@ -218,16 +151,16 @@ def _pass(twiddles: Array, values: Array, length: int, radix: int, spare: Array)
                 for j in range(1, radix):
                     at += k * (size // radix)
                     at -= size if at >= size else 0
-                    r, i = _complex(values, first + j * step)
+                    r, i = _complex(values, first + j * gap)
                     r, i = _rotated(r, i, twiddles[at, 0], twiddles[at, 1])
                     real, imaginary = real + r, imaginary + i
                 at = n * k * (size // length)
                 _put(spare, 2 * k, _rotated(real, imaginary, twiddles[at, 0], twiddles[at, 1]))
             for k in range(radix):
-                _put(values, first + k * step, _complex(spare, 2 * k))
+                _put(values, first + k * gap, _complex(spare, 2 * k))
 
 
-@_step
+@step
 def _power(tables: Tables, values: Array, out: Array) -> None:
     """The power spectrum of the real frame, from the half-size complex FFT in `values`."""
     half = len(tables.places)
@@ -236,20 +169,20 @@ def _power(tables: Tables, values: Array, out: Array) -> None:
         br, bi = _complex(values, 2 * tables.places[half - k if k else 0])
         er, ei = ar + br, ai - bi
         r, i = _rotated(ai + bi, br - ar, tables.twiddles[k, 0], tables.twiddles[k, 1])
-        _store(out, half - k, ((er - r) * (er - r) + (ei - i) * (ei - i)) * _all(0.25))
-        _store(out, k, ((er + r) * (er + r) + (ei + i) * (ei + i)) * _all(0.25))
+        store(out, half - k, ((er - r) * (er - r) + (ei - i) * (ei - i)) * broadcast(0.25))
+        store(out, k, ((er + r) * (er + r) + (ei + i) * (ei + i)) * broadcast(0.25))
 
 
-@_step
+@step
 def _multiply(matrix: Any, values: Array, out: Array) -> None:
     for row in range(len(matrix.firsts)):
-        total, first = _all(0), matrix.firsts[row]
+        total, first = broadcast(0), matrix.firsts[row]
         for column in range(matrix.counts[row]):
-            total = total + _all(matrix.weights[row, column]) * _load(values, first + column)
-        _store(out, row, total)
+            total = total + broadcast(matrix.weights[row, column]) * load(values, first + column)
+        store(out, row, total)
 
 
-@_step
+@step
 def _log(values: Array, offset: float, floor: float) -> None:
     """Takes logs in place by the artanh series, since C's logarithm cannot be vectorised."""
     for n in range(len(values)):
@@ -264,18 +197,18 @@ def _log(values: Array, offset: float, floor: float) -> None:
         values[n] = logarithm if value < _F(np.inf) else value
 
 
-@_step
+@step
 def _complex(values: Array, row: int) -> Any:
-    return _load(values, row), _load(values, row + 1)
+    return load(values, row), load(values, row + 1)
 
 
-@_step
+@step
 def _put(values: Array, row: int, number: Any) -> None:
-    _store(values, row, number[0])
-    _store(values, row + 1, number[1])
+    store(values, row, number[0])
+    store(values, row + 1, number[1])
 
 
-@_step
+@step
 def _rotated(real: Any, imaginary: Any, cosine: float, sine: float) -> Any:
-    c, s = _all(cosine), _all(sine)
+    c, s = broadcast(cosine), broadcast(sine)
     return real * c - imaginary * s, real * s + imaginary * c

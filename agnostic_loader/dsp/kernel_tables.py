@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.simd import LANES
 from agnostic_loader.dsp.extractor import Extractor
 
 
@@ -40,7 +41,7 @@ class Tables(NamedTuple):
     raw_energy: bool
     energy_floor: Any
     columns: Array
-    """Each output column's place among the energy, the mel bins and the cepstra."""
+    """Each output column's first value among the vectors of energy, mel bins and cepstra."""
 
 
 @functools.lru_cache(32)
@@ -77,7 +78,7 @@ def tables_of(extractor: Extractor) -> Tables:
         _bands(extractor.cosines),
         bool(options.raw_energy),
         np.float32(max(options.log_floor, options.energy_floor)),
-        np.array(columns),
+        np.array(columns) * LANES,
     )
 
 

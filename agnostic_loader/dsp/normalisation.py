@@ -11,8 +11,8 @@ from agnostic_loader.schema.ragged import as_one_item, true_from
 
 _MOST_FOLDS_IN_FLOAT32 = 1024
 _LARGEST_MEAN_OVER_STD = 128
-_SMALLEST_STD = 1e-8
-_ROUNDING = 1e-6
+SMALLEST_STD = 1e-8
+ROUNDING = 1e-6
 """Relative to a frame's largest value. A matrix product rounds each row in its own way, so frames
 of silence differ by up to this much. Dividing by their deviation would turn that into noise."""
 _SLIDING_VARIANCE_FLOOR = 1e-10
@@ -22,37 +22,53 @@ _SLIDING_BLOCK = 1024
 def safe_std(variance: Array) -> Array:
     """The square root, with 1 in place of any below 1e-8, so that a constant column stays 0."""
     std = np.sqrt(variance)
-    std[std < _SMALLEST_STD] = 1
+    std[std < SMALLEST_STD] = 1
     return std
 
 
-def normalise(padded: Array, lengths: Array, *, variance: bool, epsilon: float = 0) -> None:
-    """Normalises (utterances, frames, width) float32 in place, each over its `lengths` frames."""
-    (_, frames, width), own_frames = padded.shape, lengths.tolist()
+def standardise(padded: Array, statistics: Array) -> None:
+    """Normalises (utterances, frames, width) float32 in place.
+
+    `statistics` are (utterances, 3, width): each column's mean, the residual that rounding has left
+    of that, and a scale.
+    """
+    means, residuals, scales = statistics.transpose(1, 0, 2)
+    by_column(np.subtract, padded, means)
+    if residuals.any():
+        by_column(np.subtract, padded, residuals)
+    if (scales != 1).any():
+        by_column(np.multiply, padded, scales)
+
+
+def normalise(padded: Array, lengths: Array, *, variance: bool, epsilon: float = 0) -> Array:
+    """As `standardise`, by the statistics of the first `lengths` frames, which it returns."""
+    (count, frames, width), own_frames = padded.shape, lengths.tolist()
     folded, counts, shortest = Folded(padded), lengths.astype(np.float32)[:, None], min(own_frames)
     ends, zeros = frames_as_items(padded[:, shortest:]), as_one_item(0, (width,), padded.dtype)
     is_padding = true_from(lengths, shortest, frames) if shortest < frames else slice(0)
     ends[is_padding] = zeros
-    by_column(np.subtract, padded, means := folded.sums() / counts)
+    means, residuals, scales = statistics = np.zeros((3, count, width), np.float32)
+    by_column(np.subtract, padded, np.divide(folded.sums(), counts, out=means))
     # Float32 is too coarse for the sums of a long utterance.
-    is_inexact = lengths > folded.size * _MOST_FOLDS_IN_FLOAT32
+    is_inexact, scales[...] = lengths > folded.size * _MOST_FOLDS_IN_FLOAT32, 1
     if variance:
         ends[is_padding] = zeros
         std = np.sqrt(folded.sums_of_squares() / counts + np.float32(epsilon))
         # And in a column that is nearly constant, the rounding of the mean would be magnified.
-        least = np.maximum(np.abs(means) / _LARGEST_MEAN_OVER_STD, 2 * _SMALLEST_STD)
+        least = np.maximum(np.abs(means) / _LARGEST_MEAN_OVER_STD, 2 * SMALLEST_STD)
         is_inexact |= ~np.logical_and.reduce((least < std) & (std < np.inf), axis=1)
-        std[is_inexact] = 1
-        by_column(np.multiply, padded, 1 / std)
+        scales /= std
     for number in is_inexact.nonzero()[0].tolist():
         centred = padded[number, : own_frames[number]]
-        values = centred - centred.mean(axis=0, dtype=np.float64)
+        residuals[number] = centred.mean(axis=0, dtype=np.float64)
+        centred -= residuals[number]
         if variance:
-            variances = np.einsum("tj,tj->j", values, values) / len(values)
-            values /= safe_std(variances + epsilon)
-            if np.sqrt(variances.max()) < _ROUNDING * np.abs(means[number]).max():
-                values[...] = 0
-        centred[...] = values
+            variances = np.einsum("tj,tj->j", centred, centred, dtype=np.float64) / len(centred)
+            is_silent = np.sqrt(variances.max()) < ROUNDING * np.abs(means[number]).max()
+            scales[number] = 0 if is_silent else 1 / safe_std(variances + epsilon)
+    if variance:
+        by_column(np.multiply, padded, scales)
+    return statistics.transpose(1, 0, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +129,6 @@ class SlidingWindow:
             variance = np.maximum(variance, _SLIDING_VARIANCE_FLOOR)
             # Running sums cannot resolve a tiny variance, so frames this near the mean become 0.
             distance, size = (np.abs(each).reshape(len(each), -1).max(1) for each in (result, mean))
-            result[distance < 4 * _ROUNDING * size] = 0
+            result[distance < 4 * ROUNDING * size] = 0
             result *= (counts > 1) / np.sqrt(variance)
         return result

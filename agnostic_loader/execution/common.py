@@ -178,18 +178,21 @@ def clamped_rows(values: Ragged, starts: Array, count: int) -> Array:
 class Extended(Mapper):
     """Pads each record to `lengths` rows, `before` of them in front. An empty one stays empty."""
 
-    def __init__(self, source: Operation, lengths: Array, mode: Mode, before: int = 0) -> None:
+    def __init__(
+        self, source: Operation, lengths: Array, mode: Mode, before: Array | int = 0
+    ) -> None:
         super().__init__(source, np.where(source.lengths > 0, lengths, 0))
-        self._mode, self._before = mode, before
+        self._mode, self._before = mode, np.zeros_like(lengths) + before
         while isinstance(source, Mapper) and (isinstance(source, Extended) or not source.computes):
             source = source.source
         self._is_read_in_place = not source.computes  # A computing source overwrites its padding.
 
     def needs(self, spans: Spans) -> Spans:
         totals = self.source.lengths[spans.records]
-        first, last = spans.starts - self._before, spans.stops - self._before
+        first = self._firsts(spans)
+        last = first + spans.lengths
         if self._mode == "wrap":
-            first, last = np.where(last > totals, 0, first), np.where(first < 0, totals, last)
+            first = np.where(last > totals, 0, first)
         elif self._mode != "constant":
             first, last = np.minimum(first, 2 * totals - last - 1), np.maximum(last, 1 - first)
         # At least one row, since the source may not be asked for an empty span.
@@ -197,7 +200,7 @@ class Extended(Mapper):
         return Spans(spans.records, starts, np.maximum(starts + 1, np.minimum(last, totals)))
 
     def input_buffer(self, needed: Spans, out: Ragged) -> Ragged:
-        skips = needed.starts + self._before - out.spans.starts
+        skips = needed.starts - self._firsts(out.spans)
         fits = (skips >= 0) & (skips + needed.lengths <= out.spans.lengths)
         if self._is_read_in_place and fits.all():
             return Ragged(out.values, out.offsets + skips, needed)
@@ -205,13 +208,16 @@ class Extended(Mapper):
 
     def apply(self, values: Ragged, out: Ragged) -> None:
         totals = self.source.lengths[out.spans.records].tolist()
-        origins, firsts = values.spans.starts.tolist(), (out.spans.starts - self._before).tolist()
+        origins, firsts = values.spans.starts.tolist(), self._firsts(out.spans).tolist()
         for rows, origin, total, first, target in zip(
             values.arrays(), origins, totals, firsts, out.arrays(), strict=True
         ):
             start, stop = (min(max(bound - first, 0), len(target)) for bound in (0, total))
             if values.values is not out.values:
                 target[start:stop] = rows[start + first - origin :][: stop - start]
+            if self._mode == "wrap":
+                _loop(rows, target, stop)
+                continue
             for left, right in ((0, start), (stop, len(target))):
                 if self._mode == "constant":
                     target[left:right] = 0
@@ -219,12 +225,26 @@ class Extended(Mapper):
                     outside = np.arange(first + left, first + right)
                     target[left:right] = rows[self._folded(outside, total) - origin]
 
+    def _firsts(self, spans: Spans) -> Array:
+        """Each span's first row in the source's numbering; if that wraps, in its first turn."""
+        firsts: Array = spans.starts - self._before[spans.records]
+        if self._mode == "wrap":
+            firsts %= np.maximum(1, self.source.lengths[spans.records])
+        return firsts
+
     def _folded(self, positions: Array, total: int) -> Array:
         """The row among `total` that each position outside them repeats."""
-        if self._mode == "wrap":
-            return positions % total
         repeats_edge = self._mode == "symmetric"
         period = max(1, 2 * (total - 1 + repeats_edge))
         positions = positions % period
         folded: Array = np.minimum(positions, period - repeats_edge - positions)
         return folded
+
+
+def _loop(rows: Array, target: Array, first: int) -> None:
+    """Fills `target` from `first` on with `rows`, again and again. Each copy doubles them."""
+    done, rest = len(rows), target[first:]
+    rest[:done] = rows[: len(rest)]
+    while done < len(rest):
+        rest[done : 2 * done] = rest[: min(done, len(rest) - done)]
+        done *= 2

@@ -86,6 +86,8 @@ class Applied(NamedTuple):
     """Whether frames were cut or moved, so that a table by record id no longer lines up."""
     used_columns: frozenset[str] = frozenset()
     """The columns that fields have been made from, as tokens are from the text."""
+    engines: frozenset[str] = frozenset()
+    """The engines that front ends were told to use."""
 
     @classmethod
     def combined(cls, parts: Sequence["Applied"], identities: tuple[str, ...]) -> "Applied":

@@ -27,10 +27,12 @@ _JOB_REQUEST_VALUES = 2**17
 def prepare(view: View, request: Request) -> Records:
     """The records of `request`, unread except where a user's function or a length needed them."""
     request.execution.with_columns |= view.applied.runs_user_code  # That code gets whole records.
+    request.execution.named_engines |= view.applied.engines
     steps, time = _down(view, request), request.execution.stopwatch.time
     records = Records(request, steps[-1][0].schema)
     for each, own_request in reversed(steps):
         records.request, records.random_keys = own_request, each.random_keys
+        records.memo_keys = each.memo_keys
         records.inputs = [_prepare_input(asked) for asked in each.input_requests(records)]
         time(each.title, each.prepare, records)
         records.schema = each.schema

@@ -6,14 +6,15 @@ field's lengths, the first time that a view asks for it.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.basics.randomness import Draws
-from agnostic_loader.execution.common import Cut, Loaded, Repeat, either
+from agnostic_loader.execution.common import Cut, Loaded, Repeat, WholeRecords, either
+from agnostic_loader.execution.measuring import MeasuredOnce, Measuring
 from agnostic_loader.execution.operation import Operation, announce, read_arrays
 from agnostic_loader.execution.request import Request
 from agnostic_loader.schema.ragged import Spans
@@ -35,6 +36,7 @@ class Records:
             request. An input from which nothing is wanted has no entry.
         owners: for the records of such an input, the number of the record that each goes into.
         random_keys: that view's `random_keys` method, from which `draws` gets its keys.
+        memo_keys: that view's `memo_keys` method.
         arrays: the last operation of each field that is an array, before lengths are settled.
         numbers: (records,) values of each field that is a single number.
         columns: for each record, a dict of all but its array fields: id, text, numbers, and
@@ -45,6 +47,7 @@ class Records:
     inputs: Sequence["Records"] = ()
     owners: Array
     random_keys: Callable[[Request], Array]
+    memo_keys: Callable[[Request], Sequence[Hashable] | None]
 
     def __init__(self, request: Request, schema: Schema) -> None:
         self.request, self.schema = request, schema
@@ -137,6 +140,11 @@ class Records:
         """Random choices for all records, keyed by seed, epoch, record and transform."""
         self.request.execution.has_drawn = True
         return Draws(self.random_keys(self.request))
+
+    def measured(self, step: Measuring) -> Operation:
+        """`step` on whole records; or for their pieces, with each record measured only once."""
+        keys = self.memo_keys(self.request) if self.request.are_for_pieces else None
+        return WholeRecords(step) if keys is None else MeasuredOnce(step, keys)
 
     def load(
         self,

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.basics.cancellation import stop_if_cancelled
+from agnostic_loader.basics.engines import engine_for
 from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import DataError
 from agnostic_loader.errors.messages import Message
@@ -80,6 +82,8 @@ class Execution:
     wanted: list[Wanted] | None = None
     """In a dry run, the byte ranges that a real run would read; otherwise None. A dry run reads
     and computes no array, and calls no user's code."""
+    named_engines: frozenset[str] = frozenset()
+    """As `Applied.engines`, for the whole pipeline."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
     pass_on: Callable[[int, Exception], None] | None = None
     """In a request for partners, a function that fails the record which a bad partner goes into."""
@@ -87,6 +91,11 @@ class Execution:
     @property
     def is_dry_run(self) -> bool:
         return self.wanted is not None
+
+    @forks.cached_property
+    def is_compiled(self) -> bool:
+        """Whether the engine is Numba. Only work that needs to know imports it."""
+        return engine_for(self.named_engines) == "numba"
 
     def request(self, seed: int = 0, epoch: int = 0, copies: Array | None = None) -> "Request":
         """`copies` is how often the epoch has had each record before. A repeat draws anew."""
@@ -110,6 +119,8 @@ class Request:
     """The copy number that last varied each key: 0 for none, and -1 for a first copy."""
     channels: Array | None = None
     """The `Place.part` that intervals name for each record's audio, where its source names none."""
+    are_for_pieces: bool = False
+    """Whether a later view cuts the records into pieces, so that each is asked for many times."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -119,11 +130,11 @@ class Request:
             a if a is None else a[chosen] for a in (self.last_copies, self.channels)
         )
         arrays = self.rows[chosen], self.keys[chosen], self.positions[chosen]
-        return Request(self.execution, *arrays, copies, channels)
+        return Request(self.execution, *arrays, copies, channels, self.are_for_pieces)
 
     def at(self, rows: Array) -> "Request":
         """The same records, as `rows` of another view."""
-        rest = self.keys, self.positions, self.last_copies, self.channels
+        rest = self.keys, self.positions, self.last_copies, self.channels, self.are_for_pieces
         return Request(self.execution, rows, *rest)
 
     def named(self, name: str) -> "Request":

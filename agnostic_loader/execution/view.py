@@ -1,8 +1,11 @@
 """What lies behind a `Corpus`: views, each made from its parent and from any other inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.history import Applied, Report, Structure
@@ -85,6 +88,29 @@ class View:
     def random_keys(self, request: Request) -> Array:
         """Each record's key, for a view that `draws`."""
         raise NotImplementedError
+
+    def memo_keys(self, request: Request) -> Sequence[Hashable] | None:
+        """Keys for `memo` that are equal only where this view's records are, if there are such."""
+        if not self.is_repeatable:
+            return None
+        zeros, engine = np.zeros(len(request), int), request.execution.is_compiled
+        drawn = (request.keys, request.last_copies) if self.applied.is_random else ()
+        columns = (zeros if c is None else c for c in (request.rows, request.channels, *drawn))
+        return [
+            (self._token, engine, *own)
+            for own in zip(*map(np.ndarray.tolist, columns), strict=True)
+        ]
+
+    @forks.cached_property
+    def _token(self) -> object:
+        """Stands for this view, without keeping it alive."""
+        return object()
+
+    @forks.cached_property
+    def is_repeatable(self) -> bool:
+        """Whether equal requests are sure to give equal records. A user's code may not."""
+        inputs = (other for view in self.chain() for other, _, _ in view.inputs)
+        return not self.applied.runs_user_code and all(each.is_repeatable for each in inputs)
 
     def explain_reads(self, amounts: dict[str, str]) -> list[str]:
         """A source's lines in `explain()`. `amounts` says how much of each field is wanted."""

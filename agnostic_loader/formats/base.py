@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.engines import engine_for
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.ragged import Ragged, Spans
@@ -63,6 +64,17 @@ class Places:
     encoding: Array
     files: dict[str, File] = dataclasses.field(default_factory=dict)
     keys: list[str] | None = None
+    named_engines: Collection[str] = ("numpy",)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the engine is Numba. Both engines read the same values, to the last bit."""
+        return engine_for(self.named_engines) == "numba"
+
+    def __getitem__(self, some: slice) -> "Places":
+        columns = ("paths", "offset", "size", "rows", "part", "rate", "encoding", "keys")
+        taken = {n: values[some] for n in columns if (values := getattr(self, n)) is not None}
+        return dataclasses.replace(self, **taken)
 
     def archives(self) -> set[str]:
         """The files that hold more than one record, except those that are read by ranges."""

@@ -1,20 +1,22 @@
 """Uncompressed row-major arrays, which is what most formats hold after their header."""
 
 import dataclasses
-import itertools
 import math
-from collections.abc import Sequence
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place, Places
 from agnostic_loader.schema.dtypes import batch_dtype
 from agnostic_loader.schema.ragged import Ragged
-from agnostic_loader.storage.files import File, most_files_together, opened_briefly
-from agnostic_loader.storage.ranges import read_ranges
+from agnostic_loader.storage.files import OPEN_FLAGS, File
+
+PCM_SCALE = np.float32(2**-15)
 
 
 class Dense(NamedTuple):
@@ -48,51 +50,69 @@ class Dense(NamedTuple):
         return self._replace(shape=expected)
 
 
-def read_with_headers(
-    descriptors: list[int], offsets: Array, rows: Array, expected: list[bytes], out: Ragged
-) -> list[bool]:
-    """Fills `out` from uncompressed arrays of `rows` rows, each after its `expected` header.
+def table_of(
+    places: Places, header_sizes: ArrayLike, out: Ragged, descriptors: list[int] | None
+) -> Array:
+    """Seven rows of integers, in which a loop over many records finds what it needs of each.
 
-    Returns whether each span's header and size were as expected. No span may be empty.
+    A descriptor of -1 asks it to open the path, and a header's size of 0 to leave the record out.
     """
-    sizes, targets, row_bytes = list(map(len, expected)), out.byte_views(), out.values.strides[0]
-    headers, firsts = [memoryview(bytearray(size)) for size in sizes], offsets + sizes
-    at = offsets.tolist() + (firsts + out.spans.starts * row_bytes).tolist()
-    buffers, wanted = headers + targets, sizes + (out.spans.lengths * row_bytes).tolist()
-    if out.spans.stops.tolist() != rows.tolist():  # The last byte shows a file that is cut short.
-        at += (firsts + rows * row_bytes - 1).tolist()
-        buffers += [memoryview(bytearray(1))] * len(rows)
-        wanted += [1] * len(rows)
-    counts = read_ranges(descriptors * (len(at) // len(rows)), at, buffers)
-    if counts == wanted and [header.obj for header in headers] == expected:
-        return [True] * len(rows)
-    return [
-        header.obj == expected[n] and counts[n :: len(rows)] == wanted[n :: len(rows)]
-        for n, header in enumerate(headers)
-    ]
+    table, spans = np.empty((7, len(places.paths)), np.int64), out.spans
+    table[0], table[1], table[2] = descriptors or -1, places.offset, header_sizes
+    table[3:] = places.rows, spans.starts, spans.stops, out.offsets
+    return table
 
 
-def read_files_with_headers(places: Places, expected: list[bytes], out: Ragged) -> list[bool]:
-    """As `read_with_headers`, but opens the files too. It skips those with an empty header."""
-    lengths = out.spans.lengths.tolist() if math.prod(places.row_shape) else [0] * len(expected)
-    is_read = [bool(header and length) for header, length in zip(expected, lengths, strict=True)]
-    for is_wanted, some in runs(is_read, most_files_together()):
-        if is_wanted:
-            with opened_briefly(places.paths[some]) as descriptors:
-                offsets, rows = places.offset[some], places.rows[some]
-                found = read_with_headers(descriptors, offsets, rows, expected[some], out[some])
-            is_read[some] = found
-    return is_read
+def read_with_headers(
+    places: Places,
+    headers: list[bytes],
+    out: Ragged,
+    *,
+    is_pcm: bool = False,
+    descriptors: list[int] | None = None,
+) -> list[bool]:
+    """Fills `out` from uncompressed arrays, each after its expected header, unless that is empty.
 
+    It opens local files, unless it gets their `descriptors`. With `is_pcm`, it scales 16-bit
+    samples to floats. Returns whether each array was as expected, all there and, if the engine is
+    Numba, finite.
+    """
+    table = table_of(places, list(map(len, headers)), out, descriptors)
+    width, paths = 2 if is_pcm else out.values.strides[0], "\0".join([*places.paths, ""])
+    if not (places.is_compiled and paths.count("\0") == len(headers)):
+        reads = zip(places.paths, headers, out.arrays(), table.T.tolist(), strict=True)
+        return [bool(read[1]) and _read_one(*read, width, is_pcm) for read in reads]
+    with forks.postponed:
+        from agnostic_loader.formats import compiled
 
-def runs(values: Sequence[int], longest: int) -> list[tuple[int, slice]]:
-    """Each run of equal values, in slices of at most `longest`, with its value."""
-    found, start = [], 0
-    for value, alike in itertools.groupby(values):
-        stop = start + len(list(alike))
-        found += [(value, slice(n, min(n + longest, stop))) for n in range(start, stop, longest)]
-        start = stop
+    joined = (np.frombuffer(each, np.uint8) for each in (b"".join(headers), os.fsencode(paths)))
+    is_float, memory = out.values.dtype.kind in "fc", out.values.reshape(-1).view(np.uint8)
+    found: list[bool] = compiled.read_dense(
+        table, *joined, width, is_pcm, is_float, memory
+    ).tolist()
     return found
+
+
+def _read_one(
+    path: str, header: bytes, out: Array, numbers: list[int], width: int, is_pcm: bool
+) -> bool:
+    given, offset, size, rows, start, stop, _ = numbers
+    file, values = given, np.empty(len(out), "<i2") if is_pcm else out
+    try:
+        file = os.open(path, OPEN_FLAGS) if given < 0 else given
+        is_good = os.pread(file, size, offset) == header
+        if is_good and not start < stop == rows:  # The last byte shows a file that is cut short.
+            is_good = bool(os.pread(file, 1, offset + size + rows * width - 1))
+        if is_good and values.size:
+            is_good = os.preadv(file, [values.data], offset + size + start * width) == values.nbytes
+    except (OSError, ValueError):
+        return False
+    finally:
+        if file != given:
+            os.close(file)
+    if is_good and is_pcm:
+        np.multiply(values, PCM_SCALE, out=out)
+    return is_good
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

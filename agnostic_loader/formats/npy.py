@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
-from agnostic_loader.formats.dense import Dense, read_files_with_headers, shape_mismatch
+from agnostic_loader.formats.dense import Dense, read_with_headers, shape_mismatch
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
@@ -50,7 +50,9 @@ class Npy(Format):
         expected = list(
             map(_usual_headers(places.row_shape, out.values.dtype), places.rows.tolist())
         )
-        return self._read_singly(places, out, read_files_with_headers(places, expected, out))
+        is_read = read_with_headers(places, expected, out)
+        are_finite = places.is_compiled and all(is_read)
+        return self._read_singly(places, out, is_read)._replace(are_finite=are_finite)
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file, stop = place.file or File(place.path), start + len(out)

@@ -217,6 +217,7 @@ class StoredReader(Reader):
 
     @contextlib.contextmanager
     def _reading(self, places: Places, spans: Spans) -> Iterator[None]:
+        places.named_engines = self.request.execution.named_engines
         if self._stored.remote:
             self._stored.remote.prepare(places, spans, self.request.execution)
         yield

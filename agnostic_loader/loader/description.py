@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.basics.engines import engine_for
 from agnostic_loader.corpus.description import Description, format_duration, hours, lengths_of
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
@@ -47,6 +48,7 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
         "records": len(schema),
         "hours": hours(schema),
         "batching": batching,
+        "engine": engine_for(view.applied.engines),
         "world_size": world_size,
         "epoch": epoch,
         "steps": len(rows),
@@ -128,6 +130,7 @@ def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
     return {
         "records": [f"{figures['records']:,}{duration}"],
         "batching": [figures["batching"] + ranks],
+        "engine": [figures["engine"]],
         "steps": [f"{figures['steps']:,} in epoch {figures['epoch']}"],
         "padding": _padding(figures),
         "cells": _cells(figures["cells"]) if figures["cells"] else [],

@@ -1,6 +1,7 @@
 """The values of one field for many records, and which of their rows are meant."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -114,12 +115,6 @@ class Ragged:
         bounds = zip(self.offsets.tolist(), self.spans.lengths.tolist(), strict=True)
         return [self.values[offset : offset + length] for offset, length in bounds]
 
-    def byte_views(self) -> list[memoryview]:
-        """The memory of each span, for a system call to fill. These cost less than arrays."""
-        memory, size = self.values.reshape(-1).view(np.uint8).data, self.values.strides[0]
-        bounds = zip(self.offsets.tolist(), self.spans.lengths.tolist(), strict=True)
-        return [memory[offset * size : (offset + length) * size] for offset, length in bounds]
-
     def padded(self) -> Array:
         """A view of shape (spans, rows of the longest, *row shape). It needs a `stride`."""
         return self.block()[:, : max(self.spans.lengths.tolist())]
@@ -129,6 +124,11 @@ class Ragged:
         count, first = self.offsets.size, self.offsets.item(0)
         rows = self.values[first : first + count * self.stride]
         return rows.reshape(count, self.stride, *rows.shape[1:])
+
+    def flat(self) -> tuple[Array, Array]:
+        """For a compiled loop: the values in one axis, and (2, spans) starts and stops in that."""
+        bounds = np.array([self.offsets, self.offsets + self.spans.lengths], np.int64)
+        return self.values.reshape(-1), bounds * math.prod(self.values.shape[1:])
 
     def not_finite(self) -> list[int]:
         """The numbers of the spans that hold NaN or infinity."""

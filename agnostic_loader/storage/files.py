@@ -1,13 +1,12 @@
 """Positioned reads that threads can share. A URL is read from its copy, or by ranges."""
 
-import contextlib
 import functools
 import mmap
 import operator
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from agnostic_loader.storage.remote.pieces import Piece, Ranged, offers_ranges
 from agnostic_loader.storage.stores import Version
 from agnostic_loader.storage.urls import is_url
 
+OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK  # Otherwise opening a named pipe waits for a writer.
 MISSING = (-1, 0, 0)
 """The signature of a file that is not there."""
 _MOST_KEPT_OPEN, _MOST_TOGETHER = 48, 32
@@ -67,8 +67,7 @@ class File:
         self.path = path
         try:
             if not is_url(path):
-                # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-                self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                self.descriptor = os.open(path, OPEN_FLAGS)
             elif pieces is not None or _is_too_large_to_copy(path):
                 self.ranged = Ranged(path, pieces or [])
                 self.size = self.ranged.version.size
@@ -154,25 +153,6 @@ class File:
 
 def _is_too_large_to_copy(url: str) -> bool:
     return offers_ranges(url) and downloads.version_in_use(url).size > downloads.cache_limit()
-
-
-@contextlib.contextmanager
-def opened_briefly(paths: list[str]) -> Iterator[list[int]]:
-    """Yields each local file's descriptor. A URL or a fault gives -1, and is left to `File`."""
-    descriptors = []
-    try:
-        for path in paths:
-            try:
-                descriptors.append(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-            except (OSError, ValueError):
-                descriptors.append(-1)
-        yield descriptors
-    finally:
-        # Successive descriptors are closed in one call, since each call hands over the GIL.
-        opened = set(descriptors) - {-1}
-        firsts, lasts = (sorted(n for n in opened if n + step not in opened) for step in (-1, 1))
-        for first, last in zip(firsts, lasts, strict=True):
-            os.closerange(first, last + 1)
 
 
 def kept_open(kind: Callable[[str], File], path: str, owner: object) -> Any:

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.randomness import Draws, below
 from agnostic_loader.dsp.masking import mask
 from agnostic_loader.errors import UsageError, require_fraction, require_int
-from agnostic_loader.execution.common import WholeRecords
+from agnostic_loader.execution.measuring import Measuring
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Need
@@ -165,27 +166,39 @@ class SpecAugment(Augmentation):
         words = draws.words(2 * len(sizes))
         lengths = below(words[::2], most + 1)
         starts = below(words[1::2], sizes - lengths + 1)
-        masked = _Mask(source, np.array([starts, starts + lengths]).T, count, self.fill)
-        return WholeRecords(masked) if self.fill == "mean" else masked
+        masked = _Mask(source, np.array([starts, starts + lengths]).T, count)
+        if self.fill == "mean":
+            return records.measured(masked)
+        masked.measures[:], masked.is_measured = self.fill, True
+        return masked
 
     def _why_whole(self) -> str:
         return "fills with the whole record's mean" if self.fill == "mean" else ""
 
 
-class _Mask(Mapper):
+class _Mask(Measuring):
+    """Its measures are the values that it fills with."""
+
     in_place = True
 
-    def __init__(self, source: Operation, masks: Array, time_masks: int, fill: float | str) -> None:
+    def __init__(self, source: Operation, masks: Array, time_masks: int) -> None:
         """`masks` is (records, masks, 2), their starts and stops. Time masks come first."""
         super().__init__(source)
-        self._masks, self._time_masks, self._fill = masks, time_masks, fill
+        self._masks, self._time_masks = masks, time_masks
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        masks, count = self._masks[out.spans.records], self._time_masks
-        fills = np.zeros(len(masks), np.float32)
-        fills[:] = [each.mean() for each in out.arrays()] if self._fill == "mean" else self._fill
-        stretches = masks[:, :count] - out.spans.starts[:, None, None]
-        mask(out.block(), stretches, masks[:, count:], fills)
+        records, count = out.spans.records, self._time_masks
+        if not self.is_measured:
+            self.measures[records] = [each.mean() for each in out.arrays()]
+        masks, fills = self._masks.take(records, axis=0), self.measures[records]
+        masks[:, :count] -= out.spans.starts[:, None, None]
+        if not self.request.execution.is_compiled:
+            mask(out.block(), masks[:, :count], masks[:, count:], fills)
+        elif width := self.row_shape[0]:
+            with forks.postponed:
+                from agnostic_loader.dsp import compiled
+
+            compiled.mask(*out.flat(), width, masks, count, fills)
 
 
 def decibel_range(name: str, value: Any) -> tuple[float, float]:

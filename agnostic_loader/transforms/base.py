@@ -105,6 +105,8 @@ class Contract(NamedTuple):
     """Whether the transform uses a table or model that can change while `identity()` does not."""
     names_inputs: bool = False
     """Whether `identity()` alone names the inputs. Otherwise a state adds their ids and steps."""
+    engine: str | None = None
+    """The engine that the transform was told to use, which the rest of its pipeline follows."""
 
 
 class Partners(NamedTuple):
@@ -199,6 +201,7 @@ class Mapped(View):
             is_random=self.draws,
             moved_in_time=contract.moves_in_time,
             used_columns=frozenset(contract.columns),
+            engines=frozenset([contract.engine] if contract.engine else []),
         )
         identities = (*before.identities, identity) if identity else before.identities
         self.applied = Applied.combined([before, own], identities)

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, PathLike
-from agnostic_loader.dsp.folding import by_column
-from agnostic_loader.dsp.normalisation import SlidingWindow, normalise, safe_std
+from agnostic_loader.dsp.normalisation import SlidingWindow, normalise, safe_std, standardise
 from agnostic_loader.errors import DataError, UsageError, require_int, require_positive
-from agnostic_loader.execution.common import WholeRecords
+from agnostic_loader.execution.measuring import Measuring
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Need
@@ -140,32 +140,27 @@ class Cmvn(BuiltIn):
 
     def prepare(self, records: Records) -> None:
         source = records[self.field]
-        result: Operation
         if self.window is not None:
             window = SlidingWindow(
                 self.window, self.center, self.min_window, self.variance, self.epsilon
             )
-            result = _BySlidingWindow(source, window)
-        elif self.stats is None:
-            result = WholeRecords(_ByUtterance(source, self.variance, self.epsilon))
-        else:
-            result = _ByStats(source, self._means_and_stds(records), self.variance)
-        records[self.field] = result
-
-    def _means_and_stds(self, records: Records) -> Array:
-        """Each record's mean and standard deviation, as (records, 2, *the field's shape)."""
-        shape, count = records.schema.fields[self.field].shape, len(records.request)
-        table = np.ones((count, 2, math.prod(shape)), np.float32)
+            records[self.field] = _BySlidingWindow(source, window)
+            return
+        width = math.prod(records.schema.fields[self.field].shape)
+        result = _Normalised(source, width, self.variance, self.epsilon)
+        if self.stats is None:
+            records[self.field] = records.measured(result)
+            return
+        records[self.field], result.is_measured = result, True
         if isinstance(self.stats, Stats):
-            table[:] = self._mean_and_std(self.stats)
-        else:
-            look_up = functools.cache(functools.partial(self._look_up, math.prod(shape)))
-            keys = map(str, records.column(str(self.by)))
-            for record, found in enumerate(records.request.for_each(look_up, keys)):
-                table[record] = found or 1
-        return table.reshape(count, 2, *shape)
+            result.measures[:] = self._statistics(self.stats)
+            return
+        look_up = functools.cache(functools.partial(self._look_up, width))
+        keys = map(str, records.column(str(self.by)))
+        for record, found in enumerate(records.request.for_each(look_up, keys)):
+            result.measures[record] = 0 if found is None else found
 
-    def _look_up(self, width: int, key: str) -> tuple[Array, Array]:
+    def _look_up(self, width: int, key: str) -> Array:
         assert isinstance(self.stats, Mapping)
         entry = self.stats[key]
         stats = entry if isinstance(entry, Stats) else from_kaldi_sums(entry, f"the entry {key!r}")
@@ -173,47 +168,43 @@ class Cmvn(BuiltIn):
             raise DataError(
                 f"the statistics of {key!r} have {len(stats.mean)} columns, not {width}."
             )
-        return self._mean_and_std(stats)
+        return self._statistics(stats)
 
-    def _mean_and_std(self, stats: Stats) -> tuple[Array, Array]:
-        return stats.mean, safe_std(stats.variance + self.epsilon)
+    def _statistics(self, stats: Stats) -> Array:
+        statistics = np.zeros((3, len(stats.mean)), np.float32)
+        statistics[0] = stats.mean
+        statistics[2] = 1 / safe_std(stats.variance + self.epsilon) if self.variance else 1
+        return statistics
 
 
-class _ByUtterance(Mapper):
+class _Normalised(Measuring):
+    """Its measures are the statistics that `standardise` takes."""
+
     in_place = True
 
-    def __init__(self, source: Operation, variance: bool, epsilon: float) -> None:
-        super().__init__(source, dtype=np.float32)
-        self._variance, self._epsilon = variance, epsilon
+    def __init__(self, source: Operation, width: int, variance: bool, epsilon: float) -> None:
+        """`width` is the values of a row, or of all rows if the field has a fixed shape."""
+        super().__init__(source, (3, width))
+        self._variance, self._epsilon = bool(variance), float(epsilon)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        if (frames := _as_float32(values, out)).size:
-            normalise(frames, out.spans.lengths, variance=self._variance, epsilon=self._epsilon)
+        if values.values is not out.values:  # They have another type.
+            out.padded()[...] = values.padded()
+        if not (statistics := self.measures[records := out.spans.records]).size:
+            return
+        frames = out.block().reshape(len(records), -1, statistics.shape[2])
+        if self.request.execution.is_compiled:
+            with forks.postponed:
+                from agnostic_loader.dsp import compiled
 
-
-def _as_float32(values: Ragged, out: Ragged) -> Array:
-    """Gives `out` as (records, rows, width), filled with `values` if their type is another."""
-    if values.values is not out.values:
-        out.padded()[...] = values.padded()
-    return (block := out.block()).reshape(*block.shape[:2], math.prod(block.shape[2:]))
-
-
-class _ByStats(Mapper):
-    in_place = True
-
-    def __init__(self, source: Operation, means_and_stds: Array, variance: bool) -> None:
-        super().__init__(source, dtype=np.float32)
-        # All rows of a record share its statistics, unless the field has a fixed shape.
-        self._table = means_and_stds.reshape(len(means_and_stds), 2, -1)
-        self._variance = variance
-
-    def apply(self, values: Ragged, out: Ragged) -> None:
-        table = self._table[out.spans.records]
-        if (frames := _as_float32(values, out)).size:
-            frames = frames.reshape(len(table), -1, table.shape[2])
-            by_column(np.subtract, frames, table[:, 0])
-            if self._variance:
-                by_column(np.divide, frames, table[:, 1])
+            options = not self.is_measured, self._variance, self._epsilon
+            compiled.normalise(*out.flat(), statistics, *options)
+        elif self.is_measured:
+            standardise(frames, statistics)
+        else:
+            lengths = out.spans.lengths
+            statistics = normalise(frames, lengths, variance=self._variance, epsilon=self._epsilon)
+        self.measures[records] = statistics
 
 
 class _BySlidingWindow(Mapper):

@@ -58,7 +58,7 @@ class Resample(BuiltIn):
         return Contract(schema.with_field(self.field, new))
 
     def prepare(self, records: Records) -> None:
-        _resample(records, self.field, records.rates(self.field), self.rate)
+        resample_field(records, self.field, records.rates(self.field), self.rate)
         if self._sets_sample_rate(records.schema):
             records.set_column("sample_rate", itertools.repeat(self.rate))
 
@@ -124,32 +124,32 @@ class Speed(BuiltIn):
             factors = np.array(self.factors)[records.draws().below(len(self.factors))]
         if sets_start(records.schema, self.field):
             records.speeds = records.speeds * factors
-        _resample(records, self.field, factors, 1)
+        resample_field(records, self.field, factors, 1)
 
 
-def _resample(records: Records, name: str, old_rates: Array, new_rate: int) -> None:
-    records.change(name, old_rates != new_rate, lambda old: _Resampled(old, old_rates, new_rate))
+def resample_field(records: Records, name: str, old_rates: Array, new_rates: Array | int) -> None:
+    records.change(name, old_rates != new_rates, lambda old: _Resampled(old, old_rates, new_rates))
 
 
 class _Resampled(Mapper):
     """Resamples only the wanted stretch, with a margin on each side for the filter."""
 
-    def __init__(self, source: Operation, old_rates: Array, new_rate: int) -> None:
-        super().__init__(source, resampled_length(source.lengths, old_rates, new_rate))
-        self._old_rates, self._new_rate = old_rates, new_rate
+    def __init__(self, source: Operation, old_rates: Array, new_rates: Array | int) -> None:
+        super().__init__(source, resampled_length(source.lengths, old_rates, new_rates))
+        self._rates = np.array([old_rates, np.zeros_like(old_rates) + new_rates])
 
     def needs(self, spans: Spans) -> Spans:
-        rates = self._old_rates[spans.records].tolist()
-        stretches = map(self._stretch, spans.starts.tolist(), spans.stops.tolist(), rates)
+        rates = self._rates[:, spans.records].tolist()
+        stretches = map(_stretch, spans.starts.tolist(), spans.stops.tolist(), *rates)
         starts, stops = np.array(list(stretches)).T
         return Spans(spans.records, starts, np.minimum(stops, self.source.lengths[spans.records]))
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        records, new_rates = out.spans.records, [self._new_rate] * len(out.offsets)
-        given = values.arrays(), values.spans.starts.tolist(), self._old_rates[records].tolist()
-        wanted = new_rates, out.spans.starts.tolist(), out.arrays()
+        records = out.spans.records
+        given = values.arrays(), values.spans.starts.tolist(), *self._rates[:, records].tolist()
+        wanted = out.spans.starts.tolist(), out.arrays()
         self.request.for_each(resample_stretch, *given, *wanted, records=records)
 
-    def _stretch(self, start: int, stop: int, old_rate: float) -> tuple[int, int]:
-        start = start if keeps_time(old_rate, self._new_rate) else 0
-        return stretch_for(start, stop, old_rate, self._new_rate)
+
+def _stretch(start: int, stop: int, old_rate: float, new_rate: float) -> tuple[int, int]:
+    return stretch_for(start if keeps_time(old_rate, new_rate) else 0, stop, old_rate, new_rate)

@@ -1,27 +1,36 @@
 """Noise and reverberation: augmentation with sounds that are drawn from a second corpus."""
 
 import dataclasses
+import functools
 import hashlib
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, Record
+from agnostic_loader.basics.memo import memo
 from agnostic_loader.basics.randomness import Draws, below
-from agnostic_loader.dsp.resampling import resample
+from agnostic_loader.dsp.convolution import Response, reach
+from agnostic_loader.dsp.resampling import resample, resampled_length
 from agnostic_loader.errors import DataError, UsageError
-from agnostic_loader.execution.common import EachRecord
+from agnostic_loader.execution.common import Extended, either
 from agnostic_loader.execution.history import Applied
-from agnostic_loader.execution.operation import Operation
+from agnostic_loader.execution.measuring import Measuring
+from agnostic_loader.execution.operation import Operation, read_arrays, run
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import HasView, Input, Need, View, view_of
 from agnostic_loader.schema import inference
-from agnostic_loader.schema.ragged import Spans
+from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.transforms.augment import Augmentation, Range, decibel_range
 from agnostic_loader.transforms.base import Contract, Partners
+from agnostic_loader.transforms.resample import resample_field
+
+_EMPTY = "it has no samples."
+_SAMPLES_SUMMED = 4096
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -119,15 +128,43 @@ class AddNoise(_WithSounds):
         # A stretch is looped too, if it turns out shorter than its header promised.
         loop_words = np.where(spare < 0, start_words, next_words)
 
-        def noisy(record: int, speech: Array, number: int, noise: Array) -> Array:
-            if len(noise) < len(speech):
-                start = below(loop_words.item(number), len(noise))
-                noise = np.resize(np.roll(noise, -start), len(speech))
-            energy = _energy(speech) / 10 ** (snrs.item(record) / 10)
-            speech += _with_energy(noise[: len(speech)], energy)
-            return speech
+        @functools.cache  # Only a read may need the exact lengths, so planning does not ask.
+        def noise() -> Operation:
+            resample_field(noises, "audio", sound_rates, speech_rates)
+            stretches = noises["audio"]
+            for number in (stretches.lengths == 0).nonzero()[0].tolist():
+                noises.request.fail(number, DataError(_EMPTY))
+            looped = Extended(stretches, lengths, "wrap", -below(loop_words, stretches.lengths))
+            return either(stretches.lengths < lengths, looped, stretches)
 
-        return _Mixed(source, noisy, noises, sound_rates, speech_rates)
+        return records.measured(_Noisy(source, noise, noises.owners, snrs))
+
+
+class _Noisy(Measuring):
+    """Its measure is the factor on the noise."""
+
+    in_place = True
+
+    def __init__(
+        self, source: Operation, noise: Callable[[], Operation], owners: Array, snrs: Array
+    ) -> None:
+        super().__init__(source)
+        self._noise, self._owners, self._snrs = noise, owners, snrs
+
+    def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
+        numbers = self._owners.searchsorted(spans.records)
+        return [(self._noise(), Spans(numbers, spans.starts, spans.stops))]
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        def add(record: int, speech: Array, noise: Array) -> None:
+            if not self.is_measured:
+                self.measures[record] = _gain(noise, speech, -self._snrs.item(record))
+            noise *= self.measures[record]
+            speech += noise
+
+        ((operation, spans),), records = self.others(out.spans), out.spans.records
+        run(operation, noises := operation.scratch(spans))
+        self.request.for_each(add, records.tolist(), out.arrays(), noises.arrays(), records=records)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -160,45 +197,69 @@ class Reverb(_WithSounds):
 
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         (responses,) = records.inputs
-        speech_rates = records.rates(self.field)[responses.owners]
-        return _Mixed(source, _reverberant, responses, self.corpus.rates(responses), speech_rates)
+        rates = self.corpus.rates(responses), records.rates(self.field)[responses.owners]
+        return records.measured(_Reverberant(source, responses, *rates))
 
 
-def _reverberant(record: int, dry: Array, number: int, response: Array) -> Array:
-    if not response.any():
-        raise DataError("the impulse response that it drew is silent.")
-    size = 2 ** (len(dry) + len(response)).bit_length()
-    size = size // 4 * 3 if size // 4 * 3 >= len(dry) + len(response) else size
-    wet = np.fft.irfft(np.fft.rfft(dry, size) * np.fft.rfft(response, size), size)
-    return _with_energy(wet[np.argmax(np.abs(response)) :][: len(dry)], _energy(dry))
-
-
-class _Mixed(EachRecord):
-    """Calls `mix(record, speech, the sound's number, the sound at the speech's rate)` for each."""
+class _Reverberant(Measuring):
+    """Its measure is the factor that restores the record's power."""
 
     def __init__(
-        self,
-        source: Operation,
-        mix: Callable[[int, Array, int, Array], Array],
-        sounds: Records,
-        sound_rates: Array,
-        speech_rates: Array,
+        self, source: Operation, responses: Records, own_rates: Array, speech_rates: Array
     ) -> None:
-        def mixed(record: int, speech: Array, sound: Array) -> Array:
-            number = int(sounds.owners.searchsorted(record))
-            if sound_rates[number] != speech_rates[number]:
-                sound = resample(sound, sound_rates.item(number), speech_rates.item(number))
-            if not len(sound):
-                sounds.request.fail(number, DataError("it has no samples."))
-                return speech
-            return mix(record, speech, number, sound)
+        super().__init__(source)
+        self._audio, self._owners = responses.with_headers_checked("audio"), responses.owners
+        self._rates = list(zip(own_rates.tolist(), speech_rates.tolist(), strict=True))
+        self._keys = responses.memo_keys(responses.request)
+        self._reach = reach(resampled_length(self._audio.lengths, own_rates, speech_rates))
 
-        super().__init__(source, mixed)
-        self._audio, self._owners = sounds.with_headers_checked("audio"), sounds.owners
+    def needs(self, spans: Spans) -> Spans:
+        margins = self._reach[self._owners.searchsorted(spans.records)]
+        stops = np.minimum(spans.stops + margins, self.lengths[spans.records])
+        return Spans(spans.records, np.maximum(0, spans.starts - margins), stops)
 
     def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
         numbers = self._owners.searchsorted(spans.records)
         return [(self._audio, Spans.whole(self._audio.lengths, numbers))]
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        def convolve(
+            record: int, response: Response, dry: Array, origin: int, start: int, wet: Array
+        ) -> None:
+            response.convolve(dry, origin, start, wet)
+            if not self.is_measured:
+                self.measures[record] = _gain(wet, dry)
+            wet *= self.measures[record]
+
+        records, origins = out.spans.records, values.spans.starts.tolist()
+        given = records.tolist(), self._responses(records), values.arrays(), origins
+        wanted = out.spans.starts.tolist(), out.arrays()
+        self.request.for_each(convolve, *given, *wanted, records=records)
+
+    def _responses(self, records: Array) -> list[Response | None]:
+        """Each record's response. Only those whose spectra are not at hand are read."""
+
+        def transform(number: int, samples: Array) -> Response | None:
+            old, new = self._rates[number]
+            if not len(samples := samples if old == new else resample(samples, old, new)):
+                self._audio.request.fail(number, DataError(_EMPTY))
+                return None
+            if not samples.any():
+                raise DataError("the impulse response that it drew is silent.")
+            response = Response.of(samples)
+            if keys:
+                memo.keep((keys[number], new), response, response.spectra.nbytes)
+            return response
+
+        numbers, keys = self._owners.searchsorted(records), self._keys
+        found = [memo.get((keys[n], self._rates[n][1])) if keys else None for n in numbers.tolist()]
+        if lacking := [place for place, response in enumerate(found) if response is None]:
+            numbers, records = numbers[lacking], records[lacking]
+            samples = read_arrays(self._audio, Spans.whole(self._audio.lengths, numbers))
+            made = self.request.for_each(transform, numbers.tolist(), samples, records=records)
+            for place, response in zip(lacking, made, strict=True):
+                found[place] = response
+        return found
 
 
 class _SoundCorpus:
@@ -227,7 +288,8 @@ class _Sequence(View):
         self.schema = Schema(
             ids, {"audio": Field(lengths=zeros), "sample_rate": Field()}, {}, origins
         )
-        self.applied = Applied(holds_records=not isinstance(items, list | tuple))
+        self.is_repeatable = isinstance(items, list | tuple)  # Another may make up each item.
+        self.applied = Applied(holds_records=not self.is_repeatable)
 
     def prepare(self, records: Records) -> None:
         items = records.request.for_each_by_user(self._item, records.request.rows.tolist())
@@ -240,11 +302,15 @@ class _Sequence(View):
         return record
 
 
+def _gain(samples: Array, reference: Array, decibels: float = 0) -> float:
+    """The factor that puts `samples` that far above the power of `reference`. 0 for silence."""
+    return math.sqrt(_energy(reference) * 10 ** (decibels / 10) / (_energy(samples) or math.inf))
+
+
 def _energy(samples: Array) -> float:
-    return float(np.square(samples).sum(dtype=np.float64))
-
-
-def _with_energy(samples: Array, energy: float) -> Array:
-    """Scales `samples` to that energy. Silence stays silent."""
-    scaled: Array = samples * np.float32(np.sqrt(energy / (_energy(samples) or np.inf)))
-    return scaled
+    """Float32 is too coarse for one long sum, so blocks are summed first."""
+    whole = len(samples) - len(samples) % _SAMPLES_SUMMED
+    blocks, rest = samples[:whole].reshape(-1, _SAMPLES_SUMMED), samples[whole:]
+    return math.fsum(
+        [*np.einsum("ij,ij->i", blocks, blocks).tolist(), np.einsum("j,j", rest, rest)]
+    )

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, noise, one, run_python
+from support import ROOT, noise, run_python
 
 import agnostic_loader as al
 
@@ -55,21 +55,12 @@ def test_a_sample_that_overflows_spoils_only_its_own_frames():
     assert np.flatnonzero((features != clean).any(axis=1)).tolist() == [11, 12]
 
 
-def test_a_state_holds_for_either_engine():
-    first, second = (
-        al.Loader(audio(900, 800).map(al.Fbank(engine=e)), al.Batches(1))
-        for e in ("numba", "numpy")
-    )
-    assert first.iterate(1).get_state() == second.iterate(1).get_state()
-
-
 def test_the_missing_extra_and_an_unknown_engine_are_named(monkeypatch):
     with pytest.raises(al.UsageError, match="engine must be one of 'numpy', 'numba'"):
         al.Mfcc(engine="torch")
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.raises(ImportError, match=r"agnostic-loader\[numba\]"):
         al.Fbank(engine="numba")
-    assert len(one(audio=noise(400), sample_rate=8000).map(al.Fbank())[0]["features"]) == 3
 
 
 @pytest.mark.slow

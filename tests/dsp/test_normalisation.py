@@ -4,6 +4,8 @@ from support import corpus_of, noise, one
 
 import agnostic_loader as al
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def plainly(values, variance):
     centred = values - values.mean(axis=0, dtype=float)

@@ -10,7 +10,7 @@ from support import assert_same_batches, matrices, noise, read_ark, write_ark, w
 import agnostic_loader as al
 from agnostic_loader.execution import operation
 
-pytestmark = pytest.mark.filterwarnings("ignore:Batches of")
+pytestmark = [pytest.mark.filterwarnings("ignore:Batches of"), pytest.mark.usefixtures("engine")]
 LENGTHS = [*np.random.default_rng(0).integers(24, 90, 12).tolist(), 1100]
 
 

@@ -212,7 +212,8 @@ def test_a_table_is_a_lazy_mapping(tmp_path):
         table["u001"]
 
 
-def test_a_thread_that_ends_keeps_none_of_its_decoding_buffers(tmp_path):
+def test_a_thread_that_ends_keeps_none_of_its_decoding_buffers(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGNOSTIC_LOADER_ENGINE", "numpy")
     # A width that no other test has, so that no buffer from before the trace can serve.
     corpus = al.from_kaldi(write_ark(tmp_path / "a", {"u": np.ones((50, 61), "f4")}, "CM"))
     tracemalloc.start()

@@ -61,9 +61,7 @@ def bytes_read():
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs Linux's /proc/self/io")
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
-def test_a_short_piece_of_a_long_file_reads_little(tmp_path, subtype, monkeypatch):
-    # The kernel does not count what io_submit reads.
-    monkeypatch.setattr("agnostic_loader.storage.ranges._take_context", lambda: None)
+def test_a_short_piece_of_a_long_file_reads_little(tmp_path, subtype, engine):
     write_wav(tmp_path / "a.wav", samples := 16000 * 120, subtype=subtype)
     for audio in openings(tmp_path, "a.wav", samples):
         features = audio.map(al.Fbank(80))

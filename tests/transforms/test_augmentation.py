@@ -102,7 +102,7 @@ def test_reverberation_equals_a_plain_convolution_with_a_real_room(data):
     np.testing.assert_allclose(found, wet * 10 ** (decibels(dry, wet) / 20), atol=1e-6)
 
 
-def test_masks_are_whole_stretches_and_bands_within_their_limits():
+def test_masks_are_whole_stretches_and_bands_within_their_limits(engine):
     masks = al.SpecAugment(time_masks=1, max_frames=30, frequency_masks=1, max_bins=5)
     widths = set()
     for features in epochs(corpus_of([100], width=20).map(masks), 200, "features"):

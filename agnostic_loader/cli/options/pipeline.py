@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 import agnostic_loader as al
+from agnostic_loader.basics.engines import ENGINES, Engine
 from agnostic_loader.cli.options import ABOVE_ZERO, POSITIVE, Command, is_given, with_options
 from agnostic_loader.errors.messages import warn
 
@@ -70,7 +71,7 @@ def pipeline_options(default_bins: int = 80) -> Callable[[Command], Command]:
             resample: int | None,
             fbank: int,
             log_mel: al.LogMel | None,
-            engine: Literal["numpy", "numba"],
+            engine: Engine | None,
             stack: int,
             max_seconds: float | None,
             **rest: Any,
@@ -107,9 +108,8 @@ def pipeline_options(default_bins: int = 80) -> Callable[[Command], Command]:
             ),
             click.option(
                 "--engine",
-                type=click.Choice(["numpy", "numba"]),
-                default="numpy",
-                help="What computes the features.",
+                type=click.Choice(ENGINES),
+                help="What computes the features.  [default: numba, if it is installed]",
             ),
             click.option("--stack", type=POSITIVE, default=1, metavar="N", help="Join N frames."),
             click.option("--max-seconds", type=ABOVE_ZERO, help="Leave out longer records."),

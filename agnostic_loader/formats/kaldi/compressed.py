@@ -2,27 +2,25 @@
 
 import functools
 import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.basics.buffers import scratch
 from agnostic_loader.formats.dense import Dense
-from agnostic_loader.schema.ragged import gather
 from agnostic_loader.storage.files import File
 
 # A CM code interpolates linearly between its column's 0th, 25th, 75th and 100th percentiles, which
-# lie at codes 0, 64, 192 and 255. Row k of this basis is percentile k's weight for each code.
-_BASIS = np.array(
-    [np.interp(np.arange(256), [0, 64, 192, 255], weight) for weight in np.eye(4)], np.float32
-)
+# lie at these codes. The percentiles themselves are 16-bit steps through the matrix's range.
+KNOTS = np.array([0, 64, 192, 255], np.float32)
+CODE_STEPS, PERCENTILE_STEP = 1 / np.diff(KNOTS), np.float32(1 / 65535)
+_CODES = np.arange(256, dtype=np.float32)
+_IN_SEGMENT = (KNOTS[1:3].searchsorted(_CODES) == np.arange(3)[:, None]).astype(np.float32)
+_PAST_KNOT = _IN_SEGMENT * (_CODES - KNOTS[:3, None])
 # CM is column-major, so a few rows lie all over it. Above this many unwanted bytes, gathering
 # them from a memory map is cheaper than reading everything.
 _MOST_UNWANTED_BYTES = 2**18
-# Eight tables of 80 columns. Fewer would release the GIL more often; more overflow the CPU cache.
-_CODES_A_BLOCK = 8 * 80 * 256
+_CODES_A_BLOCK = 2**17
 
 
 class Compressed(NamedTuple):
@@ -56,65 +54,40 @@ class Compressed(NamedTuple):
         return out
 
     def _read_by_column(self, file: File, start: int, out: Array) -> Array:
-        if is_read_whole(self.rows, self.columns, len(out)):
+        if (self.rows - len(out)) * self.columns <= _MOST_UNWANTED_BYTES:
             stored = file.fill(np.empty(self.size, np.uint8), self.offset)
         else:
             stored = file.view(self.offset, self.size)
-        scales = np.array([[self.minimum, self.value_range]], np.float32)
-        (table,) = tables(percentiles(stored, np.zeros(1, np.int64), self.columns, scales))
-        codes = stored[8 * self.columns :].reshape(1, self.columns, self.rows)
-        decode(table, codes[..., start : start + len(out)], out[None])
+        percentiles = stored[: 8 * self.columns].view("<u2").reshape(-1, 4)
+        values = table(self.minimum + self.value_range * PERCENTILE_STEP * percentiles)
+        codes = stored[8 * self.columns :].reshape(self.columns, -1)[:, start : start + len(out)]
+        indices, low_bytes = _own.indices(self.columns)
+        for first in range(0, len(out), len(indices)):
+            block = out[first : first + len(indices)]
+            low_bytes[: len(block)] = codes[:, first : first + len(block)].T
+            values.take(indices[: len(block)], out=block, mode="wrap")
         return out
 
 
-def is_read_whole(rows: Any, columns: int, wanted_rows: Any) -> Any:
-    return (rows - wanted_rows) * columns <= _MOST_UNWANTED_BYTES
+def table(percentiles: Array) -> Array:
+    """The (columns, 256) values of the codes, from the (columns, 4) percentiles.
 
-
-def percentiles(stored: Array, positions: Array, columns: int, scales: Array) -> Array:
-    """The (matrices, columns, 4) percentiles of the CM matrices at `positions` of `stored`.
-
-    `scales` is (matrices, 2): the minimum and the range of each matrix's values.
+    Each sum in the two matrix products has a single term, so BLAS cannot change its rounding.
     """
-    codes = gather(stored, positions, 8 * columns).view("<u2").reshape(-1, columns, 4)
-    steps = (scales[:, 1].astype(float) / 65535).astype(np.float32)
-    values: Array = codes * steps[:, None, None]
-    values += scales[:, :1, None]
+    slopes = (percentiles[:, 1:] - percentiles[:, :3]) * CODE_STEPS
+    values: Array = slopes @ _PAST_KNOT
+    values += percentiles[:, :3] @ _IN_SEGMENT
     return values
 
 
-def tables(percentiles: Array) -> Iterator[Array]:
-    """Yields (matrices, columns, 256) tables of each code's value. Each overwrites the last.
-
-    Each NumPy call hands the GIL to another thread, so this takes several matrices at a time.
-    """
-    columns = percentiles.shape[1]
-    memory = scratch("tables", max(1, _CODES_A_BLOCK // (256 * columns)), columns, 256)
-    for first in range(0, len(percentiles), len(memory)):
-        some = percentiles[first : first + len(memory)]
-        yield np.matmul(some, _BASIS, out=memory[: len(some)])
-
-
-def decode(tables: Array, codes: Array, out: Array) -> None:
-    """Looks (matrices, columns, rows) codes up in their tables, into (matrices, rows, columns)."""
-    count, rows, columns = out.shape
-    block = (count, rows) if count > 1 else (1, max(1, _CODES_A_BLOCK // columns))
-    indices, low_bytes = _own.indices(*block, columns)
-    for first in range(0, rows, block[1]):
-        size = min(block[1], rows - first)
-        low_bytes[:, :size] = codes[:, :, first : first + size].transpose(0, 2, 1)
-        tables.take(indices[:, :size], out=out[:, first : first + size], mode="wrap")
-
-
-def _indices(matrices: int, rows: int, columns: int) -> tuple[Array, Array]:
-    """Indices into tables of 256 values for each column, and their lowest bytes.
+def _indices(columns: int) -> tuple[Array, Array]:
+    """Indices into a `table` for a block of rows, and their lowest bytes.
 
     Each index already holds the start of its column there, so copying codes into the lowest bytes
     transposes, widens and offsets them.
     """
-    starts = np.arange(matrices * columns, dtype="<i8").reshape(matrices, 1, columns) * 256
-    indices = np.repeat(starts, rows, axis=1)
-    return indices, indices.view(np.uint8)[..., ::8]
+    indices = np.tile(np.arange(columns, dtype="<i8") * 256, (_CODES_A_BLOCK // columns + 1, 1))
+    return indices, indices.view(np.uint8)[:, ::8]
 
 
 class _Own(threading.local):

@@ -9,34 +9,24 @@ through the parser in `objects.py`, which reads it or names its fault.
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place, Places, ReadResult
-from agnostic_loader.formats.dense import read_with_headers, runs, shape_mismatch
-from agnostic_loader.formats.kaldi.compressed import decode, is_read_whole, percentiles, tables
-from agnostic_loader.formats.kaldi.objects import (
-    COMPRESSED_HEADER,
-    HEAD_BYTES,
-    MATRIX_SIZES,
-    Kind,
-    locate,
-)
-from agnostic_loader.schema.ragged import Ragged, gather
+from agnostic_loader.formats.dense import read_with_headers, shape_mismatch, table_of
+from agnostic_loader.formats.kaldi.objects import HEAD_BYTES, MATRIX_SIZES, Kind, locate
+from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.storage.files import File, kept_open, most_files_together
-from agnostic_loader.storage.ranges import read_range, read_ranges
 from agnostic_loader.storage.remote.pieces import Range
 
 _FLOAT, _COMPRESSED = 1, 2
 _ENCODINGS = {b"FM": _FLOAT, b"CM": _COMPRESSED, b"DM": 3, b"CM2": 4, b"CM3": 5, b"FV": 6, b"DV": 7}
 _LAYOUTS = {_FLOAT: (15, 4), 3: (15, 8), 4: (22, 2), 5: (22, 1), 6: (10, 4), 7: (10, 8), 0: (7, 5)}
 """For each row-major encoding, the bytes of its header and of one value. 0 is for integers."""
-_MARKED_HEADER = np.dtype([("mark", "S5"), *COMPRESSED_HEADER.descr])
-_MOST_COMPRESSED_BYTES = 2**24
-_LONGEST_CROP = 400
+_CM_MARK = np.frombuffer(b"\0BCM ", np.uint8)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
@@ -61,16 +51,33 @@ class Kaldi(Format):
         return Header(found.shape[0], found.shape[1:], dtype, encoding=encoding)
 
     def read_many(self, places: Places, out: Ragged) -> ReadResult:
-        is_read = [False] * len(places.paths)
-        for encoding, run in () if places.files else _runs(places, out.spans.lengths):
-            if encoding in (_FLOAT, _COMPRESSED):
-                read = _read_floats if encoding == _FLOAT else _read_compressed
-                files = self._open(places.paths[run])
-                descriptors = [file.descriptor if file else -1 for file in files]
-                is_read[run] = read(descriptors, places.offset[run], places.rows[run], out[run])
+        is_read, size = [False] * len(places.paths), most_files_together()
+        if self.kind == "matrix" and not places.files:
+            if len(set(places.paths)) <= size:
+                is_read = self._read_together(places, out)
+            else:
+                for some in (slice(n, n + size) for n in range(0, len(is_read), size)):
+                    is_read[some] = self._read_together(places[some], out[some])
         # A compressed matrix is finite if the range in its header is, which has been checked.
-        are_finite = all(is_read) and set(places.encoding.tolist()) == {_COMPRESSED}
+        are_finite = places.is_compiled and all(is_read)
         return self._read_singly(places, out, is_read)._replace(are_finite=are_finite)
+
+    def _read_together(self, places: Places, out: Ragged) -> list[bool]:
+        """Reads FM matrices, and CM ones if the engine is Numba. Returns which were read."""
+        files = self._open(places.paths)
+        descriptors = [file.descriptor if file else -1 for file in files]
+        encodings, is_read = places.encoding * (places.part < 0), [False] * len(files)
+        if _FLOAT in (kinds := encodings.tolist()):
+            sizes = zip(kinds, places.rows.tolist(), itertools.repeat(out.values.shape[1]))
+            headers = [_float_header(*size) if kind == _FLOAT else b"" for kind, *size in sizes]
+            is_read = read_with_headers(places, headers, out, descriptors=descriptors)
+        if _COMPRESSED in kinds and places.is_compiled:
+            with forks.postponed:
+                from agnostic_loader.formats import compiled
+
+            table = table_of(places, encodings == _COMPRESSED, out, descriptors)
+            is_read = (compiled.read_compressed(table, _CM_MARK, out.values) | is_read).tolist()
+        return is_read
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file, stop = place.file or kept_open(File, place.path, self), start + len(out)
@@ -95,80 +102,5 @@ class Kaldi(Format):
         return [files[path] for path in paths]
 
 
-def _runs(places: Places, lengths: Array) -> list[tuple[int, slice]]:
-    """Successive records that can be read together, with their encoding; 0 if they cannot."""
-    encodings = (places.encoding * ((lengths > 0) & (places.part < 0))).tolist()
-    most_files = most_files_together()
-    size = len(encodings) if len(set(places.paths)) <= most_files else most_files
-    if _COMPRESSED in encodings:
-        (columns,) = places.row_shape
-        size = max(1, min(size, _MOST_COMPRESSED_BYTES // (columns * max(places.rows.tolist()))))
-        is_mapped = ~is_read_whole(places.rows, columns, lengths) & (places.encoding == _COMPRESSED)
-        for number in is_mapped.nonzero()[0].tolist():
-            encodings[number] = 0
-    return runs(encodings, size)
-
-
-def _read_floats(descriptors: list[int], offsets: Array, rows: Array, out: Ragged) -> list[bool]:
-    """Reads FM matrices straight into `out`. Tells for each whether it was as the index says."""
-    columns = out.values.shape[1]
-    expected = [b"\0BFM " + MATRIX_SIZES.pack(4, count, 4, columns) for count in rows.tolist()]
-    return read_with_headers(descriptors, offsets, rows, expected, out)
-
-
-def _read_compressed(
-    descriptors: list[int], offsets: Array, rows: Array, out: Ragged
-) -> list[bool]:
-    """As `_read_floats`, for CM matrices. Each is read whole, and decoded for the wanted rows."""
-    columns, are_crops = out.values.shape[1], 0 < out.stride <= _LONGEST_CROP
-    head = _MARKED_HEADER.itemsize + 8 * columns
-    sizes = head + (columns if are_crops else 0) * rows
-    ends = sizes.cumsum()
-    stored, starts = np.empty(ends[-1] + _LONGEST_CROP, np.uint8), ends - sizes
-    memory, bounds = stored.data, zip(starts.tolist(), ends.tolist(), strict=True)
-    counts = read_ranges(descriptors, offsets.tolist(), [memory[a:b] for a, b in bounds])
-
-    headers = gather(stored, starts, _MARKED_HEADER.itemsize).view(_MARKED_HEADER)[:, 0]
-    found = [headers[name].tolist() for name in ("scales", "mark", "rows", "columns")]
-    is_read = [
-        others == [b"\0BCM ", own_rows, columns, size] and -math.inf < low + span < math.inf
-        for own_rows, size, (low, span), *others in zip(
-            rows.tolist(), sizes.tolist(), *found, counts, strict=True
-        )
-    ]
-    scales = headers["scales"]
-    if not all(is_read):
-        scales[np.logical_not(is_read)] = 0
-    groups = tables(percentiles(stored, starts + _MARKED_HEADER.itemsize, columns, scales))
-    if are_crops:
-        firsts = (starts + head + out.spans.starts)[:, None] + rows[:, None] * np.arange(columns)
-        _decode_crops(groups, stored, firsts, out.block())
-    else:
-        places = zip(descriptors, (offsets + head).tolist(), rows.tolist(), strict=True)
-        _read_and_decode(itertools.chain.from_iterable(groups), list(places), out, is_read)
-    return is_read
-
-
-def _decode_crops(groups: Iterator[Array], stored: Array, firsts: Array, crops: Array) -> None:
-    """Decodes several crops at a time. `firsts` has each column's first wanted byte in `stored`."""
-    done = 0
-    for group in groups:  # The codes after a shorter crop become its padding.
-        some, done = slice(done, done + len(group)), done + len(group)
-        decode(group, gather(stored, firsts[some], crops.shape[1]), crops[some])
-
-
-def _read_and_decode(
-    each_table: Iterator[Array],
-    places: list[tuple[int, int, int]],
-    out: Ragged,
-    is_read: list[bool],
-) -> None:
-    """Reads and decodes one matrix at a time, while its codes are still in the CPU's cache."""
-    columns, starts = out.values.shape[1], out.spans.starts.tolist()
-    memory = np.empty(columns * max(rows for *_, rows in places), np.uint8)
-    spans = zip(each_table, places, starts, out.arrays(), strict=True)
-    for number, (table, (descriptor, offset, rows), start, target) in enumerate(spans):
-        if is_read[number]:
-            codes = np.ndarray((1, columns, rows), np.uint8, memory)
-            is_read[number] = read_range(descriptor, offset, codes.data) == codes.size
-            decode(table, codes[..., start : start + len(target)], target[None])
+def _float_header(rows: int, columns: int) -> bytes:
+    return b"\0BFM " + MATRIX_SIZES.pack(4, rows, 4, columns)

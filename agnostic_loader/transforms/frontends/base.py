@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.engines import ENGINES, Engine
 from agnostic_loader.dsp.extractor import Extractor
 from agnostic_loader.errors import DataError, UsageError, import_extra, require_choice
 from agnostic_loader.execution.operation import Operation
@@ -14,17 +15,18 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.schema import Schema
 from agnostic_loader.transforms.base import BuiltIn, Contract
-from agnostic_loader.transforms.frontends.engines import ENGINES
+from agnostic_loader.transforms.frontends.engines import BlocksOfFrames, CompiledFrames
 
 
 class FrontEnd(BuiltIn):
     sample_rate: float | None
     field: str
     into: str
-    engine: str
+    engine: Engine | None
 
     def __post_init__(self) -> None:
-        require_choice("engine", self.engine, ENGINES)
+        if self.engine is not None:
+            require_choice("engine", self.engine, ENGINES)
         if self.engine == "numba":
             import_extra("numba", "numba")
 
@@ -57,15 +59,16 @@ class FrontEnd(BuiltIn):
         )
         declared = schema.without(self.field).with_field(self.into, features)
         needs = [Need(self.into, self.field, self._why_whole())]
-        return Contract(declared, needs, draws=bool(extractor.options.dither))
+        return Contract(declared, needs, draws=bool(extractor.options.dither), engine=self.engine)
 
     def prepare(self, records: Records) -> None:
         audio = records[self.field]
         extractor = _shared_extractor(self, records.schema.fields[self.field].rate)
         keys = records.draws().word() if extractor.options.dither else np.zeros_like(audio.lengths)
         records.remove(self.field)
-        frames = ENGINES[self.engine](self._signal(extractor, audio), extractor, keys)
-        records[self.into] = self._finished(frames)
+        kind = CompiledFrames if records.request.execution.is_compiled else BlocksOfFrames
+        frames = kind(self._signal(extractor, audio), extractor, keys)
+        records[self.into] = self._finished(frames, records)
 
     @abc.abstractmethod
     def _extractor(self, rate: float) -> Extractor: ...
@@ -77,7 +80,7 @@ class FrontEnd(BuiltIn):
     def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
         """The samples that the frames cover, with any padding. Frame 0 starts at the first."""
 
-    def _finished(self, frames: Operation) -> Operation:
+    def _finished(self, frames: Operation, records: Records) -> Operation:
         return frames
 
     def _why_whole(self) -> str:

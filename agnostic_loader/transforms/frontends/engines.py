@@ -6,10 +6,10 @@ the others in its batch.
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.extractor import Extractor
 from agnostic_loader.dsp.folding import frames_as_items
-from agnostic_loader.dsp.kernel_tables import tables_of
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.schema.ragged import Ragged, Spans, gather, ranges_joined
 
@@ -31,11 +31,12 @@ class _MelFrames(Mapper):
 
 class CompiledFrames(_MelFrames):
     def apply(self, values: Ragged, out: Ragged) -> None:
-        from agnostic_loader.dsp import kernel
+        with forks.postponed:
+            from agnostic_loader.dsp import kernel, kernel_tables
 
         extractor, spans = self._extractor, out.spans
         table = np.array([values.offsets, spans.lengths, out.offsets], np.int64).T.copy()
-        tables, no_noise = tables_of(extractor), np.empty((0, 0), np.float32)
+        tables, no_noise = kernel_tables.tables_of(extractor), np.empty((0, 0), np.float32)
         if not extractor.options.dither:
             kernel.features(tables, values.values, table, no_noise, out.values)
             return
@@ -126,10 +127,6 @@ class BlocksOfFrames(_MelFrames):
 def _with_zeros(values: Ragged, lengths: Array) -> Array:
     """The bytes of `values`, once each span is followed by zeros up to `lengths`."""
     held = values.spans.lengths
-    after = Ragged(values.values, values.offsets + held, Spans.whole(lengths - held))
-    for memory in after.byte_views():
-        memory[:] = bytes(len(memory))
+    for after in Ragged(values.values, values.offsets + held, Spans.whole(lengths - held)).arrays():
+        after[:] = 0
     return values.values.view(np.uint8)
-
-
-ENGINES = {"numpy": BlocksOfFrames, "numba": CompiledFrames}

@@ -1,11 +1,12 @@
 """Kaldi's filterbank and MFCC features."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, PathLike
+from agnostic_loader.basics.engines import Engine
 from agnostic_loader.dsp import kaldi_mel
 from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import (
@@ -76,7 +77,7 @@ class _MelFeatures(FrontEnd):
     field: str = "audio"
     into: str = "features"
     # Engines differ by rounding alone, so a saved state holds for both.
-    engine: Literal["numpy", "numba"] = dataclasses.field(default="numpy", compare=False)
+    engine: Engine | None = dataclasses.field(default=None, compare=False)
 
     if TYPE_CHECKING:
         bins: int
@@ -192,8 +193,8 @@ class Fbank(_MelFeatures):
             default the corpus's own rate is used. Nothing is resampled.
         field: The field that holds the audio. It is removed from the record.
         into: The name of the field that gets the features.
-        engine: "numpy", or "numba" for a compiled kernel that is faster and gives the same values
-            up to rounding. "numba" needs the `numba` extra.
+        engine: "numba" or "numpy", for all steps of the pipeline. By default it is Numba where that
+            is installed. Numba is faster, and gives the same values up to rounding.
 
     Examples:
         >>> corpus = al.synthetic_corpus()
@@ -246,8 +247,8 @@ class Mfcc(_MelFeatures):
             default the corpus's own rate is used. Nothing is resampled.
         field: The field that holds the audio. It is removed from the record.
         into: The name of the field that gets the features.
-        engine: "numpy", or "numba" for a compiled kernel that is faster and gives the same values
-            up to rounding. "numba" needs the `numba` extra.
+        engine: "numba" or "numpy", for all steps of the pipeline. By default it is Numba where that
+            is installed. Numba is faster, and gives the same values up to rounding.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.Mfcc(40, bins=40, use_energy=False))

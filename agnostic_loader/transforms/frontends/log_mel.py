@@ -8,11 +8,13 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.buffers import scratch
+from agnostic_loader.basics.engines import Engine
 from agnostic_loader.dsp import librosa_mel
 from agnostic_loader.dsp.extractor import MAX_FRAME_SAMPLES, Extractor, Options
 from agnostic_loader.errors import UsageError, require_choice, require_int, require_positive
 from agnostic_loader.errors.messages import Message, Option, warn
-from agnostic_loader.execution.common import EachRecord, Extended, WholeRecords
+from agnostic_loader.execution.common import Extended, WholeRecords
+from agnostic_loader.execution.measuring import Measuring
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.schema.ragged import Ragged, Spans
@@ -57,8 +59,8 @@ class LogMel(FrontEnd):
             default the corpus's own rate is used. Nothing is resampled.
         field: The field that holds the audio. It is removed from the record.
         into: The name of the field that gets the features.
-        engine: "numpy", or "numba" for a compiled kernel that is faster and gives the same values
-            up to rounding. "numba" needs the `numba` extra.
+        engine: "numba" or "numpy", for all steps of the pipeline. By default it is Numba where that
+            is installed. Numba is faster, and gives the same values up to rounding.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.LogMel(80, n_fft=512, win_length=400))
@@ -89,7 +91,7 @@ class LogMel(FrontEnd):
     field: str = "audio"
     into: str = "features"
     # Engines differ by rounding alone, so a saved state holds for both.
-    engine: Literal["numpy", "numba"] = dataclasses.field(default="numpy", compare=False)
+    engine: Engine | None = dataclasses.field(default=None, compare=False)
 
     _has_periodic_window: ClassVar[bool] = True
 
@@ -280,7 +282,7 @@ class Whisper(LogMel):
         padded = Extended(audio, np.minimum(lengths, _WHISPER_SAMPLES), "constant")
         return Extended(padded, lengths, self.pad_mode, before)
 
-    def _finished(self, frames: Operation) -> Operation:
+    def _finished(self, frames: Operation, records: Records) -> Operation:
         return WholeRecords(_WhisperScale(frames, _WHISPER_SAMPLES // self.hop, self.amin))
 
     def _why_whole(self) -> str:
@@ -352,8 +354,10 @@ class Nemo(LogMel):
     def _signal(self, extractor: Extractor, audio: Operation) -> Operation:
         return super()._signal(extractor, _Emphasised(audio))
 
-    def _finished(self, frames: Operation) -> Operation:
-        return EachRecord(frames, _normalised_as_by_nemo) if self.normalize else frames
+    def _finished(self, frames: Operation, records: Records) -> Operation:
+        if not self.normalize:
+            return frames
+        return records.measured(_NormalisedAsByNemo(frames, (2, *frames.row_shape)))
 
     def _why_whole(self) -> str:
         return "takes the mean of all frames" if self.normalize else ""
@@ -373,8 +377,18 @@ class _Emphasised(Mapper):
             np.subtract(samples[1:], rest, out=rest)
 
 
-def _normalised_as_by_nemo(record: int, frames: Array) -> Array:
-    frames -= frames.mean(axis=0, dtype=np.float64).astype(np.float32)
-    variance = np.square(frames).sum(axis=0, dtype=np.float64) / max(1, len(frames) - 1)
-    frames /= (np.sqrt(variance) + _NEMO_STD_OFFSET).astype(np.float32)
-    return frames
+class _NormalisedAsByNemo(Measuring):
+    """Its measures are each column's mean and standard deviation."""
+
+    in_place = True
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        for record, frames in zip(out.spans.records.tolist(), out.arrays(), strict=True):
+            mean, std = self.measures[record]
+            if not self.is_measured:
+                mean[...] = frames.mean(axis=0, dtype=np.float64)
+            frames -= mean
+            if not self.is_measured:
+                variance = np.square(frames).sum(axis=0, dtype=np.float64) / max(1, len(frames) - 1)
+                std[...] = np.sqrt(variance) + _NEMO_STD_OFFSET
+            frames /= std

@@ -136,7 +136,7 @@ def test_whisper_computes_only_the_frames_that_hold_sound(monkeypatch):
         return real(self, blocks, count, *rest)
 
     monkeypatch.setattr(Extractor, "compute", compute)
-    assert clips(16000).map(al.LogMel.whisper())[0]["features"].shape == (3000, 80)
+    assert clips(16000).map(al.LogMel.whisper(engine="numpy"))[0]["features"].shape == (3000, 80)
     assert 102 <= sum(frames) <= 110
 
 

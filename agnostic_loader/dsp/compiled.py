@@ -1,0 +1,89 @@
+"""The compiled forms of `normalisation.py` and `masking.py`, which take one utterance at a time.
+
+`values` is a flat float32 array. `bounds` is (2, utterances): where each starts and stops in it.
+"""
+
+import math
+
+import numpy as np
+
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.simd import compiled, step
+from agnostic_loader.dsp.normalisation import ROUNDING, SMALLEST_STD
+
+_VALUES_A_FOLD = 256
+
+
+@compiled
+def normalise(
+    values: Array, bounds: Array, statistics: Array, measure: bool, variance: bool, epsilon: float
+) -> None:
+    """Applies each utterance's `statistics`. With `measure`, it first takes them from `values`."""
+    width = statistics.shape[2]
+    # Several frames side by side make a long inner loop, where possible of whole vectors.
+    whole_vectors = width * 32 // math.gcd(width, 32)
+    size = whole_vectors if whole_vectors < 4 * _VALUES_A_FOLD else width
+    size *= -(-_VALUES_A_FOLD // size)
+    folded, sums = np.empty((3, size), np.float32), np.empty((3, size))
+    for number in range(len(statistics)):
+        own = values[bounds[0, number] : bounds[1, number]]
+        if measure:
+            _measure(own, sums, statistics[number], variance, epsilon)
+        for row in range(3):
+            _repeat(statistics[number, row], folded[row])
+        means, residuals, scales = folded[0], folded[1], folded[2]
+        for first in range(0, len(own), size):
+            fold = own[first : first + size]
+            for n in range(len(fold)):
+                fold[n] = (fold[n] - means[n] - residuals[n]) * scales[n]
+
+
+@step
+def _measure(values: Array, work: Array, out: Array, variance: bool, epsilon: float) -> None:
+    """Sums distances from the first frame in float64, so that one pass gives a tiny variance."""
+    width, size, origins, sums, squares = out.shape[1], work.shape[1], work[0], work[1], work[2]
+    for n in range(size):
+        sums[n] = squares[n] = 0
+    _repeat(values[:width], origins)
+    for first in range(0, len(values), size):
+        fold = values[first : first + size]
+        for n in range(len(fold)):
+            distance = fold[n] - origins[n]
+            sums[n] += distance
+            squares[n] += distance * distance
+    frames, largest_variance, largest_mean = len(values) // width, 0.0, 0.0
+    for column in range(width):
+        total = square = 0.0
+        for n in range(column, size, width):
+            total, square = total + sums[n], square + squares[n]
+        mean, own = origins[column] + total / frames, square / frames - (total / frames) ** 2
+        std = math.sqrt(abs(own) + epsilon)
+        out[0, column] = mean
+        out[1, column] = mean - out[0, column]
+        out[2, column] = 1 if std < SMALLEST_STD or not variance else 1 / std
+        largest_variance, largest_mean = max(largest_variance, own), max(largest_mean, abs(mean))
+    if variance and math.sqrt(largest_variance) < ROUNDING * largest_mean:
+        out[2, :] = 0
+
+
+@step
+def _repeat(frame: Array, out: Array) -> None:
+    for first in range(0, len(out), len(frame)):
+        part = out[first:]
+        for n in range(len(frame)):
+            part[n] = frame[n]
+
+
+@compiled
+def mask(values: Array, bounds: Array, width: int, masks: Array, times: int, fills: Array) -> None:
+    """`masks` is (utterances, masks, 2): first `times` stretches of frames, and then the bands."""
+    for number in range(len(masks)):
+        own, fill = values[bounds[0, number] : bounds[1, number]], fills[number]
+        for each in range(masks.shape[1]):
+            start, stop = max(0, masks[number, each, 0]), max(0, masks[number, each, 1])
+            if each < times:
+                own[start * width : stop * width] = fill
+                continue
+            for first in range(start, len(own), width):
+                for n in range(np.uint64(first), np.uint64(first + stop - start)):
+                    own[n] = fill

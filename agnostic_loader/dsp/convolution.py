@@ -1,0 +1,76 @@
+"""Convolution with a long response, in blocks that fit the CPU's cache (partitioned overlap-save).
+
+Blocks lie at fixed places in the signal, so a stretch of the result needs only the samples near it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.buffers import scratch
+
+_SMALLEST_BLOCK, _MOST_PARTITIONS = 2048, 4
+_BLOCKS_AT_ONCE = 16
+"""SciPy transforms several blocks side by side, which NumPy's FFT does not."""
+
+
+class Response(NamedTuple):
+    spectra: Array
+    """(partitions, block size + 1)"""
+    peak: int
+
+    @classmethod
+    def of(cls, samples: Array) -> "Response":
+        size = max(_SMALLEST_BLOCK, 2 ** ((len(samples) - 1) // _MOST_PARTITIONS).bit_length())
+        partitions = np.zeros((-(-len(samples) // size), size), np.float32)
+        partitions.reshape(-1)[: len(samples)] = samples
+        return cls(_fft().rfft(partitions, 2 * size), int(np.abs(samples).argmax()))
+
+    def convolve(self, signal: Array, origin: int, start: int, out: Array) -> None:
+        """Fills `out` with the result from sample `start` on, less the delay of the peak.
+
+        `signal` is the input from sample `origin` on, as far around those samples as `reach` says.
+        """
+        fft, size, start = _fft(), self.spectra.shape[1] - 1, start + self.peak
+        first, stop = start // size, -(-(start + len(out)) // size)
+        earliest = max(0, first - len(self.spectra) + 1)
+        held = np.empty((0, size + 1), np.complex64)
+        for block in range(earliest, stop, _BLOCKS_AT_ONCE):
+            count = min(_BLOCKS_AT_ONCE, stop - block)
+            samples = scratch("blocks", (count + 1) * size)
+            _copy_overlap(signal, origin, samples, (block - 1) * size, elsewhere=0)
+            pairs = np.ndarray((count, 2 * size), np.float32, samples, strides=(4 * size, 4))
+            spectra = fft.rfft(pairs)
+            products = spectra * self.spectra[0]
+            if len(held):  # The partitions also meet the last blocks of the round before.
+                spectra = np.concatenate([held, spectra])
+            for delay in range(1, min(len(self.spectra), len(spectra))):
+                some = spectra[max(0, len(held) - delay) : -delay]
+                products[-len(some) :] += some * self.spectra[delay]
+            wet = fft.irfft(products)[:, size:].reshape(-1)
+            _copy_overlap(wet, block * size, out, start)
+            held = spectra[len(spectra) - len(self.spectra) + 1 :]
+
+
+def reach(response_lengths: Array) -> Array:
+    """How many samples before and after a stretch its blocks and their partitions may cover."""
+    samples: Array = 2 * (response_lengths + _SMALLEST_BLOCK)
+    return samples
+
+
+def _copy_overlap(
+    source: Array, origin: int, target: Array, start: int, elsewhere: float | None = None
+) -> None:
+    """Copies where two stretches of one timeline overlap. They begin at `origin` and `start`."""
+    left, right = (min(max(0, at - start), len(target)) for at in (origin, origin + len(source)))
+    target[left:right] = source[max(0, start - origin) :][: right - left]
+    if elsewhere is not None:
+        target[:left] = target[right:] = elsewhere
+
+
+def _fft() -> Any:
+    with forks.postponed:
+        import scipy.fft  # It takes a quarter of a second, and few programs need it.
+    return scipy.fft
