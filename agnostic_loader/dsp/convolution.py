@@ -33,25 +33,23 @@ class Response(NamedTuple):
 
         `signal` is the input from sample `origin` on, as far around those samples as `reach` says.
         """
-        fft, size, start = _fft(), self.spectra.shape[1] - 1, start + self.peak
-        first, stop = start // size, -(-(start + len(out)) // size)
-        earliest = max(0, first - len(self.spectra) + 1)
-        held = np.empty((0, size + 1), np.complex64)
-        for block in range(earliest, stop, _BLOCKS_AT_ONCE):
+        fft, spectra, start = _fft(), self.spectra, start + self.peak
+        size, later = spectra.shape[1] - 1, len(spectra) - 1
+        first, stop = max(0, start // size - later), -(-(start + len(out)) // size)
+        sums, terms = scratch("sums", 2, _BLOCKS_AT_ONCE + later, 2 * size + 2).view(np.complex64)
+        sums[:later] = 0
+        for block in range(first, stop, _BLOCKS_AT_ONCE):
             count = min(_BLOCKS_AT_ONCE, stop - block)
             samples = scratch("blocks", (count + 1) * size)
             _copy_overlap(signal, origin, samples, (block - 1) * size, elsewhere=0)
             pairs = np.ndarray((count, 2 * size), np.float32, samples, strides=(4 * size, 4))
-            spectra = fft.rfft(pairs)
-            products = spectra * self.spectra[0]
-            if len(held):  # The partitions also meet the last blocks of the round before.
-                spectra = np.concatenate([held, spectra])
-            for delay in range(1, min(len(self.spectra), len(spectra))):
-                some = spectra[max(0, len(held) - delay) : -delay]
-                products[-len(some) :] += some * self.spectra[delay]
-            wet = fft.irfft(products)[:, size:].reshape(-1)
-            _copy_overlap(wet, block * size, out, start)
-            held = spectra[len(spectra) - len(self.spectra) + 1 :]
+            dry = fft.rfft(pairs)
+            # Each block adds to itself and to the `later` ones. The earliest term comes first.
+            np.multiply(dry, spectra[later], out=sums[later : later + count])
+            for delay in reversed(range(later)):
+                sums[delay : delay + count] += np.multiply(dry, spectra[delay], out=terms[:count])
+            _copy_overlap(fft.irfft(sums[:count])[:, size:].reshape(-1), block * size, out, start)
+            sums[:later] = sums[count : count + later]
 
 
 def reach(response_lengths: Array) -> Array:
