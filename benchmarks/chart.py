@@ -13,20 +13,19 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     arguments = parser.parse_args()
     results = json.loads(arguments.results.read_text())[::-1]
-    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    figure = Figure(figsize=(10, 1 + 0.4 * len(results)), layout="constrained")
     axes = figure.subplots()
-    jobs = [each["job"] for each in results]
-    compiled = [each["compiled_ratio"] or each["ratio"] for each in results]
-    longer = axes.barh(jobs, compiled, 0.6, color="lightsteelblue", label='engine="numba"')
-    axes.barh(jobs, [each["ratio"] for each in results], 0.6, label="default")
-    labels = [
-        f"{each['ratio']:.1f}{f' or {best:.1f}' * (best != each['ratio'])} × {each['fastest_peer']}"
-        for each, best in zip(results, compiled, strict=True)
-    ]
-    axes.bar_label(longer, labels, padding=4, fontsize=9)
+    for key, label, colour, shift, wording in (
+        ("ratio", "default", "tab:blue", 0.2, "{ratio:.1f} × {fastest_peer}"),
+        ("numpy_ratio", "NumPy alone", "lightsteelblue", -0.2, "{numpy_ratio:.1f}"),
+    ):
+        places = [row + shift for row in range(len(results))]
+        bars = axes.barh(places, [each[key] for each in results], 0.4, color=colour, label=label)
+        axes.bar_label(bars, [wording.format(**each) for each in results], padding=4, fontsize=8)
+    axes.set_yticks(range(len(results)), [each["job"] for each in results])
     axes.legend(loc="upper right", frameon=False)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlim(0, 1.8 * max(compiled))
+    axes.margins(x=0.6, y=0.01)
     axes.set_xlabel("throughput on two cores, where the fastest peer is 1")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(arguments.picture, dpi=110)

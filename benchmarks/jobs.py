@@ -33,16 +33,10 @@ class Job:
     """Of one timed run, so that it lasts half a second or more."""
     is_masked: bool = False
     """Whether random masks make some values 0, which are then not compared."""
-    compiled: al.Loader | None = None
-    """The same pipeline with `engine="numba"`."""
 
 
 def _bucketed(corpus: al.Corpus) -> al.Loader:
     return al.Loader(corpus, al.Buckets(8, seconds=300))
-
-
-def _with_each_engine(make: Callable[[Any], al.Loader]) -> dict[str, Any]:
-    return {"loader": make("numpy"), "compiled": make("numba")}
 
 
 def _bytes_alone(corpus: al.Corpus, items: list[str]) -> tuple[str, Contender]:
@@ -100,7 +94,7 @@ def _npy(folder: Path) -> Job:
 def _fbank(folder: Path, suffix: str, ceiling: tuple[str, Contender] | None = None) -> Job:
     manifest = corpora.audio_files(folder, suffix)
     corpus, items = al.from_manifest(manifest), corpora.locations(manifest)
-    ours = _with_each_engine(lambda e: _bucketed(corpus.map(al.Fbank(80, engine=e), al.Stack(3))))
+    loader = _bucketed(corpus.map(al.Fbank(80), al.Stack(3)))
     contenders: dict[str, Contender] = {
         "torch + Lhotse": partial(peers.torch_loader, partial(peers.read_lhotse, 80, 3)),
         "torch + kaldi_native_fbank": partial(
@@ -109,46 +103,42 @@ def _fbank(folder: Path, suffix: str, ceiling: tuple[str, Contender] | None = No
         "mlx-data": partial(peers.mlx_loader, 80),
     }
     title = f"{suffix.upper()}, fbank 80, stack 3"
-    return Job(title, items=items, peers=contenders, tolerance=2e-2, ceiling=ceiling, **ours)
+    return Job(title, loader, items, contenders, 2e-2, ceiling=ceiling)
 
 
 def _augmented(folder: Path) -> Job:
     manifest, name = corpora.audio_files(folder, "wav"), "torch + Lhotse"
     corpus, items = al.open(manifest).map(al.Speed(*peers.SPEEDS)), corpora.locations(manifest)
     masks = al.SpecAugment(max_bins=27, fill="mean")
-    ours = _with_each_engine(lambda e: _bucketed(corpus.map(al.Fbank(80, engine=e), masks)))
+    loader = _bucketed(corpus.map(al.Fbank(80), masks))
     contenders: dict[str, Contender] = {name: peers.augmenting_lhotse_loader}
     title = "WAV, speed, fbank 80, SpecAugment"
-    return Job(title, items=items, peers=contenders, unlike=(name,), **ours)
+    return Job(title, loader, items, contenders, unlike=(name,))
 
 
 def _clips(folder: Path, *steps: al.Transform) -> Job:
     manifest = corpora.audio_files(folder, "wav", clips=True)
     corpus, items = al.open(manifest), corpora.locations(manifest)
-    ours = _with_each_engine(
-        lambda e: al.Loader(corpus.map(al.Fbank(40, engine=e), *steps), al.Batches(64))
-    )
+    loader = al.Loader(corpus.map(al.Fbank(40), *steps), al.Batches(64))
     contenders: dict[str, Contender] = {
         "torch + Lhotse": partial(peers.torch_loader, partial(peers.read_lhotse, 40, 1)),
         "mlx-data": partial(peers.mlx_loader, 40),
     }
     title = "half-second WAV clips, fbank 40"
-    return Job(title, items=items, peers=contenders, tolerance=2e-2, **ours)
+    return Job(title, loader, items, contenders, 2e-2)
 
 
 def _whisper(folder: Path) -> Job:
     manifest = corpora.audio_files(folder, "wav")
     corpus, items = al.open(manifest), corpora.locations(manifest)
-    ours = _with_each_engine(
-        lambda e: al.Loader(corpus.map(al.LogMel.whisper(engine=e)), al.Batches(16))
-    )
+    loader = al.Loader(corpus.map(al.LogMel.whisper()), al.Batches(16))
     contenders: dict[str, Contender] = {
         "torch + Hugging Face": partial(peers.whisper_loader, by_batch=False),
         "the same, by batch": partial(peers.whisper_loader, by_batch=True),
     }
     # One epoch has only 19 batches, and the start of our threads is timed, unlike the peers'.
     title = "WAV, Whisper's input"
-    return Job(title, items=items, peers=contenders, tolerance=1e-3, epochs=3, **ours)
+    return Job(title, loader, items, contenders, 1e-3, epochs=3)
 
 
 _MASKED = al.Cmvn(), al.SpecAugment()
@@ -209,8 +199,7 @@ def _pure_python(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def loader_of(name: str, folder: Path, **workers: Any) -> al.Loader:
-    """A job's loader with other workers. `name` may end in "+numba", or be "python"."""
-    job = JOBS["float" if name == "python" else name.removesuffix("+numba")](folder)
-    loader = job.compiled if name.endswith("+numba") else job.loader
+    """A job's loader with other workers. `name` may also be "python"."""
+    loader = JOBS["float" if name == "python" else name](folder).loader
     corpus = loader.corpus.map(_pure_python) if name == "python" else loader.corpus
     return al.Loader(corpus, loader._batching, **workers)

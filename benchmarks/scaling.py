@@ -47,9 +47,8 @@ def rates(name: str, folder: Path, counts: list[int], repeats: int) -> dict[str,
 
 
 def main() -> None:
-    compiled = [f"{name}+numba" for name in ("wav", "flac", "augmented", "clips", "masked-clips")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=[*JOBS, *compiled, "python"])
+    parser.add_argument("jobs", nargs="*", default=[*JOBS, "python"])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8])
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")

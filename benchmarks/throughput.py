@@ -9,16 +9,18 @@ import os
 import statistics
 import time
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import corpora
 import numpy as np
 from jobs import JOBS, Contender, Job
 from peers import Batches, Epoch
 
-OURS, COMPILED = "agnostic-loader", "agnostic-loader, numba"
+OURS, NUMPY = "agnostic-loader", "agnostic-loader, NumPy alone"
 
 
 def seconds_for(epoch: Epoch) -> float:
@@ -26,6 +28,12 @@ def seconds_for(epoch: Epoch) -> float:
     for _ in epoch():
         pass
     return time.perf_counter() - started
+
+
+def with_numpy_alone(epoch: Epoch) -> Iterator[Any]:
+    """The library reads the variable for each batch, so one loader serves both engines."""
+    with mock.patch.dict(os.environ, AGNOSTIC_LOADER_ENGINE="numpy"):
+        yield from epoch()
 
 
 def check_agreement(job: Job, name: str, epoch: Epoch) -> None:
@@ -65,10 +73,9 @@ def at_its_best(contender: Contender, batches: Batches) -> tuple[int, Epoch]:
 
 def run(job: Job, repeats: int) -> dict[str, Any]:
     batches, audio_seconds = rehearse(job)
-    runs = {OURS: (audio_seconds, partial(job.loader.iterate, job.epochs))}
-    if job.compiled:
-        job.compiled.batch(0)  # Loads the kernel.
-        runs[COMPILED] = audio_seconds, partial(job.compiled.iterate, job.epochs)
+    ours = partial(job.loader.iterate, job.epochs)
+    runs = {OURS: (audio_seconds, ours), NUMPY: (audio_seconds, partial(with_numpy_alone, ours))}
+    seconds_for(runs[NUMPY][1])  # The rehearsal has warmed the other engine up.
     workers = {}
     for name, contender in [*job.peers.items(), *filter(None, [job.ceiling])]:
         if isinstance(contender, Job):
@@ -92,7 +99,7 @@ def run(job: Job, repeats: int) -> dict[str, Any]:
         "workers": workers,
         "fastest_peer": fastest,
         "ratio": rates[OURS] / rates[fastest],
-        "compiled_ratio": job.compiled and rates[COMPILED] / rates[fastest],
+        "numpy_ratio": rates[NUMPY] / rates[fastest],
         "range": [min(ratios), max(ratios)],
         "ceiling": job.ceiling and [job.ceiling[0], rates[OURS] / rates[job.ceiling[0]]],
     }
@@ -101,13 +108,13 @@ def run(job: Job, repeats: int) -> dict[str, Any]:
 def show(result: dict[str, Any]) -> None:
     spread = "{:.2f} to {:.2f} by round".format(*result["range"])
     share = "; {1:.0%} of {0}".format(*result["ceiling"]) if result["ceiling"] else ""
-    share += f"; {result['compiled_ratio']:.2f} with numba" if result["compiled_ratio"] else ""
+    share += f"; {result['numpy_ratio']:.2f} with NumPy alone"
     print(
         f"\n{result['job']}: {result['ratio']:.2f} times {result['fastest_peer']} ({spread}){share}"
     )
     for name, rate in result["audio_seconds_per_second"].items():
         workers = f"{result['workers'][name]} workers" if name in result["workers"] else ""
-        print(f"  {name:<28}{rate:>9,.0f} s of audio a second  {workers}", flush=True)
+        print(f"  {name:<32}{rate:>9,.0f} s of audio a second  {workers}", flush=True)
 
 
 def main() -> None:
