@@ -60,8 +60,12 @@ $(CORE)/installed: REQUIREMENTS := -e '.[test]'
 .venv-oldest/installed: REQUIREMENTS := -e '.[test,$(OLDEST_EXTRAS)]' -c .venv-oldest/bounds.txt
 .venv-oldest/installed: .venv-oldest/bounds.txt
 .venv-docs/installed: REQUIREMENTS := -e '.[docs]'
-.venv-bench/installed: REQUIREMENTS := -e '.[jax,numba,plot,test,test-s3]' -r benchmarks/requirements.txt
-.venv-bench/installed: benchmarks/requirements.txt
+.venv-bench/installed: REQUIREMENTS := -e '.[ffmpeg,jax,lilcom,numba,plot,test,test-s3,tfds]' -r benchmarks/requirements.txt
+.venv-bench/installed: benchmarks/requirements.txt .venv-bench/ffmpeg/lib | .programs/installed
+
+# SPDL and torchcodec need FFmpeg's shared libraries. Later builds need a very new libstdc++.
+.venv-bench/ffmpeg/lib:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'ffmpeg=5.*=lgpl*'
 
 .venv-oldest/bounds.txt: pyproject.toml
 	mkdir -p .venv-oldest
