@@ -1,7 +1,8 @@
 """Times resuming at 90% of an epoch beside Lhotse's DynamicBucketingSampler, on the same lengths.
 
 Each side opens its metadata, restores a state and reaches the next batch. Ours also reads that
-batch and the sampler does not. Imports are not timed, and our index is already cached.
+batch and the sampler does not. Lhotse's manifest is indexed, so it replays nothing, and it is given
+its buckets' bounds. Imports are not timed, and both indexes are already there.
 """
 
 import argparse
@@ -12,10 +13,12 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import lhotse
 from large import write_manifest
 from lhotse.dataset import DynamicBucketingSampler
+from lhotse.indexing import create_jsonl_index
 from scale import main_job
 
 
@@ -29,22 +32,25 @@ def write_cuts(manifest: Path) -> Path:
     return Path(cuts.name)
 
 
-def sampler(cuts: Path) -> DynamicBucketingSampler:
-    lazy = lhotse.CutSet.from_jsonl_lazy(cuts)
-    return DynamicBucketingSampler(lazy, max_duration=600, num_buckets=8, shuffle=True)
+def sampler(cuts: Path, **buckets: Any) -> DynamicBucketingSampler:
+    indexed = lhotse.CutSet.from_file(cuts, indexed=True, shuffle=True)
+    return DynamicBucketingSampler(indexed, max_duration=600, shuffle=True, **buckets)
 
 
 def lhotses_seconds(cuts: Path, count: int) -> float:
-    first, seen = sampler(cuts), 0
+    create_jsonl_index(cuts)
+    first, seen = sampler(cuts, num_buckets=8), 0
     for batch in first:
         if (seen := seen + len(batch)) >= 0.9 * count:
             break
     state = copy.deepcopy(first.state_dict())
     started = time.perf_counter()
-    second = sampler(cuts)
+    second = sampler(cuts, duration_bins=first.duration_bins)
     second.load_state_dict(state)
-    next(iter(second))
-    return time.perf_counter() - started
+    batch = next(iter(second))
+    seconds = time.perf_counter() - started
+    assert list(batch.ids) == list(next(first).ids)
+    return seconds
 
 
 def our_seconds(manifest: Path) -> float:
@@ -65,7 +71,7 @@ def main() -> None:
         os.environ["AGNOSTIC_LOADER_CACHE"] = folder
         manifest = write_manifest(Path(folder), count)
         ours, theirs = our_seconds(manifest), lhotses_seconds(write_cuts(manifest), count)
-    print(f"{count:,} records: {ours:.2f} s, and Lhotse {theirs:.1f} s; {theirs / ours:.0f} times")
+    print(f"{count:,} records: {ours:.2f} s, and Lhotse {theirs:.2f} s; {theirs / ours:.1f} times")
 
 
 if __name__ == "__main__":
