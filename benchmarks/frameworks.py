@@ -1,13 +1,14 @@
 """Times the adapters on the CPU beside the core, on the fastest job and on a usual one."""
 
 import argparse
+import math
 import statistics
 from pathlib import Path
 
 import corpora
 import jax
 from jobs import JOBS, Job
-from throughput import seconds_for
+from timing import SECONDS_A_RUN, seconds_for
 
 from agnostic_loader.adapters.jax import to_jax
 from agnostic_loader.adapters.torch import to_torch
@@ -15,7 +16,9 @@ from agnostic_loader.adapters.torch import to_torch
 
 def overheads(job: Job, repeats: int) -> dict[str, float]:
     """Medians of each round's ratio, since the machine's speed drifts between rounds."""
-    loader, epochs, tensors = job.loader, range(job.epochs), to_torch(job.loader)
+    loader, tensors = job.loader, to_torch(job.loader)
+    one = min(seconds_for(lambda: loader) for _ in range(2))
+    epochs = range(math.ceil(SECONDS_A_RUN / one))
     runs = {
         "core": lambda: loader.iterate(epochs),
         "to_jax": lambda: map(jax.block_until_ready, to_jax(loader, epochs=epochs)),

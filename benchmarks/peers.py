@@ -4,9 +4,15 @@ A peer is given the same batches of the same records as ours. It pads only to ea
 longest, keeps its workers alive between epochs, and has no index, checks or state to maintain.
 """
 
+import ctypes
 import functools
+import io
+import itertools
 import random
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import grain
@@ -18,10 +24,18 @@ import lhotse.dataset
 import mlx.data
 import mlx.data.features
 import numpy as np
+import scipy.signal
 import soundfile
+import soxr
+import spdl.io
+import spdl.pipeline
 import torch
 import transformers
-from corpora import RATE
+import webdataset
+from corpora import RATE, Member
+
+ctypes.CDLL(f"{sys.prefix}/ffmpeg/lib/libavdevice.so")  # With it come FFmpeg's other libraries.
+import torchcodec.decoders
 
 Read = Callable[[Any], np.ndarray]
 Epoch = Callable[[], Iterable[Any]]
@@ -88,6 +102,42 @@ def grain_loader(read: Read, batches: Batches, workers: int) -> Epoch:
     return lambda: grain.MapDataset.source(batches).map(make).to_iter_dataset(options)
 
 
+def spdl_loader(read: Read, batches: Batches, workers: int) -> Epoch:
+    """Each thread makes whole batches, and torch starts no threads of its own under it."""
+    count = max(1, workers)
+    torch.get_num_threads()  # This thread thus keeps its own setting.
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+
+    def make(items: Sequence[Any]) -> torch.Tensor:
+        return collate([torch.as_tensor(read(item)) for item in items])[0]
+
+    def epoch() -> Iterable[torch.Tensor]:
+        steps = spdl.pipeline.PipelineBuilder().add_source(batches)
+        steps.pipe(make, concurrency=count, executor=pool, output_order="input")
+        pipeline = steps.add_sink(2 * count).build(num_threads=1, max_failures=0)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    return epoch
+
+
+def webdataset_loader(read: Read, batches: Batches, workers: int) -> Epoch:
+    """It streams whole tars, so it gets as many records and batches, though not the same ones."""
+    tars = sorted({member.tar for batch in batches for member in batch})
+
+    def batched(records: Iterable[dict[str, Any]]) -> Iterable[torch.Tensor]:
+        worker = torch.utils.data.get_worker_info()
+        for batch in batches[worker.id :: workers] if worker else batches:
+            own = itertools.islice(records, len(batch))
+            yield collate([torch.as_tensor(read(record["flac"])) for record in own])[0]
+
+    stream = webdataset.WebDataset(tars, resampled=True, shardshuffle=False).compose(batched)
+    loader = torch.utils.data.DataLoader(
+        stream, None, num_workers=workers, persistent_workers=workers > 0
+    )
+    return lambda: loader
+
+
 def mlx_loader(bins: int, batches: Batches, workers: int) -> Epoch:
     """With its own filterbank, which is not Kaldi's, and without stacking."""
     files = [{"file": path.encode()} for batch in batches for path in batch]
@@ -142,9 +192,60 @@ def stacked(features: Any, n: int) -> Any:
     return features[: len(features) // n * n].reshape(-1, n * features.shape[1])
 
 
-def _samples(path: str) -> np.ndarray:
+def _source(item: str | bytes | Member) -> str | bytes:
+    return item.read() if isinstance(item, Member) else item
+
+
+def _samples(item: str | bytes | Member, start: int = 0, count: int = -1) -> np.ndarray:
     """On Kaldi's 16-bit scale. Reading integers is soundfile's fastest way."""
-    return soundfile.read(path, dtype="int16")[0].astype(np.float32)
+    file = item if isinstance(item, str) else io.BytesIO(_source(item))
+    return soundfile.read(file, count, start, dtype="int16")[0].astype(np.float32)
+
+
+def decode_torchcodec(item: str | Member) -> torch.Tensor:
+    """It also resamples."""
+    decoder = torchcodec.decoders.AudioDecoder(_source(item), sample_rate=RATE)
+    return decoder.get_all_samples().data[0].mul_(32768)
+
+
+def decode_spdl(item: str | Member) -> np.ndarray:
+    """Its own WAV reader is far quicker than FFmpeg's."""
+    if isinstance(item, str) and item.endswith(".wav"):
+        samples = np.asarray(spdl.io.load_wav(Path(item).read_bytes()))
+    else:
+        config = spdl.io.demux_config(format="flac")
+        decoded = spdl.io.load_audio(_source(item), demux_config=config, filter_desc=None)
+        samples = spdl.io.to_numpy(decoded)
+    return samples[:, 0].astype(np.float32)
+
+
+def resampled(rate: int, path: str, decode: Read = _samples) -> np.ndarray:
+    return soxr.resample(decode(path), rate, RATE)
+
+
+def augmented(
+    rooms: list[str], noises: list[tuple[str, int]], crop: int | None, item: tuple[str, int]
+) -> np.ndarray:
+    """As `Speed`, `Crop`, `Reverb` and `AddNoise`. Only what is used of a file is read."""
+    rate = round(RATE * random.choice(SPEEDS))
+    dry = _stretch(*item, -(-crop * rate // RATE)) if crop else _samples(item[0])
+    dry = (dry if rate == RATE else soxr.resample(dry, rate, RATE))[:crop]
+    room, energy = _samples(random.choice(rooms)), _energy(dry)
+    wet = scipy.signal.fftconvolve(dry, room)[np.abs(room).argmax() :][: len(dry)]
+    wet *= (energy / _energy(wet)) ** 0.5
+    noise = _stretch(*random.choice(noises), len(dry))
+    noise = noise if len(noise) == len(dry) else np.resize(noise, len(dry))
+    noise *= (energy / _energy(noise) / 10 ** (random.uniform(10, 20) / 10)) ** 0.5
+    wet += noise
+    return wet
+
+
+def _stretch(path: str, length: int, count: int) -> np.ndarray:
+    return _samples(path, random.randint(0, max(0, length - count)), count)
+
+
+def _energy(samples: np.ndarray) -> float:
+    return float(np.einsum("i,i", samples, samples))  # BLAS would start threads in each worker.
 
 
 @functools.cache
@@ -153,8 +254,8 @@ def _lhotse_extractor(bins: int) -> lhotse.Fbank:
     return lhotse.Fbank(config)
 
 
-def read_lhotse(bins: int, stack: int, path: str) -> np.ndarray:
-    return stacked(_lhotse_extractor(bins).extract(_samples(path), RATE), stack)
+def read_lhotse(bins: int, stack: int, item: Any, decode: Read = _samples) -> np.ndarray:
+    return stacked(_lhotse_extractor(bins).extract(decode(item), RATE), stack)
 
 
 @functools.cache

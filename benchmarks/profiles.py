@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import corpora
-from jobs import JOBS, loader_of
+from jobs import JOBS, REMOTE, loader_of, server_for
 
 SAMPLED_SECONDS, SAMPLES_A_SECOND = 5, 1000
 SMALLEST_SHARE = 0.03
@@ -62,7 +62,7 @@ def show_profile(name: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS))
+    parser.add_argument("jobs", nargs="*", default=[*JOBS, REMOTE])
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     parser.add_argument("--run-until-ended", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -73,7 +73,8 @@ def main() -> None:
                 print(flush=True)
     with corpora.working_folder(arguments.data) as folder:
         for name in arguments.jobs:
-            show_profile(name, folder)
+            with server_for(name, folder):
+                show_profile(name, folder)
 
 
 if __name__ == "__main__":

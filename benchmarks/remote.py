@@ -6,6 +6,7 @@ streams whole tars, shuffles within a buffer, and pads each batch to its longest
 """
 
 import argparse
+import contextlib
 import io
 import itertools
 import multiprocessing
@@ -18,6 +19,7 @@ import threading
 import time
 import warnings
 import zlib
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -26,6 +28,7 @@ import corpora
 import fsspec
 import numpy as np
 import soundfile
+from timing import seconds_for
 
 import agnostic_loader as al
 
@@ -39,6 +42,24 @@ MODES = {
     "lanes": {"shard_window": 1, "lanes": 4},
     "shard_window alone": {"shard_window": 4},
 }
+
+
+@contextlib.contextmanager
+def bucket() -> Iterator[s3_server.Server]:
+    """Starts the server, and makes it the one that s3:// leads to."""
+    with s3_server.running(seaweed_server.__file__) as server:
+        os.environ.update(server.variables)
+        fsspec.filesystem("s3").mkdir("public")
+        yield server
+
+
+def upload(local: Path) -> str:
+    """Gives the URL of a folder of tars, and makes the cache a quarter of their size."""
+    url = f"s3://public/{local.name}"
+    fsspec.filesystem("s3").put(str(local), url, recursive=True, batch_size=4)
+    size = sum(tar.stat().st_size for tar in local.glob("*.tar"))
+    os.environ["AGNOSTIC_LOADER_CACHE_GB"] = str(size / 4e9)
+    return url
 
 
 def loader(path: str, mode: str) -> al.Loader:
@@ -66,8 +87,6 @@ def webdataset_epoch(urls: list[str], workers: int):
 
 
 def throughput(local: Path, url: str, server: s3_server.Server, repeats: int) -> None:
-    from throughput import seconds_for
-
     epochs = {"local": partial(loader(str(local), "ranged reads").iterate, 1)}
     epochs |= {mode: partial(loader(url, mode).iterate, 1) for mode in ("ranged reads", "lanes")}
     links = [f"{server.endpoint}/public/{local.name}/{tar.name}" for tar in local.glob("*.tar")]
@@ -157,26 +176,20 @@ def main() -> None:
     parser.add_argument("--only", choices=["throughput", "ranks"])
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch")  # Of many workers.
-    with (
-        tempfile.TemporaryDirectory() as name,
-        s3_server.running(seaweed_server.__file__) as server,
-    ):
-        os.environ.update(server.variables, AGNOSTIC_LOADER_CACHE=f"{name}/cache")
+    with tempfile.TemporaryDirectory() as name, bucket() as server:
+        os.environ["AGNOSTIC_LOADER_CACHE"] = f"{name}/cache"
         folder, seconds = Path(name), corpora.utterance_seconds(UTTERANCES)
         sources = {
             "features": partial(corpora.archives, folder, compressed=False, seconds=seconds),
             "flac": partial(corpora.audio_files, folder, "wav", count=UTTERANCES),
         }
-        fsspec.filesystem("s3").mkdir("public")
         for kind, source in sources.items():
             if arguments.only == "ranks" and kind != "features":
                 continue
-            local, url = folder / kind, f"s3://public/{kind}"
+            local = folder / kind
             how = {"format": "tar", "shard_megabytes": SHARD_MEGABYTES, "shuffle": True}
             al.export(al.open(source()), local, **how)
-            fsspec.filesystem("s3").put(str(local), url, recursive=True, batch_size=4)
-            size = sum(tar.stat().st_size for tar in local.glob("*.tar"))
-            os.environ["AGNOSTIC_LOADER_CACHE_GB"] = str(size / 4e9)
+            url = upload(local)
             if arguments.only != "ranks":
                 throughput(local, url, server, arguments.repeats)
             if arguments.only != "throughput" and kind == "features":

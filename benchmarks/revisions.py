@@ -8,43 +8,38 @@ import os
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import corpora
 from jobs import JOBS
+from timing import Rate, loaders_rate, seconds_for
 
 import agnostic_loader as al
 
 OTHER_JOBS = ("corpus[i]", "corpus[i]+fbank", "noise", "reverb")
 
 
-def work_of(name: str, folder: Path) -> Callable[[], Iterable[object]]:
+def rate_of(name: str, folder: Path) -> Rate:
     if name not in OTHER_JOBS:
-        job = JOBS[name](folder)
-        return lambda: job.loader.iterate(job.epochs)
+        return loaders_rate(JOBS[name](folder).loader)
     if name == "corpus[i]":
         corpus = JOBS["float"](folder).loader.corpus
-        return lambda: (record for _ in range(3) for record in corpus)
+        return lambda: 1 / seconds_for(lambda: (record for _ in range(3) for record in corpus))
     clips = al.open(corpora.audio_files(folder, "wav", clips=True))
     if name == "corpus[i]+fbank":
-        return clips[:1000].map(al.Fbank(40), al.Cmvn(), al.SpecAugment()).__iter__
+        corpus = clips[:1000].map(al.Fbank(40), al.Cmvn(), al.SpecAugment())
+        return lambda: 1 / seconds_for(corpus.__iter__)
     speech = al.open(corpora.audio_files(folder, "wav"))
     step = al.AddNoise(speech) if name == "noise" else al.Reverb(clips)
-    loader = al.Loader(speech.map(al.Crop(seconds=2), step), al.Batches(64))
-    return lambda: loader.iterate(10 if name == "noise" else 3)
+    return loaders_rate(al.Loader(speech.map(al.Crop(seconds=2), step), al.Batches(64)), "audio")
 
 
 def serve(name: str, kept: Path) -> None:
-    """Answers each line of the input with the seconds of one run."""
+    """Answers each line of the input with the rate of one run."""
     with corpora.working_folder(kept) as folder:
-        work = work_of(name, folder)
+        rate = rate_of(name, folder)
         for _ in sys.stdin:
-            started = time.perf_counter()
-            for _ in work():
-                pass
-            print(time.perf_counter() - started, flush=True)
+            print(rate(), flush=True)
 
 
 def ratios(name: str, folder: Path, other: Path, repeats: int) -> list[float]:
@@ -60,7 +55,7 @@ def ratios(name: str, folder: Path, other: Path, repeats: int) -> list[float]:
         return process
 
     with started(other) as theirs, started(Path(__file__).parents[1]) as ours:
-        return [timed(theirs) / timed(ours) for _ in range(repeats)]
+        return [timed(ours) / timed(theirs) for _ in range(repeats)]
 
 
 def main() -> None:

@@ -4,7 +4,6 @@ Rates are multiples of one thread's: medians of rounds, in each of which every s
 """
 
 import argparse
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -12,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import corpora
-from jobs import JOBS, loader_of
+from jobs import JOBS, REMOTE, loader_of, server_for
 from profiles import gil_share
+from timing import CORES
 
 SECONDS_A_TURN = 0.5
 
@@ -31,8 +31,7 @@ def frames_a_second(batches: Iterator[Any], seconds: float, workers: int) -> flo
 def rates(name: str, folder: Path, counts: list[int], repeats: int) -> dict[str, float]:
     settings = {f"{count} threads": (count, False) for count in counts}
     if name in ("float", "python"):
-        cores = len(os.sched_getaffinity(0))
-        settings[f"{cores} processes"] = (cores, True)
+        settings[f"{CORES} processes"] = (CORES, True)
     iterators = {
         title: loader_of(name, folder, workers=count, processes=processes).iterate(None)
         for title, (count, processes) in settings.items()
@@ -48,16 +47,18 @@ def rates(name: str, folder: Path, counts: list[int], repeats: int) -> dict[str,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=[*JOBS, "python"])
+    parser.add_argument("jobs", nargs="*", default=[*JOBS, REMOTE, "python"])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8])
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     arguments = parser.parse_args()
     with corpora.working_folder(arguments.data) as folder:
         for name in arguments.jobs:
-            found = rates(name, folder, arguments.threads, arguments.repeats)
+            with server_for(name, folder):
+                found = rates(name, folder, arguments.threads, arguments.repeats)
+                held = gil_share(name, folder)
             shown = ", ".join(f"{title} {rate:.2f}" for title, rate in list(found.items())[1:])
-            print(f"{name:<20}{shown}; holds the GIL {gil_share(name, folder):.0%}", flush=True)
+            print(f"{name:<20}{shown}; holds the GIL {held:.0%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
 """Times this library beside its peers, on a corpus that it makes in a temporary folder.
 
-Each peer runs at its best worker count. Then whole runs are interleaved, and medians compared.
+Each peer runs at its best worker count. Then runs are interleaved, and medians compared. The faster
+a contender is, the more batches its runs have, so that none is too short to time.
 """
 
 import argparse
+import itertools
 import json
+import math
 import os
 import statistics
-import time
 import warnings
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,27 +18,28 @@ from unittest import mock
 import corpora
 import numpy as np
 from jobs import JOBS, Contender, Job
-from peers import Batches, Epoch
+from peers import Epoch
+from timing import (
+    CORES,
+    LEAST_BATCHES,
+    SECONDS_A_RUN,
+    Rate,
+    audio_seconds,
+    loaders_rate,
+    seconds_for,
+)
 
 OURS, NUMPY = "agnostic-loader", "agnostic-loader, NumPy alone"
 
 
-def seconds_for(epoch: Epoch) -> float:
-    started = time.perf_counter()
-    for _ in epoch():
-        pass
-    return time.perf_counter() - started
-
-
-def with_numpy_alone(epoch: Epoch) -> Iterator[Any]:
+def with_numpy_alone(rate: Rate) -> Rate:
     """The library reads the variable for each batch, so one loader serves both engines."""
-    with mock.patch.dict(os.environ, AGNOSTIC_LOADER_ENGINE="numpy"):
-        yield from epoch()
+    return mock.patch.dict(os.environ, AGNOSTIC_LOADER_ENGINE="numpy")(rate)
 
 
 def check_agreement(job: Job, name: str, epoch: Epoch) -> None:
     ours = job.loader.batch(0)
-    theirs = np.asarray(next(iter(epoch())))
+    theirs, *_ = map(np.asarray, epoch())
     expected = ours["features"][ours["valid"]]
     if not job.loader.corpus.schema.fields["features"].length_column:
         expected = expected[:, : ours["features_lengths"].max()]
@@ -49,47 +50,48 @@ def check_agreement(job: Job, name: str, epoch: Epoch) -> None:
     np.testing.assert_allclose(theirs, expected, rtol=0, atol=job.tolerance, err_msg=name)
 
 
-def rehearse(job: Job) -> tuple[Batches, float]:
-    """What a peer reads for each batch of a timed run, and that run's seconds of audio."""
-    batches, frames = [], 0
-    for batch in job.loader.iterate(job.epochs):
-        batches.append([job.items[row] for row in batch["index"] if row >= 0])
-        frames += int(batch["features_lengths"].sum())
-    return batches, frames / job.loader.corpus.schema.fields["features"].rate
+def rehearse(job: Job) -> list[tuple[list[Any], float]]:
+    """For each batch of some epochs, what a peer reads and the seconds of audio in it."""
+    loader = job.loader
+    return [
+        ([job.items[row] for row in batch["index"] if row >= 0], audio_seconds(loader, batch))
+        for batch in loader.iterate(math.ceil(3 * LEAST_BATCHES / loader.steps()))
+    ]
 
 
-def at_its_best(contender: Contender, batches: Batches) -> tuple[int, Epoch]:
-    cores = len(os.sched_getaffinity(0))
-    counts = sorted({0, 1, cores, cores + 1})
-    # A third of the batches is enough to choose by. The first run also starts the workers.
-    trials = {count: contender(batches[: len(batches) // 3], count) for count in counts}
-    rounds = [[seconds_for(trial) for trial in trials.values()] for _ in range(4)]
-    best = counts[int(np.argmin(np.median(rounds[1:], axis=0)))]
+def at_its_best(contender: Contender, steps: list[tuple[list[Any], float]]) -> tuple[int, Rate]:
+    def started(count: int, workers: int) -> Rate:
+        batches, seconds = zip(*itertools.islice(itertools.cycle(steps), count), strict=True)
+        seconds_for(epoch := contender(batches, workers))
+        return lambda: sum(seconds) / seconds_for(epoch)
+
+    def batches_for(rate: float) -> int:
+        """A multiple of 6, so that neither two nor three workers wait for a last batch."""
+        count = SECONDS_A_RUN * rate / statistics.mean(seconds for _, seconds in steps)
+        return 6 * math.ceil(max(count, LEAST_BATCHES) / 6)
+
+    counts = sorted({0, 1, CORES, CORES + 1})
+    third = batches_for(started(6, CORES)()) // 3  # That is enough to choose by.
+    trials = [started(third, workers) for workers in counts]
+    rates = np.max([[trial() for trial in trials] for _ in range(2)], axis=0)
     trials.clear()
-    epoch = contender(batches, best)
-    seconds_for(epoch)
-    return best, epoch
+    best = counts[rates.argmax()]
+    return best, started(batches_for(rates.max()), best)
 
 
 def run(job: Job, repeats: int) -> dict[str, Any]:
-    batches, audio_seconds = rehearse(job)
-    ours = partial(job.loader.iterate, job.epochs)
-    runs = {OURS: (audio_seconds, ours), NUMPY: (audio_seconds, partial(with_numpy_alone, ours))}
-    seconds_for(runs[NUMPY][1])  # The rehearsal has warmed the other engine up.
-    workers = {}
+    steps, ours, workers = rehearse(job), loaders_rate(job.loader), {}
+    runs = {OURS: ours, NUMPY: with_numpy_alone(ours)}
+    runs[NUMPY]()  # The rehearsal has warmed the other engine up.
     for name, contender in [*job.peers.items(), *filter(None, [job.ceiling])]:
         if isinstance(contender, Job):
-            runs[name] = rehearse(contender)[1], partial(contender.loader.iterate, contender.epochs)
+            runs[name] = loaders_rate(contender.loader)
+            runs[name]()
             continue
-        workers[name], epoch = at_its_best(contender, batches)
         if name in job.peers and name not in job.unlike:
-            check_agreement(job, name, epoch)
-        runs[name] = audio_seconds, epoch
-    rounds = []
-    for _ in range(repeats):
-        rounds.append({})
-        for name, (seconds, epoch) in runs.items():
-            rounds[-1][name] = seconds / seconds_for(epoch)
+            check_agreement(job, name, contender([steps[0][0]], 0))
+        workers[name], runs[name] = at_its_best(contender, steps)
+    rounds = [{name: rate() for name, rate in runs.items()} for _ in range(repeats)]
     rates = {name: statistics.median(each[name] for each in rounds) for name in runs}
     fastest = max(job.peers, key=rates.__getitem__)
     ratios = [each[OURS] / each[fastest] for each in rounds]
@@ -114,7 +116,7 @@ def show(result: dict[str, Any]) -> None:
     )
     for name, rate in result["audio_seconds_per_second"].items():
         workers = f"{result['workers'][name]} workers" if name in result["workers"] else ""
-        print(f"  {name:<32}{rate:>9,.0f} s of audio a second  {workers}", flush=True)
+        print(f"  {name:<34}{rate:>9,.0f} s of audio a second  {workers}", flush=True)
 
 
 def main() -> None:
