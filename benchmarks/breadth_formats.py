@@ -1,5 +1,6 @@
 """The formats that `breadth.py` times, and how a corpus is written in each."""
 
+import contextlib
 import io
 import itertools
 import shutil
@@ -126,15 +127,27 @@ def _tfds(folder: Path, arrays: Arrays) -> None:
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # It would look for the dataset online.
     tfds.disable_progress_bar()
     audio = tfds.features.Tensor(shape=(None,), dtype=np.float32, encoding="bytes")
-    tfds.dataset_builders.store_as_tfds_dataset(
-        name="speech",
-        version="1.0.0",
-        features=tfds.features.FeaturesDict({"audio": audio}),
-        split_datasets={"train": [(name, {"audio": samples}) for name, samples in arrays]},
-        data_dir=folder,
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
-        file_format="array_record",
-    )
+    features = tfds.features.FeaturesDict({"audio": audio})
+
+    with tfds.core.registered.skip_registration():  # It takes each name only once.
+
+        class Speech(tfds.core.GeneratorBasedBuilder):
+            VERSION = tfds.core.Version("1.0.0")
+
+            def _info(self) -> Any:
+                return tfds.core.DatasetInfo(builder=self, features=features)
+
+            def _split_generators(self, _: object) -> Any:
+                return {"train": self._generate_examples()}
+
+            def _generate_examples(self) -> Any:
+                return ((name, {"audio": samples}) for name, samples in arrays)
+
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    with contextlib.redirect_stdout(None):
+        Speech(data_dir=folder, file_format="array_record").download_and_prepare(
+            download_config=config
+        )
 
 
 def _exported(field: str, **options: Any) -> Format:
@@ -152,6 +165,13 @@ def _ark(dtype: str = "f4", **options: Any) -> Format:
         kaldiio.save_ark(str(folder / "feats.ark"), matrices, str(folder / "feats.scp"), **options)
 
     return Format("features", write)
+
+
+def _text_ark(folder: Path, arrays: Arrays) -> None:
+    """kaldiio takes minutes to write an hour."""
+    with (folder / "feats.ark").open("w") as file:
+        for name, values in arrays:
+            np.savetxt(file, values, "%.7g", header=f"{name} [", footer="]", comments="")
 
 
 def _lhotse(storage: str) -> Format:
@@ -194,14 +214,16 @@ FORMATS: dict[str, Format] = {
     **{f"{name} in a tar": _in_a_tar(name) for name in ("wav", "flac", "mp3")},
     "flac in parquet": Format("audio", _parquet),
     "flac in arrow": Format("audio", _arrow, lambda folder: al.open(folder / "all.arrow")),
-    "tfds": Format("audio", _tfds, lambda folder: al.from_tfds("speech", "train", data_dir=folder)),
+    "tfds": Format(
+        "audio", _tfds, lambda folder: al.open(folder / "speech/1.0.0", sample_rate=RATE)
+    ),
     **{f"exported audio, {to}": _exported("audio", format=to) for to in ("shards", "tar", "kaldi")},
     "float ark": _ark(),
     "double ark": _ark("f8"),
     "CM ark": _ark(compression_method=2),
     "CM2 ark": _ark(compression_method=3),
     "CM3 ark": _ark(compression_method=5),
-    "text ark": _ark("f2", text=True),
+    "text ark": Format("features", _text_ark, lambda folder: al.open(folder / "feats.ark")),
     "npy": Format("features", _files("npy", np.save)),
     "npy float16": Format("features", _files("npy", lambda path, x: np.save(path, x.astype("f2")))),
     "htk": Format("features", _files("htk", lambda path, x: path.write_bytes(encode_htk(x, 100)))),

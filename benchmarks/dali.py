@@ -77,7 +77,7 @@ def _masked(features: DataNode, most_bins: int, fill: Any) -> DataNode:
     most = math.min(shape * np.float32([0.2, 1]), np.float32([100, most_bins]))
     spanned = np.float32([[0, 1], [0, 1], [1, 0], [1, 0]])
     drawn = fn.random.uniform(range=(0, 1), shape=(2, 4, 2))
-    sizes = math.max(drawn[0] * most, spanned * shape)
+    sizes = math.max(drawn[0] * most, shape * spanned)
     starts = drawn[1] * (shape - sizes)
     flat = {"anchor": fn.reshape(starts, shape=[8]), "shape": fn.reshape(sizes, shape=[8])}
     return fn.erase(features, axes=[0, 1], fill_value=fill, **flat)
