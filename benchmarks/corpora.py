@@ -20,6 +20,7 @@ import agnostic_loader as al
 RATE = 16000
 FEATURE_UTTERANCES = 1200
 AUDIO_UTTERANCES = 300
+CLIPS = 47 * 64  # Whole batches, which DALI's quickest reader needs.
 ARCHIVES, TARS = 8, 12
 RESPONSES, NOISES = 10_000, 500
 
@@ -97,7 +98,7 @@ def audio_files(
 ) -> Path:
     """The path of a manifest."""
     rng = np.random.default_rng(3)
-    seconds = rng.uniform(0.4, 0.6, 3000) if clips else utterance_seconds(count)
+    seconds = rng.uniform(0.4, 0.6, CLIPS) if clips else utterance_seconds(count)
     name = f"{'clips' if clips else 'utterances'}-{rate}-{suffix}"
     return _audio_files(folder / name, suffix, speech(seconds, rate), rate)
 

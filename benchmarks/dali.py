@@ -24,17 +24,11 @@ def loader(
 
     Short files are quicker to read than to map.
     """
-    count, in_tars = max(1, workers), isinstance(batches[0][0], Member)
+    count = max(1, workers)
 
     def built(own: Batches) -> Pipeline:
-        def source() -> Iterable[list[np.ndarray]]:
-            for batch in own:
-                yield [np.frombuffer(i.read() if in_tars else i.encode(), np.uint8) for i in batch]
-
         with Pipeline(max(map(len, own)), 1 if workers else CORES, device_id=None) as pipeline:
-            stored = fn.external_source(source, cycle="raise")
-            stored = stored if in_tars else fn.io.file.read(stored, dont_use_mmap=not maps_files)
-            features = graph(stored)
+            features = graph(_stored(own, maps_files))
             pipeline.set_outputs(fn.pad(features), features.shape())
         pipeline.build()
         return pipeline
@@ -48,6 +42,25 @@ def loader(
             pipeline.reset()
 
     return epoch
+
+
+def _stored(batches: Batches, maps_files: bool) -> DataNode:
+    """Each record's bytes. DALI's own reader is the quickest, but gives only one size of batch."""
+    in_tars = isinstance(batches[0][0], Member)
+    if not in_tars and len(set(map(len, batches))) == 1:
+        files = [path for batch in batches for path in batch]
+        return fn.readers.file(files=files, dont_use_mmap=not maps_files)[0]
+
+    def source() -> Iterable[list[np.ndarray]]:
+        for batch in batches:
+            yield [np.frombuffer(i.read() if in_tars else i.encode(), np.uint8) for i in batch]
+
+    given = fn.external_source(source, cycle="raise")
+    return given if in_tars else fn.io.file.read(given, dont_use_mmap=not maps_files)
+
+
+def npy(stored: DataNode) -> DataNode:
+    return fn.decoders.numpy(stored)
 
 
 def _log_mel(audio: DataNode, bins: int, nfft: int, centred: bool, **mel: Any) -> DataNode:

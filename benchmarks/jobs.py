@@ -89,9 +89,12 @@ def _chunks(folder: Path) -> Job:
 def _npy(folder: Path) -> Job:
     manifest = corpora.npy_files(folder)
     corpus, items = al.open(manifest), corpora.locations(manifest)
-    contenders: dict[str, Contender] = {"torch + np.load": partial(peers.torch_loader, np.load)}
+    contenders: dict[str, Contender] = {
+        "torch + np.load": partial(peers.torch_loader, np.load),
+        "DALI": partial(dali.loader, dali.npy),
+    }
     ceiling = _bytes_alone(corpus, items)
-    return Job(".npy files", _bucketed(corpus), items, contenders, ceiling=ceiling)
+    return Job(".npy files", _bucketed(corpus), items, contenders, unlike=(), ceiling=ceiling)
 
 
 def _with_lhotse(loader: Any, bins: int, stack: int, **decode: peers.Read) -> Contender:

@@ -122,6 +122,7 @@ def show(result: dict[str, Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all")
+    parser.add_argument("--peers", nargs="+", default=[""], help="parts of their names")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     parser.add_argument("--json", type=Path, help="a file for the results")
@@ -132,10 +133,14 @@ def main() -> None:
     results = []
     with corpora.working_folder(arguments.data) as folder:
         for name in arguments.jobs or JOBS:
-            results.append(run(JOBS[name](folder), arguments.repeats))
+            job = JOBS[name](folder)
+            job.peers = {n: p for n, p in job.peers.items() if any(w in n for w in arguments.peers)}
+            if not job.peers:
+                parser.error(f"{name} has none of those peers")
+            results.append(run(job, arguments.repeats))
             show(results[-1])
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=2))
+            if arguments.json:  # After each job, so that a run that is stopped leaves its results.
+                arguments.json.write_text(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":
