@@ -18,6 +18,7 @@ import agnostic_loader as al
 from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
+from agnostic_loader.storage.files import File
 
 ROOT = Path(__file__).resolve().parents[1]
 cuts_a_few_samples = pytest.mark.filterwarnings("ignore:.* on audio means")
@@ -126,6 +127,18 @@ def write_wav(path, samples, rate=16000, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, samples, rate, **options)
     return samples
+
+
+def bytes_peeked(monkeypatch):
+    """A list that gets the size of each later `File.peek`."""
+    sizes, peek = [], File.peek
+
+    def counting(*arguments):
+        sizes.append(len(content := peek(*arguments)))
+        return content
+
+    monkeypatch.setattr(File, "peek", counting)
+    return sizes
 
 
 def write_files(folder, **contents):

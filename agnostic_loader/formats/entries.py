@@ -3,7 +3,6 @@
 import io
 
 import numpy as np
-import soundfile
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
@@ -14,11 +13,12 @@ from agnostic_loader.formats.audio.encoding import (
     encode_flac,
     encode_wav,
 )
-from agnostic_loader.formats.audio.sndfile import SoundFile, raise_if_unreadable
+from agnostic_loader.formats.audio.extent import Extent
+from agnostic_loader.formats.audio.flac import Sound
 from agnostic_loader.formats.base import Place
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.formats.npy import array_in
-from agnostic_loader.storage.memory_files import memory_file
+from agnostic_loader.storage.files import File
 
 WAY_OUT = "Delete it and run the export again, which writes only what is missing."
 _MOST_FLAC_CHANNELS, _HIGHEST_FLAC_RATE = 8, 655_350
@@ -60,7 +60,7 @@ def suffix_of(content: bytes) -> str:
 
 
 def decode(
-    content: bytes, place: Place, start: int, out: Array, shard: object, is_audio: bool
+    content: bytes, place: Place, start: int, out: Array, shard: File, is_audio: bool
 ) -> Array:
     """Decodes `len(out)` rows from `start` on, or fewer if the array ends earlier."""
     expected, kind = (place.rows, *place.row_shape), suffix_of(content)
@@ -90,14 +90,11 @@ def _decode_wav(content: bytes) -> Array:
 
 
 def _decode_flac(
-    shard: object, content: bytes, start: int, stop: int
+    shard: File, content: bytes, start: int, stop: int
 ) -> tuple[tuple[int, ...], Array]:
     try:
-        with memory_file(content) as file, SoundFile(file, closefd=False) as sound:
-            if start:
-                sound.seek(min(start, sound.frames))
-            dtype = "int16" if sound.subtype == "PCM_16" else "float32"
-            return (sound.frames, sound.channels), sound.read(stop - start, dtype, always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise_if_unreadable(shard, error)
-        raise DataError(f"{shard} holds damaged FLAC ({error.error_string}) {WAY_OUT}") from None
+        sound = Sound(Extent(shard, 0, 0, content), 0, content)
+        values = sound.read(min(start, sound.frames), min(stop, sound.frames))
+    except DataError as error:
+        raise DataError(f"{error} {WAY_OUT}") from None
+    return (sound.frames, sound.channels), values

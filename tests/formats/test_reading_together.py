@@ -54,7 +54,7 @@ def test_the_usual_encodings_need_no_parser_or_decoder(tmp_path, monkeypatch, ki
 
 
 def test_a_decoder_reads_a_file_through_its_own_descriptor(tmp_path, monkeypatch):
-    write_wav(tmp_path / "a.flac", noise(600))
+    write_wav(tmp_path / "a.aiff", noise(600))
     monkeypatch.setattr(extent, "memory_file", too_slow)
     monkeypatch.setattr(extent, "_Callbacks", too_slow)
     read(al.open(tmp_path))

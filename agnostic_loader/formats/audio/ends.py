@@ -13,8 +13,8 @@ from agnostic_loader.formats.audio.extent import Extent
 _SIZE_COMPLAINT = re.compile(
     r"^\s*(?:data|SSND|Data Size|Riff size|riff)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE
 )
-FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
-_FLAC_READ_AHEAD = 2**14
+USUAL_SAMPLES_A_BYTE, USUAL_LOSSY_SAMPLES_A_BYTE = 4, 24
+"""Files that hold more samples in a byte are mostly silence, or of a very low bit rate."""
 _CHUNK_NAME = re.compile(rb"[ -~]{4}|TAG|ID3")
 _BYTES_OF_JUNK = 4096
 _BYTES_MISCOUNTED = 64
@@ -35,7 +35,7 @@ def check_end(extent: Extent, sound: soundfile.SoundFile, format: str, head: byt
         count = re.search(rb"sample_count -i (\d+)", head)
         if count and int(count[1]) > sound.frames:
             raise cut_short(extent)
-    elif format != "FLAC":
+    else:
         slack = _BYTES_MISCOUNTED if head.startswith(b"RIFF") else 1
         for complaint in _SIZE_COMPLAINT.finditer(sound.extra_info):
             stated, present = int(complaint[1]), int(complaint[2])
@@ -43,16 +43,6 @@ def check_end(extent: Extent, sound: soundfile.SoundFile, format: str, head: byt
                 raise cut_short(extent)
         if head.startswith(b"RIFF"):
             _check_after_samples(extent, sound.frames * sound.channels)
-
-
-def check_after_flac(extent: Extent, consumed: int) -> None:
-    """Raises if a second FLAC stream follows. Call it after decoding the last sample."""
-    first = max(1, consumed - _FLAC_READ_AHEAD)
-    around = extent.peek(first, 2 * _FLAC_READ_AHEAD)
-    found = [first + start.start() for start in FLAC_START.finditer(around)]
-    # After an ID3 tag, the file's own start does not lie at byte 0.
-    if found and FLAC_START.search(extent.peek(0, min(found[-1], 2**24))):
-        raise joined(extent, "FLAC")
 
 
 def _is_placeholder(size: int) -> bool:
@@ -104,6 +94,13 @@ def _check_after_samples(extent: Extent, samples_found: int) -> None:
 
 def cut_short(extent: Extent) -> DataError:
     return DataError(f"{extent} is cut short: it ends before the audio that its header states.")
+
+
+def overstated(extent: Extent, seconds: float) -> DataError:
+    return DataError(
+        f"{extent} is cut short or damaged: its header states {seconds:,.1f} s of audio, which its "
+        f"{extent.size:,} bytes do not hold."
+    )
 
 
 def joined(extent: Extent, kind: str) -> DataError:

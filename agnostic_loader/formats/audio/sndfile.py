@@ -1,4 +1,4 @@
-"""Decoding with libsndfile: WAV, FLAC, Ogg, MP3, SPHERE, AIFF and others."""
+"""Decoding with libsndfile: WAV, Ogg, MP3, SPHERE, AIFF and others."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ import soundfile
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, LoaderError, printable
-from agnostic_loader.formats.audio import ends, flac, kinds, mp3, ogg
+from agnostic_loader.formats.audio import ends, kinds, mp3, ogg
 from agnostic_loader.formats.audio.extent import Extent, Source, as_source, bytes_consumed
 from agnostic_loader.formats.base import Header
 
@@ -17,8 +17,6 @@ _LOSSY = frozenset({"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAY
 _FLOATS = ("FLOAT", "DOUBLE")
 _LOUDEST_FLOAT = 32
 _SAMPLES_LOOKED_AT = 4096
-# Files that hold more samples in a byte are mostly silence, or of a very low bit rate.
-_USUAL_SAMPLES_A_BYTE, _USUAL_LOSSY_SAMPLES_A_BYTE = 4, 24
 _UNKNOWN_FRAMES = 2**62
 _SYSTEM_ERROR = 2  # SF_ERR_SYSTEM
 
@@ -58,11 +56,7 @@ class Sound:
         tolerance = round(kinds.LENGTH_TOLERANCE_SECONDS * self.rate)
         shortfall = tolerance if self.format == "MP3" else 0
         if not self._holds(self.frames - shortfall):
-            raise DataError(
-                f"{self._extent} is cut short or damaged: its header states "
-                f"{self.frames / self.rate:,.1f} s of audio, which its {self._extent.size:,} bytes "
-                "do not hold."
-            )
+            raise ends.overstated(self._extent, self.frames / self.rate)
         if self.subtype in _FLOATS:  # Reading a few samples shows a wrong scale at indexing.
             self.read(self.frames // 2, min(self.frames, self.frames // 2 + _SAMPLES_LOOKED_AT))
         encoding = kinds.OPUS if self.subtype == "OPUS" else kinds.OTHER
@@ -71,7 +65,8 @@ class Sound:
     def _holds(self, frames: int) -> bool:
         """Whether the file has `frames` samples. It checks only if that is many for its size."""
         extent, sound = self._extent, self._sound
-        usual = _USUAL_LOSSY_SAMPLES_A_BYTE if self.subtype in _LOSSY else _USUAL_SAMPLES_A_BYTE
+        is_lossy = self.subtype in _LOSSY
+        usual = ends.USUAL_LOSSY_SAMPLES_A_BYTE if is_lossy else ends.USUAL_SAMPLES_A_BYTE
         # Where libsndfile cannot seek, as in GSM, it takes the length from the file's size.
         if frames <= usual * extent.size or not sound.seekable():
             return True
@@ -80,7 +75,7 @@ class Sound:
         try:
             return bool(sound.seek(frames - 1) == frames - 1 and len(sound.read(1)))
         except soundfile.LibsndfileError as error:
-            raise_if_unreadable(extent, error)
+            _raise_if_unreadable(extent, error)
             return False
 
     def read(self, start: int, stop: int) -> Array:
@@ -98,12 +93,10 @@ class Sound:
                 raise DataError(f"{extent} is cut short or damaged at {first / self.rate:.1f} s.")
             samples: Array = sound.read(stop - first, dtype, always_2d=True)
         except soundfile.LibsndfileError as error:
-            raise_if_unreadable(extent, error)
+            _raise_if_unreadable(extent, error)
             raise DataError(f"{extent} is cut short or damaged ({error.error_string})") from None
         if self._ogg:
             self._ogg.check(first, stop, bytes_consumed(self._source))
-        elif stop == self.frames and self.format == "FLAC":
-            ends.check_after_flac(extent, bytes_consumed(self._source))
         if subtype in _FLOATS and not (peak := abs(samples).max(initial=0)) <= _LOUDEST_FLOAT:
             if not math.isfinite(peak):
                 raise DataError(f"{extent} holds NaN or infinity.")
@@ -146,8 +139,6 @@ def _mended(extent: Extent, sound: Sound) -> Extent:
     """`extent`, with the length filled in if its writer could not seek back to the header."""
     if sound.subtype == "MPEG_LAYER_III" and sound.format == "MP3":
         return mp3.with_true_length(extent, sound.frames)
-    if sound.format == "FLAC" and sound.frames >= _UNKNOWN_FRAMES:
-        return flac.with_length(extent)
     if not sound.frames and sound.format in ("WAV", "WAVEX"):
         start = extent.peek(0, 2**16)
         to_the_end = start.replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", 1)
@@ -159,7 +150,7 @@ def _open(extent: Extent, source: Source, head: bytes) -> SoundFile:
     try:
         return SoundFile(source, closefd=False)
     except soundfile.LibsndfileError as error:
-        raise_if_unreadable(extent, error)
+        _raise_if_unreadable(extent, error)
         if not head:
             raise DataError(f"{extent} is empty.") from None
         if head.startswith(b"NIST_1A") and b"shorten" in head:
@@ -173,7 +164,7 @@ def _open(extent: Extent, source: Source, head: bytes) -> SoundFile:
         ) from None
 
 
-def raise_if_unreadable(subject: object, error: soundfile.LibsndfileError) -> None:
+def _raise_if_unreadable(subject: object, error: soundfile.LibsndfileError) -> None:
     """Raises a `LoaderError` if libsndfile's error is a failed system call or allocation."""
     if error.code == _SYSTEM_ERROR or "malloc" in error.error_string:
         raise LoaderError(

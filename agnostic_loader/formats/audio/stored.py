@@ -11,7 +11,15 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats import snappy
-from agnostic_loader.formats.audio import channels, ffmpeg, headerless, levels, plain_wav, sndfile
+from agnostic_loader.formats.audio import (
+    channels,
+    ffmpeg,
+    flac,
+    headerless,
+    levels,
+    plain_wav,
+    sndfile,
+)
 from agnostic_loader.formats.audio.encoding import WAV_HEADER
 from agnostic_loader.formats.audio.extent import (
     Extent,
@@ -32,7 +40,7 @@ from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
 
 T = TypeVar("T")
-Sound = sndfile.Sound | ffmpeg.Sound
+Sound = flac.Sound | sndfile.Sound | ffmpeg.Sound
 
 _PCM_16 = np.dtype("<i2")
 _COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3", *FFMPEG_SUFFIXES)
@@ -99,13 +107,18 @@ class Audio(Format):
             rate, frames = sound.rate, sound.frames
             _check_against_index(place, frames, rate)
             channel = channels.chosen(place, self.channel, sound.channels)
-            samples = sound.read(min(start, frames), min(stop, frames))
-            if len(samples) < min(stop, frames) - start - LENGTH_TOLERANCE_SECONDS * rate:
+            first, last = min(start, frames), min(stop, frames)
+            if isinstance(sound, flac.Sound) and sound.channels == 1:
+                return sound.read(first, last, out), channel
+            samples = sound.read(first, last)
+            if len(samples) < last - start - LENGTH_TOLERANCE_SECONDS * rate:
                 raise _length_mismatch(place, start + len(samples), frames, rate)
             return samples, channel
 
         extent, head = self._extent(place)
         samples, channel = _decode(extent, head, place, len(out) / max(place.rows, 1), read)
+        if np.may_share_memory(samples, out):
+            return out
         if samples.shape[1] > 1 and isinstance(channel, int):
             channel = self._with_the_speech(_Listener(extent, head, place), channel, samples)
         stored_type = samples.dtype
@@ -164,7 +177,12 @@ def _decode(
     extent: Extent, head: bytes, place: Place, share: float, use: Callable[[Sound], T]
 ) -> T:
     """Opens the file and returns `use(sound)`, which reads about `share` of it."""
-    format = ffmpeg_format(extent.peek(tag, 16) if (tag := id3_bytes(head)) else head)
+    at, untagged = 0, head
+    while tag := id3_bytes(untagged):
+        untagged = extent.peek(at := at + tag, _HEAD_BYTES)
+    if untagged.startswith(b"fLaC"):
+        return use(flac.Sound(extent, at, untagged))
+    format = ffmpeg_format(untagged)
 
     def decode() -> T:
         with (

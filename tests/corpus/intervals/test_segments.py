@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import soundfile
-from support import assert_same_batches, cuts_a_few_samples, noise, write_wav
+from support import assert_same_batches, bytes_peeked, cuts_a_few_samples, noise, write_wav
 
 import agnostic_loader as al
 
@@ -51,15 +51,9 @@ def test_bare_times_keep_the_recordings_speaker_but_not_its_text_or_tokens():
 def test_only_the_stretch_is_read(tmp_path, monkeypatch):
     samples = write_wav(tmp_path / "talk.flac", 16000 * 60)
     corpus = al.open(tmp_path).segment({"talk": [(50, 51)]})
-    sizes, read = [], soundfile.SoundFile.read
-
-    def counting(self, *arguments, **options):
-        sizes.append(len(values := read(self, *arguments, **options)))
-        return values
-
-    monkeypatch.setattr(soundfile.SoundFile, "read", counting)
+    sizes = bytes_peeked(monkeypatch)
     np.testing.assert_array_equal(corpus[0]["audio"], samples[800000:816000])
-    assert 16000 <= sum(sizes) < 32000
+    assert 16000 < sum(sizes) < (tmp_path / "talk.flac").stat().st_size / 8
     assert "in part, since segment() keeps" in al.Loader(corpus, al.Batches(1)).explain()
 
 

@@ -101,7 +101,7 @@ def test_writing(tmp_path, suffix):
 
 
 def test_an_interrupt_ends_the_wait_for_a_decoder_that_has_callbacks(tmp_path, monkeypatch):
-    path = clips.put_tar(tmp_path / "a.tar", [("a.flac", SAMPLES)])
+    path = clips.put_tar(tmp_path / "a.tar", [("a.sph", SAMPLES)])
     chunks, peek, released = al.open(path).chunk(seconds=1), File.peek, threading.Event()
 
     def stalled(*arguments):
