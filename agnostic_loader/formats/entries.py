@@ -66,7 +66,7 @@ def decode(
     expected, kind = (place.rows, *place.row_shape), suffix_of(content)
     start, stop = min(start, place.rows), min(start + len(out), place.rows)
     if kind == "flac":
-        shape, values = _decode_flac(shard, content, start, stop)
+        shape, values = _decode_flac(shard, content, start, stop, out)
     else:
         whole = _decode_wav(content) if kind == "wav" else array_in(content, shard)
         shape, values = whole.shape, whole[start:stop]
@@ -90,11 +90,11 @@ def _decode_wav(content: bytes) -> Array:
 
 
 def _decode_flac(
-    shard: File, content: bytes, start: int, stop: int
+    shard: File, content: bytes, start: int, stop: int, out: Array
 ) -> tuple[tuple[int, ...], Array]:
     try:
         sound = Sound(Extent(shard, 0, 0, content), 0, content)
-        values = sound.read(min(start, sound.frames), min(stop, sound.frames))
+        values = sound.read(min(start, sound.frames), min(stop, sound.frames), out)
     except DataError as error:
         raise DataError(f"{error} {WAY_OUT}") from None
     return (sound.frames, sound.channels), values

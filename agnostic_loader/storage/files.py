@@ -96,8 +96,10 @@ class File:
 
     def identity(self) -> tuple[object, ...]:
         """A cache key for this file, which changes when the file does."""
-        version = self.ranged.version if self.ranged else os.fstat(self.descriptor).st_ctime_ns
-        return self.path, version
+        if self.ranged:
+            return self.path, self.ranged.version
+        # Each use of a copy changes its dates, but its name stands for the version.
+        return self.path, self.copy or os.fstat(self.descriptor).st_ctime_ns
 
     def peek(self, offset: int, count: int) -> bytes:
         """Reads up to `count` bytes at `offset`."""

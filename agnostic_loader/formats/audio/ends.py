@@ -62,8 +62,7 @@ def wav_data(extent: Extent) -> Extent:
         raise cut_short(extent)
     if size < present:
         _check_after_samples(extent, 0)
-    rest = extent.with_start(b"", start)
-    return Extent(rest.file, rest.offset, min(size, rest.count), rest.prefix[:size])
+    return extent.part(start, start + size)
 
 
 def _data_chunk(extent: Extent) -> tuple[int, int]:

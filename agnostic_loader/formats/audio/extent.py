@@ -11,12 +11,18 @@ import contextlib
 import dataclasses
 import io
 import os
+import pickle
 import queue
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+
 from agnostic_loader.basics import cancellation
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.memo import memo
+from agnostic_loader.storage.cache.entries import cached_array
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.memory_files import memory_file
 
@@ -24,7 +30,7 @@ T = TypeVar("T")
 
 _ALWAYS_COPIED, _MOST_COPIED = 2**16, 2**26
 _LEAST_SHARE_COPIED = 1 / 16
-_MOST_REMEMBERED = 4096
+_LARGEST_SCANNED_AGAIN = 2**19
 
 
 @dataclasses.dataclass(slots=True)
@@ -56,6 +62,11 @@ class Extent:
         prefix = start + self.prefix[replaced:]
         return Extent(self.file, self.offset + skipped, self.count - skipped, prefix)
 
+    def part(self, start: int, stop: int) -> "Extent":
+        rest = self.with_start(b"", start)
+        prefix = rest.prefix[: stop - start]
+        return Extent(rest.file, rest.offset, min(stop - start - len(prefix), rest.count), prefix)
+
     def identity(self) -> tuple[object, ...] | None:
         """A cache key for these bytes, or None if they are all in memory."""
         if not self.count:
@@ -63,19 +74,24 @@ class Extent:
         return (*self.file.identity(), self.offset, self.count, self.prefix)
 
 
-_learnt: dict[object, Any] = {}
-
-
 def remembered(extent: Extent, question: object, work: Callable[[], T]) -> T:
     """Caches `work()` for this extent, since each chunk of a long file opens the file again."""
     if (identity := extent.identity()) is None:
         return work()
-    with contextlib.suppress(KeyError):
-        return _learnt[identity, question]  # type: ignore[no-any-return]
-    if len(_learnt) >= _MOST_REMEMBERED:
-        _learnt.clear()
-    answer = _learnt[identity, question] = work()
-    return answer
+    if (known := memo.get(key := (identity, question))) is None:
+        known = (work(),)  # The answer itself may be None.
+        memo.keep(key, known, len(extent.file.path) + len(extent.prefix) + len(pickle.dumps(known)))
+    return known[0]  # type: ignore[no-any-return]
+
+
+def seek_table(extent: Extent, name: str, scan: Callable[[], Array]) -> Array:
+    """`remembered`, for a scan of all bytes. For a large file, processes and runs share it."""
+
+    def load() -> Array:
+        identity = extent.identity() if extent.size > _LARGEST_SCANNED_AGAIN else None
+        return np.array(cached_array(identity and (name, identity), scan))  # A map holds a file.
+
+    return remembered(extent, name, load)
 
 
 class Reader(io.RawIOBase):

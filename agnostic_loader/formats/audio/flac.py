@@ -26,6 +26,7 @@ _BLOCK_SIZES = (0, 192, *(576 << n for n in range(4)), 0, 0, *(256 << n for n in
 _RATE_BYTES = {12: 1, 13: 2, 14: 2}
 _LONGEST_HEADER, _ID3V1_BYTES = 16, 128
 _BYTES_SEARCHED, _BYTES_AT_ONCE, _SAMPLES_AT_ONCE = 2**14, 2**20, 2**22
+_LARGEST_UTTERANCE = 2**23
 _FRAMES_TRIED, _INTERPOLATIONS = 3, 5
 
 
@@ -78,7 +79,11 @@ class Sound:
         size = (count := stop - start) * self.channels
         if out is None or out.size != size or out.dtype != np.float32 or not out.flags.carray:
             out = np.empty(size, np.float32)
-        samples = out.reshape(count, self.channels)
+        samples, extent = out.reshape(count, self.channels), self._extent
+        # An intact utterance needs no search for frames, which takes as long as a second of audio.
+        is_utterance = count == self.frames and extent.size <= _LARGEST_UTTERANCE
+        if is_utterance and self._decodes(extent.peek(self._start, extent.size), 0, samples, 0):
+            return samples
         for done in range(0, count, _SAMPLES_AT_ONCE):
             stop_if_cancelled()
             if not self._fill(some := samples[done : done + _SAMPLES_AT_ONCE], start + done):
@@ -100,13 +105,17 @@ class Sound:
             return False
         info = b"fLaC\x80" + self._head[5:_INFO_END]  # Marked as the last block of metadata.
         content = info + self._extent.peek(low.byte, high.byte - low.byte)
+        return self._decodes(content, start - low.sample, out, high.sample - stop)
+
+    def _decodes(self, content: bytes, before: int, out: Array, after: int) -> bool:
+        """Fills `out`. Returns whether `content` has exactly so many samples before and after."""
         if not (decoder := lib.ma_dr_flac_open_memory(content, len(content), ffi.NULL)):
             return False
         try:
             return (
-                self._skip(decoder, start - low.sample) == start - low.sample
+                (not before or self._skip(decoder, before) == before)
                 and _decode(decoder, out) == len(out)
-                and self._skip(decoder, high.sample - stop + 1) == high.sample - stop
+                and self._skip(decoder, after + 1) == after
             )
         finally:
             lib.ma_dr_flac_close(decoder)

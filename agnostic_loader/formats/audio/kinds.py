@@ -19,8 +19,8 @@ LENGTH_TOLERANCE_SECONDS = 0.1
 
 Channel = int | Literal["mean", "all"]
 
-OTHER, OPUS, SEEKS_BY_TIME = range(3)
-"""Values of `Header.encoding`. The last marks a file in which FFmpeg's timestamps are exact."""
+OTHER, OPUS, SEEKS_BY_TIME, SEEKS_BY_MP4_TABLES, SEEKS_BY_MARKS = range(5)
+"""Values of `Header.encoding`. The last three say how `packets.py` finds a chunk in the file."""
 
 # FFmpeg is told the format. Left to guess, it would also follow playlists to other files and URLs.
 _FFMPEG_FORMATS = {
@@ -31,7 +31,7 @@ _FFMPEG_FORMATS = {
     "amr": rb"#!AMR",
     "avi": rb"RIFF....AVI ",
     "flv": rb"FLV\x01",
-    "mpeg": rb"\0\0\1\xba",
+    "mpeg": rb"\0\0\x01\xba",
 }
 _FFMPEG_START = re.compile(
     b"|".join(b"(?P<%b>%b)" % (name.encode(), start) for name, start in _FFMPEG_FORMATS.items()),

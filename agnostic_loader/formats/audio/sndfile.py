@@ -12,6 +12,7 @@ from agnostic_loader.errors import DataError, LoaderError, printable
 from agnostic_loader.formats.audio import ends, kinds, mp3, ogg
 from agnostic_loader.formats.audio.extent import Extent, Source, as_source, bytes_consumed
 from agnostic_loader.formats.base import Header
+from agnostic_loader.storage.memory_files import memory_file
 
 _LOSSY = frozenset({"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"})
 _FLOATS = ("FLOAT", "DOUBLE")
@@ -86,9 +87,10 @@ class Sound:
         first = max(0, start - run_up) if sound.seekable() else 0
         # NumPy converts 16-bit samples several times faster than libsndfile does.
         dtype: Literal["int16", "float32"] = "int16" if subtype == "PCM_16" else "float32"
-        if first and self.format == "MP3":
-            mp3.check_no_frames_are_lost(extent)
+        is_mp3 = first and self.format == "MP3"
         try:
+            if is_mp3 and (excerpt := mp3.excerpt(extent, self.frames, start, stop)):
+                return _read_excerpt(*excerpt, start, stop)
             if first and sound.seek(first) != first:
                 raise DataError(f"{extent} is cut short or damaged at {first / self.rate:.1f} s.")
             samples: Array = sound.read(stop - first, dtype, always_2d=True)
@@ -105,6 +107,13 @@ class Sound:
                 "1. If they are on the 16-bit scale, divide them by 32,768 and save them again."
             )
         return samples[start - first :]
+
+
+def _read_excerpt(excerpt: bytes, end: int, start: int, stop: int) -> Array:
+    with memory_file(excerpt) as copy, SoundFile(copy, closefd=False) as sound:
+        first = end - sound.frames
+        samples: Array = sound.read(stop - first, "float32", always_2d=True)
+    return samples[start - first :]
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ from agnostic_loader.storage.files import File
 from agnostic_loader.storage.remote.pieces import Range
 
 T = TypeVar("T")
-Sound = flac.Sound | sndfile.Sound | ffmpeg.Sound
+Sound = flac.Sound | sndfile.Sound | ffmpeg.Sound | ffmpeg.SeekingSound
 
 _PCM_16 = np.dtype("<i2")
 _COMPRESSED_SUFFIXES = (".flac", ".ogg", ".opus", ".mp3", *FFMPEG_SUFFIXES)
@@ -103,7 +103,7 @@ class Audio(Format):
         """Decodes rows from `start` on. It may give fewer, since some lengths are estimates."""
         stop = start + len(out)
 
-        def read(sound: Sound) -> tuple[Array, Channel | list[int]]:
+        def read(sound: Sound) -> "tuple[Array, Channel | list[int]]":
             rate, frames = sound.rate, sound.frames
             _check_against_index(place, frames, rate)
             channel = channels.chosen(place, self.channel, sound.channels)
@@ -186,7 +186,7 @@ def _decode(
 
     def decode() -> T:
         with (
-            ffmpeg.opened(extent, format, place.encoding, place.rows, share)
+            ffmpeg.opened(extent, format, place, share)
             if format
             else sndfile.opened(extent, head, share)
         ) as sound:

@@ -93,17 +93,13 @@ def test_without_pyav_the_error_names_the_extra(tmp_path, monkeypatch, on_error)
         al.open(tmp_path, on_error=on_error)
 
 
-def test_a_chunk_of_aac_has_the_noise_of_the_whole_for_30_seconds(tmp_path):
+def test_a_chunk_of_an_aac_utterance_has_the_noise_of_pyavs_decoding(tmp_path):
     speech = np.concatenate([record["audio"] for record in al.synthetic_corpus()[:50]])
     with av.open(str(tmp_path / "a.m4a"), "w") as container:
         stream = container.add_stream("aac", 16000, layout="mono", bit_rate=24000)
-        frame = av.AudioFrame.from_ndarray(speech[None], format="flt", layout="mono")
+        frame = av.AudioFrame.from_ndarray(speech[None, : 29 * 16000], format="flt", layout="mono")
         frame.sample_rate, frame.pts = 16000, 0
         container.mux(stream.encode(frame) + stream.encode(None))
     whole = decoded(tmp_path / "a.m4a")[:, 0]
-    chunks = list(al.open(tmp_path).chunk(32000, hop=80000))
-    assert chunks[-1]["start_seconds"] > 30
-    for chunk in chunks:
-        wanted = whole[chunk["start"] :][:32000]
-        share = np.sum((chunk["audio"] - wanted) ** 2) / np.sum(wanted**2)
-        assert share <= (0 if chunk["start_seconds"] <= 30 else 0.02)
+    for chunk in al.open(tmp_path).chunk(32000, hop=80000):
+        np.testing.assert_array_equal(chunk["audio"], whole[chunk["start"] :][:32000])
