@@ -113,7 +113,7 @@ class Timer:
         return Row(name, costs, {size: plain[f"{size}, Loader"] for size in costs})
 
     def command(self, name: str) -> tuple[float, float]:
-        """Its seconds on the short WAV files, and those of the imports that it cannot do without."""
+        """Its seconds on the short WAV files, and those of the imports that it needs."""
         path = written("wav", self._folder, self._lengths["short"])
         own = [Path(sys.executable).with_name("agnostic-loader")]
         own += [word.format(path) for word in COMMANDS[name]]

@@ -35,7 +35,7 @@ import webdataset
 from corpora import RATE, Member
 
 ctypes.CDLL(f"{sys.prefix}/ffmpeg/lib/libavdevice.so")  # With it come FFmpeg's other libraries.
-import torchcodec.decoders
+import torchcodec.decoders  # noqa: E402
 
 Read = Callable[[Any], np.ndarray]
 Epoch = Callable[[], Iterable[Any]]
