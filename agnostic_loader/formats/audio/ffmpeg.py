@@ -63,7 +63,7 @@ class Sound:
         self.frames = frames
         """The number of samples according to the index, or -1 before indexing."""
         decoded = ((packet, packet.decode()) for packet in container.demux(self._stream))
-        first, found = [], []
+        first, found = [], list[Any]()
         for packet, own in decoded:
             first.append((packet, own))
             if len(found := found + own) > 1:
