@@ -16,7 +16,7 @@ MAX_FRAME_SAMPLES = 2**14
 KALDI_FLOOR = float(np.finfo(np.float32).eps)
 
 # Fewer frames would stay in the CPU's cache, but threads would hand over the GIL more often.
-_FRAMES_AT_ONCE = 648
+_FRAMES_AT_ONCE = 1296
 
 
 class Options(NamedTuple):

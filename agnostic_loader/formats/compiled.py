@@ -13,7 +13,7 @@ from numba import types
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.simd import compiled, step, transpose
-from agnostic_loader.formats.dense import PCM_SCALE
+from agnostic_loader.formats.dense import BYTES_WORTH_A_CALL, PCM_SCALE
 from agnostic_loader.formats.kaldi.compressed import CODE_STEPS, KNOTS, PERCENTILE_STEP
 from agnostic_loader.storage.files import OPEN_FLAGS
 
@@ -23,7 +23,6 @@ _pread = types.ExternalFunction("pread", types.intp(types.intc, *[types.intp] * 
 
 _FLAGS = np.intc(OPEN_FLAGS | os.O_CLOEXEC)
 _BLOCK_BYTES = 2**17
-_BYTES_WORTH_A_CALL = 2**12
 _TILE_FRAMES = 128
 _F = np.float32
 
@@ -77,7 +76,7 @@ def read_compressed(table: Array, mark: Array, out: Array) -> Array:
         if not (stop <= rows == shape[0] and shape[1] == columns and np.isfinite(scales.sum())):
             continue
         # The codes lie column by column. A call for each column skips the unwanted rows.
-        is_whole = rows - (stop - start) < _BYTES_WORTH_A_CALL
+        is_whole = rows - (stop - start) < BYTES_WORTH_A_CALL
         held, skip = (rows, start) if is_whole else (stop - start, 0)
         if len(codes) < held * columns:
             codes = np.empty(held * columns, np.uint8)

@@ -13,7 +13,7 @@ from agnostic_loader.dsp.folding import frames_as_items
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.schema.ragged import Ragged, Spans, gather, ranges_joined
 
-_FRAMES_A_CALL = 2000
+_FRAMES_A_CALL = 4000
 _FRAMES_A_VECTOR = 8
 _FEW_BLOCKS = 3
 
