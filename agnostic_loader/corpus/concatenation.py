@@ -15,11 +15,11 @@ import numpy as np
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
-from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.history import Applied, Report, Structure
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution, Request
 from agnostic_loader.execution.view import Input, InputRequest, Need, View
+from agnostic_loader.index.gathered import Gathering
 from agnostic_loader.schema.chaining import chained, field_kinds
 from agnostic_loader.schema.groups import group_codes, occurrences
 from agnostic_loader.schema.schema import Schema
@@ -121,7 +121,8 @@ class Concatenation(View):
         # Where each record lies among those of all parts, end to end.
         places = np.argsort(np.concatenate([part.owners for part in parts]))
         for name in parts[0].arrays:
-            records[name] = Combined(records.request, [p.arrays[name] for p in parts], places)
+            own = [part.arrays[name] for part in parts]
+            records[name] = self._flat.gathering.combined(records.request, own, places)
         for name in parts[0].numbers:
             records.numbers[name] = np.concatenate([part.numbers[name] for part in parts])[places]
         if columns := [record for part in parts for record in part.columns]:
@@ -230,7 +231,7 @@ class _Flat:
         self, node: _Node, names: Sequence[Any] | None, sizes: list[int], are_pieces: bool
     ) -> None:
         views, identity = _flattened(node)
-        self.prefixes = [prefixes for _, prefixes in views]
+        self.prefixes, self.gathering = [prefixes for _, prefixes in views], Gathering()
         self.parts = parts = [
             _OnePiece(part) if are_pieces and not part.structure.are_pieces else part
             for part, _ in views

@@ -94,6 +94,8 @@ class StoredField:
         }
         self._texts = {name: string_reader(numbers[name]) for name in TEXTS if name in numbers}
         self._exact = numbers["least"] is numbers["length"]
+        self.is_estimated = layout.unverified or not self._exact
+        """Whether some record's length is known only once it is read."""
         self.format, self._dtype = layout.open(), np.dtype(layout.dtype)
         self._row_shape = tuple(layout.row_shape)
         # The index sets these three, the first only if some of its files are remote.
@@ -128,18 +130,27 @@ class StoredField:
     def texts(self, name: str, rows: Array) -> list[str]:
         return [self._texts[name](row) or "" for row in rows.tolist()]
 
-    @property
-    def is_estimated(self) -> bool:
-        """Whether some record's length is known only once it is read."""
-        return self.layout.unverified or not self._exact
-
-    def places(self, rows: Array) -> Places:
+    def paths_of(self, rows: Array) -> list[str]:
         codes = self._codes[rows].tolist()
         files: dict[int, Any] = {code: self._path(code) for code in set(codes)}
-        paths = [files[code] for code in codes]
+        return [files[code] for code in codes]
+
+    def places(self, rows: Array) -> Places:
         offset, size, count, part, rate, encoding = [self.numbers[n][rows] for n in NUMBERS[:6]]
         keys = self.texts("key", rows) if "key" in self.extras else None
-        return Places(paths, offset, size, count, self._row_shape, part, rate, encoding, keys=keys)
+        paths, shape = self.paths_of(rows), tuple(self.layout.row_shape)
+        return Places(paths, offset, size, count, shape, part, rate, encoding, keys=keys)
+
+    def versions_of(self, rows: Array) -> list[Versions]:
+        return [self.versions] * len(rows)
+
+    def require_unchanged(self, rows: Array, places: Places) -> None:
+        archives = places.archives()
+        for versions, path in (
+            set(zip(self.versions_of(rows), places.paths, strict=True)) if archives else ()
+        ):
+            if path in archives:
+                versions.check([path])
 
     def explain(self, need: str) -> str:
         """A line for `explain()`: `need`, which says how much is read, and any further costs."""
@@ -159,7 +170,7 @@ class StoredReader(Reader):
     def __init__(self, stored: StoredField, request: Request) -> None:
         layout, numbers, rows = stored.layout, stored.numbers, request.rows
         super().__init__(request, numbers["length"][rows], tuple(layout.row_shape), layout.dtype)
-        self._stored, self._starts = stored, numbers["start"][rows]
+        self.stored, self._starts = stored, numbers["start"][rows]
         self._file_rows: Array | None = None
         """The rows of each record's whole file, once its header has given them."""
         if stored.is_estimated:
@@ -169,8 +180,14 @@ class StoredReader(Reader):
             tolerance = (LENGTH_TOLERANCE_SECONDS * numbers["rate"][rows]).astype(np.int64)
             self.min_lengths = np.maximum(0, np.minimum(self.lower, to_end - tolerance))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the index's numbers and local paths are all that reading these records takes."""
+        stored, is_changed = self.stored, self._file_rows is not None
+        return not (is_changed or stored.remote or stored.extras) and self.request.channels is None
+
     def with_header_lengths(self) -> Operation:
-        stored, request = self._stored, self.request
+        stored, request = self.stored, self.request
         is_dry = request.execution.is_dry_run
         if self._file_rows is not None or not stored.layout.unverified or is_dry:
             return self
@@ -191,15 +208,15 @@ class StoredReader(Reader):
 
     def read(self, out: Ragged) -> Missing:
         records = out.spans.records
-        places = self._stored.places(self.request.rows[records])
+        places = self.stored.places(self.request.rows[records])
         if self._file_rows is not None:
             places.rows = self._file_rows[records]
-        if (named := self.request.channels) is not None and self._stored.layout.format == "audio":
+        if (named := self.request.channels) is not None and self.stored.layout.format == "audio":
             places.part = combined(places.part, named[records], places.paths)
         in_file = out.holding(out.spans.shifted(self._starts[records]))
         with self._reading(places, in_file.spans):
-            short, faults, are_checked = self._stored.format.read_many(places, in_file)
-        if self._stored.must_be_finite and not are_checked:
+            short, faults, are_checked = self.stored.format.read_many(places, in_file)
+        if self.stored.must_be_finite and not are_checked:
             arrays = out.arrays() if (suspects := out.not_finite()) else []
             for number in suspects:
                 if number not in faults and not are_finite(arrays[number][: short.get(number)]):
@@ -208,24 +225,24 @@ class StoredReader(Reader):
         return self._missing(out.spans, short, places.paths) if short else {}
 
     def expect(self, spans: Spans) -> None:
-        remote, wanted = self._stored.remote, self.request.execution.wanted
+        remote, wanted = self.stored.remote, self.request.execution.wanted
         if remote and wanted is not None:
-            places = self._stored.places(self.request.rows[spans.records])
+            places = self.stored.places(self.request.rows[spans.records])
             ranges = remote.ranges(places, spans.shifted(self._starts[spans.records]))
-            require_unchanged = self._stored.versions.require_unchanged
+            require_unchanged = self.stored.versions.require_unchanged
             wanted += [Wanted(url, own, require_unchanged) for url, own in ranges.items()]
 
     @contextlib.contextmanager
     def _reading(self, places: Places, spans: Spans) -> Iterator[None]:
         places.named_engines = self.request.execution.named_engines
-        if self._stored.remote:
-            self._stored.remote.prepare(places, spans, self.request.execution)
+        if self.stored.remote:
+            self.stored.remote.prepare(places, spans, self.request.execution)
         yield
-        self._stored.versions.check(places.archives())
+        self.stored.require_unchanged(self.request.rows[spans.records], places)
 
     def _fail(self, records: Array, faults: dict[int, DataError]) -> None:
         for number, error in faults.items():
-            hint = self._stored.layout.hint if isinstance(error, MissingFileError) else ""
+            hint = self.stored.layout.hint if isinstance(error, MissingFileError) else ""
             self.request.fail(records[number], DataError(Message(error, Message.load(hint))))
 
     def _missing(self, spans: Spans, found: dict[int, int], paths: list[str]) -> Missing:

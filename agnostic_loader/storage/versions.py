@@ -1,6 +1,5 @@
 """Checking that archives do not change, since the index's offsets would then be wrong."""
 
-import contextlib
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +35,7 @@ class Versions:
     def check(self, paths: Iterable[str]) -> None:
         """Raises if a file has changed. A missing file is left for the read to report."""
         for path in paths:
-            with contextlib.suppress(DataError, OSError, ValueError):
+            try:
                 if is_url(path):
                     self.require_unchanged(path, downloads.version_in_use(path))
                     continue
@@ -44,6 +43,8 @@ class Versions:
                 found = status.st_size, status.st_mtime_ns, status.st_ctime_ns
                 if found != self._local.get(path, (None,))[0]:
                     self._require_same_content(path, found)
+            except (DataError, OSError, ValueError):
+                continue
 
     def _require_same_content(self, path: str, found: tuple[int, int, int]) -> None:
         """Compares size, mtime and a sample of the content. `chmod` changes only the ctime."""
