@@ -9,9 +9,17 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.simd import compiled, step
-from agnostic_loader.dsp.normalisation import ROUNDING, SMALLEST_STD
+from agnostic_loader.dsp.normalisation import (
+    ROUNDING,
+    SLIDING_BLOCK,
+    SLIDING_VARIANCE_FLOOR,
+    SMALLEST_STD,
+    SlidingWindow,
+    window_bounds,
+)
 
 _VALUES_A_FOLD = 256
+_window_bounds = step(window_bounds)
 
 
 @compiled
@@ -72,6 +80,59 @@ def _repeat(frame: Array, out: Array) -> None:
         part = out[first:]
         for n in range(len(frame)):
             part[n] = frame[n]
+
+
+@compiled
+def slide(window: SlidingWindow, values: Array, table: Array, out: Array) -> None:
+    """`SlidingWindow.normalise` from rows of `values` to rows of `out`, both (rows, width).
+
+    `table` has a column for each utterance: where its frame 0 would lie in each of the two, its
+    frames, and the start and stop of those that are wanted.
+    """
+    sums, squares = np.empty(values.shape[1]), np.empty(values.shape[1])
+    for number in range(table.shape[1]):
+        source, target, total, start, stop = table[:, number]
+        low = high = 0
+        for frame in range(start - start % SLIDING_BLOCK, stop):
+            begin, end = _window_bounds(window, frame, total)
+            if not frame % SLIDING_BLOCK:
+                low = high = begin
+                sums[:] = squares[:] = 0
+            for row in range(high, end):
+                _add(values[source + row], 1.0, sums, squares)
+            for row in range(low, begin):
+                _add(values[source + row], -1.0, sums, squares)
+            low, high = begin, end
+            if frame >= start:
+                own = values[source + frame]
+                _centre(window, own, sums, squares, end - begin, out[target + frame])
+
+
+@step
+def _add(frame: Array, sign: float, sums: Array, squares: Array) -> None:
+    for n in range(len(frame)):
+        sums[n] += sign * frame[n]
+        squares[n] += sign * frame[n] * frame[n]
+
+
+@step
+def _centre(
+    window: SlidingWindow, frame: Array, sums: Array, squares: Array, count: int, out: Array
+) -> None:
+    share = 1 / count
+    for n in range(len(frame)):
+        out[n] = frame[n] - sums[n] * share
+    if not window.variance:
+        return
+    size, is_apart = 0.0, False
+    for n in range(len(frame)):
+        size = max(size, abs(sums[n] * share))
+    for n in range(len(frame)):
+        is_apart |= abs(out[n]) >= 4 * ROUNDING * size
+    scale = np.float32(is_apart and count > 1)
+    for n in range(len(frame)):
+        variance = squares[n] * share - (sums[n] * share) ** 2 + window.epsilon
+        out[n] *= scale / np.sqrt(np.float32(max(variance, SLIDING_VARIANCE_FLOOR)))
 
 
 @compiled

@@ -1,7 +1,6 @@
 """Mean and variance normalisation, over a whole utterance or in a sliding window."""
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,8 @@ SMALLEST_STD = 1e-8
 ROUNDING = 1e-6
 """Relative to a frame's largest value. A matrix product rounds each row in its own way, so frames
 of silence differ by up to this much. Dividing by their deviation would turn that into noise."""
-_SLIDING_VARIANCE_FLOOR = 1e-10
-_SLIDING_BLOCK = 1024
+SLIDING_VARIANCE_FLOOR = 1e-10
+SLIDING_BLOCK = 1024
 
 
 def safe_std(variance: Array) -> Array:
@@ -71,8 +70,7 @@ def normalise(padded: Array, lengths: Array, *, variance: bool, epsilon: float =
     return statistics.transpose(1, 0, 2)
 
 
-@dataclasses.dataclass(frozen=True)
-class SlidingWindow:
+class SlidingWindow(NamedTuple):
     """Kaldi's `apply-cmvn-sliding`.
 
     Running sums restart at fixed blocks of frames. So part of an utterance needs little more than
@@ -87,31 +85,20 @@ class SlidingWindow:
 
     def frames_needed(self, start: Array, stop: Array, total: Array) -> tuple[Array, Array]:
         """The input frames for frames `start` to `stop` of utterances of `total` frames."""
-        first = start - start % _SLIDING_BLOCK
-        last = np.minimum(stop + -stop % _SLIDING_BLOCK, total) - 1
-        return self._bounds(first, total)[0], self._bounds(last, total)[1]
+        first = start - start % SLIDING_BLOCK
+        last = np.minimum(stop + -stop % SLIDING_BLOCK, total) - 1
+        return window_bounds(self, first, total)[0], window_bounds(self, last, total)[1]
 
     def normalise(self, values: Array, origin: int, total: int, start: int, out: Array) -> None:
         """Fills `out` with frames from `start` on. `values` has the input from frame `origin`."""
         stop = start + len(out)
-        for first in range(start - start % _SLIDING_BLOCK, stop, _SLIDING_BLOCK):
-            frames = np.arange(first, min(first + _SLIDING_BLOCK, total))
-            begins, ends = self._bounds(frames, total)
+        for first in range(start - start % SLIDING_BLOCK, stop, SLIDING_BLOCK):
+            frames = np.arange(first, min(first + SLIDING_BLOCK, total))
+            begins, ends = window_bounds(self, frames, total)
             local = values[begins[0] - origin : ends[-1] - origin].astype(np.float64)
             block = self._block(local, frames - begins[0], begins - begins[0], ends - begins[0])
-            target = out[max(first - start, 0) : first + _SLIDING_BLOCK - start]
+            target = out[max(first - start, 0) : first + SLIDING_BLOCK - start]
             target[...] = block[max(start - first, 0) : stop - first]
-
-    def _bounds(self, frames: Array, total: Any) -> tuple[Array, Array]:
-        """The start and stop of each frame's window."""
-        if self.center:
-            begins = np.maximum(0, frames - self.size // 2)
-            ends = begins + self.size
-        else:
-            begins = np.maximum(0, frames - self.size)
-            ends = np.maximum(frames + 1, self.min_size)
-        # A window that passes the end slides back; it does not shrink.
-        return np.maximum(0, begins - np.maximum(0, ends - total)), np.minimum(ends, total)
 
     def _block(self, values: Array, frames: Array, begins: Array, ends: Array) -> Array:
         counts = (ends - begins).reshape(-1, *[1] * (values.ndim - 1))
@@ -126,9 +113,21 @@ class SlidingWindow:
         result: Array = values[frames] - mean
         if self.variance:
             variance = window_means(values**2) - mean**2 + self.epsilon
-            variance = np.maximum(variance, _SLIDING_VARIANCE_FLOOR)
+            variance = np.maximum(variance, SLIDING_VARIANCE_FLOOR)
             # Running sums cannot resolve a tiny variance, so frames this near the mean become 0.
             distance, size = (np.abs(each).reshape(len(each), -1).max(1) for each in (result, mean))
             result[distance < 4 * ROUNDING * size] = 0
             result *= (counts > 1) / np.sqrt(variance)
         return result
+
+
+def window_bounds(window: SlidingWindow, frames: Any, total: Any) -> tuple[Any, Any]:
+    """The start and stop of each frame's window. It is also compiled, for a single frame."""
+    if window.center:
+        begins = np.maximum(0, frames - window.size // 2)
+        ends = begins + window.size
+    else:
+        begins = np.maximum(0, frames - window.size)
+        ends = np.maximum(frames + 1, window.min_size)
+    # A window that passes the end slides back; it does not shrink.
+    return np.maximum(0, begins - np.maximum(0, ends - total)), np.minimum(ends, total)

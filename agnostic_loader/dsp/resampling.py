@@ -24,17 +24,13 @@ def resample(samples: Array, old_rate: float, new_rate: float) -> Array:
 def stretch_for(start: int, stop: int, old_rate: float, new_rate: float) -> tuple[int, int]:
     """The input range that gives output samples `start` to `stop`, up to rounding.
 
-    It starts at an instant at which both rates have a sample.
+    It starts at an instant at which both rates have a sample. With odd ratios soxr's clock drifts,
+    so only a stretch from the beginning equals its slice of the whole.
     """
     old, new = _ratio(old_rate / new_rate)
     margin = _MARGIN * -(-old // new)
-    first = max(0, start * old // new - margin)
+    first = max(0, start * old // new - margin) if max(old, new) <= _LARGEST_EXACT_TERM else 0
     return first - first % old, stop * old // new + margin
-
-
-def keeps_time(old_rate: float, new_rate: float) -> bool:
-    """Whether a stretch equals its slice of the whole. With odd ratios, soxr's clock drifts."""
-    return max(_ratio(old_rate / new_rate)) <= _LARGEST_EXACT_TERM
 
 
 def resample_stretch(

@@ -16,13 +16,13 @@ from agnostic_loader.formats.audio.encoding import (
 from agnostic_loader.formats.audio.extent import Extent
 from agnostic_loader.formats.audio.flac import Sound
 from agnostic_loader.formats.base import Place
-from agnostic_loader.formats.dense import shape_mismatch
-from agnostic_loader.formats.npy import array_in
-from agnostic_loader.storage.files import File
+from agnostic_loader.formats.dense import Dense, shape_mismatch
+from agnostic_loader.formats.npy import layout_in
 
 WAY_OUT = "Delete it and run the export again, which writes only what is missing."
 _MOST_FLAC_CHANNELS, _HIGHEST_FLAC_RATE = 8, 655_350
 _WAV_TYPES = {INTEGERS: "<i2", FLOATS: "<f4"}
+_HEAD_BYTES = 1024
 _SUFFIXES = {b"fLaC": "flac", b"RIFF": "wav"}
 
 
@@ -59,21 +59,21 @@ def suffix_of(content: bytes) -> str:
     return _SUFFIXES.get(content[:4], "npy")
 
 
-def decode(
-    content: bytes, place: Place, start: int, out: Array, shard: File, is_audio: bool
-) -> Array:
+def decode(entry: Extent, place: Place, start: int, out: Array, is_audio: bool) -> Array:
     """Decodes `len(out)` rows from `start` on, or fewer if the array ends earlier."""
-    expected, kind = (place.rows, *place.row_shape), suffix_of(content)
+    expected, kind = (place.rows, *place.row_shape), suffix_of(head := entry.peek(0, _HEAD_BYTES))
     start, stop = min(start, place.rows), min(start + len(out), place.rows)
     if kind == "flac":
-        shape, values = _decode_flac(shard, content, start, stop, out)
+        shape, values = _decode_flac(entry, head, start, stop, out)
     else:
-        whole = _decode_wav(content) if kind == "wav" else array_in(content, shard)
-        shape, values = whole.shape, whole[start:stop]
+        dense = (
+            _wav_layout(head, entry.size) if kind == "wav" else layout_in(head, entry.size, entry)
+        )
+        shape, values = dense.shape, _rows(entry, dense, start, stop)
     if kind != "npy" and not place.row_shape:
         shape, values = shape[:1], values[:, 0]
     if shape != expected:
-        raise shape_mismatch(shard, shape, expected)
+        raise shape_mismatch(entry, shape, expected)
     if out.shape != values.shape:
         out = out[: len(values)]
     if is_audio and values.dtype.kind == "i":
@@ -83,17 +83,26 @@ def decode(
     return out
 
 
-def _decode_wav(content: bytes) -> Array:
-    """The samples of a file that `encode_wav` wrote. Its checksum has been verified."""
-    code, channels = WAV_HEADER.unpack_from(content)[4:6]
-    return np.frombuffer(content, _WAV_TYPES[code], offset=WAV_HEADER.size).reshape(-1, channels)
+def _wav_layout(head: bytes, size: int) -> Dense:
+    """That of a file that `encode_wav` wrote. Its checksum has been verified."""
+    code, channels = WAV_HEADER.unpack_from(head)[4:6]
+    dtype = np.dtype(_WAV_TYPES[code])
+    rows = (size - WAV_HEADER.size) // (channels * dtype.itemsize)
+    return Dense(WAV_HEADER.size, (rows, channels), dtype)
+
+
+def _rows(entry: Extent, dense: Dense, start: int, stop: int) -> Array:
+    start, stop = min(start, dense.shape[0]), min(stop, dense.shape[0])
+    if entry.count:
+        return dense._replace(offset=entry.offset + dense.offset).read(entry.file, start, stop)
+    return np.ndarray(dense.shape, dense.dtype, entry.prefix, dense.offset)[start:stop]
 
 
 def _decode_flac(
-    shard: File, content: bytes, start: int, stop: int, out: Array
+    entry: Extent, head: bytes, start: int, stop: int, out: Array
 ) -> tuple[tuple[int, ...], Array]:
     try:
-        sound = Sound(Extent(shard, 0, 0, content), 0, content)
+        sound = Sound(entry, 0, head)
         values = sound.read(min(start, sound.frames), min(stop, sound.frames), out)
     except DataError as error:
         raise DataError(f"{error} {WAY_OUT}") from None

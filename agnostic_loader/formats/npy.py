@@ -79,12 +79,12 @@ def _usual_headers(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable
     return header
 
 
-def array_in(content: bytes, where: object) -> Array:
-    """A read-only view of a .npy file that is in memory."""
-    (offset, shape, dtype), column_major = _described(content[:_LONGEST_HEADER], where)
-    if column_major or offset + math.prod(shape) * dtype.itemsize != len(content):
+def layout_in(head: bytes, size: int, where: object) -> Dense:
+    """The row-major array that fills a .npy file of `size` bytes, which starts with `head`."""
+    dense, column_major = _described(head, where)
+    if column_major or dense.offset + math.prod(dense.shape) * dense.dtype.itemsize != size:
         raise DataError(f"{where} holds a damaged .npy file.")
-    return np.ndarray(shape, dtype, content, offset)
+    return dense
 
 
 def _layout(file: File, offset: int) -> tuple[Dense, bool]:

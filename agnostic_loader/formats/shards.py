@@ -11,11 +11,14 @@ from typing import BinaryIO
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
+from agnostic_loader.formats.audio.extent import Extent, remembered
 from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import WAY_OUT, decode
 from agnostic_loader.storage.cache import downloads
-from agnostic_loader.storage.files import File, close_kept, kept_open
+from agnostic_loader.storage.files import File, close_kept, crc32, kept_open
 from agnostic_loader.storage.urls import name_of
+
+_LEAST_READ_IN_PART = 2**18
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
@@ -31,7 +34,9 @@ class Shard(Format):
         shard = kept_open(_OpenShard, place.path, self)
         if shard.label != _label(self.export, place.path):
             raise DataError(f"{shard} belongs to another export, or was renamed. {WAY_OUT}")
-        return decode(shard.entry(place.offset), place, start, out, shard, self.is_audio)
+        return decode(
+            Extent(shard, 0, 0, shard.entry(place.offset)), place, start, out, self.is_audio
+        )
 
 
 class _OpenShard(File):
@@ -113,16 +118,22 @@ class TarShard(Format):
     export: str
     is_audio: bool = False
 
-    partial_reads = "a tar's member is always fetched whole, to check its checksum"
+    partial_reads = "a tar's member is read whole to check its checksum; a long local one only once"
     has_ranges = True
 
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file = place.file or kept_open(File, place.path, self)
-        content = file.peek(place.offset, place.size)
-        if len(content) < place.size or zlib.crc32(content) != place.encoding:
+        member = Extent(file, place.offset, max(0, min(place.size, file.size - place.offset)))
+        if file.ranged or place.size < _LEAST_READ_IN_PART or 2 * len(out) > place.rows:
+            member = Extent(file, 0, 0, member.peek(0, place.size))
+            found = zlib.crc32(member.prefix)
+        else:
+            stop = place.offset + member.size
+            found = remembered(member, "CRC-32", lambda: crc32(file, place.offset, stop))
+        if member.size < place.size or found != place.encoding:
             cause = f"the member at byte {place.offset:,} is not the one that this export wrote"
             raise damaged(file, cause)
-        return decode(content, place, start, out, file, self.is_audio)
+        return decode(member, place, start, out, self.is_audio)
 
 
 def add_member(tar: BinaryIO, name: str, content: bytes) -> int:

@@ -141,9 +141,8 @@ class Cmvn(BuiltIn):
     def prepare(self, records: Records) -> None:
         source = records[self.field]
         if self.window is not None:
-            window = SlidingWindow(
-                self.window, self.center, self.min_window, self.variance, self.epsilon
-            )
+            sizes = int(self.window), bool(self.center), int(self.min_window)
+            window = SlidingWindow(*sizes, bool(self.variance), float(self.epsilon))
             records[self.field] = _BySlidingWindow(source, window)
             return
         width = math.prod(records.schema.fields[self.field].shape)
@@ -217,7 +216,17 @@ class _BySlidingWindow(Mapper):
         return Spans(spans.records, *self._window.frames_needed(spans.starts, spans.stops, totals))
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        origins, starts = values.spans.starts.tolist(), out.spans.starts.tolist()
-        totals = self.lengths[out.spans.records].tolist()
-        for arguments in zip(values.arrays(), origins, totals, starts, out.arrays(), strict=True):
+        origins, spans = values.spans.starts, out.spans
+        totals, width = self.lengths[spans.records], math.prod(self.row_shape)
+        if self.request.execution.is_compiled and width and self.source.dtype == self.dtype:
+            with forks.postponed:
+                from agnostic_loader.dsp import compiled
+
+            firsts = values.offsets - origins, out.offsets - spans.starts
+            table = np.array([*firsts, totals, spans.starts, spans.stops], np.int64)
+            source, target = (each.values.reshape(-1, width) for each in (values, out))
+            compiled.slide(self._window, source, table, target)
+            return
+        numbers = origins.tolist(), totals.tolist(), spans.starts.tolist()
+        for arguments in zip(values.arrays(), *numbers, out.arrays(), strict=True):
             self._window.normalise(*arguments)

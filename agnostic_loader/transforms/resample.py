@@ -7,7 +7,6 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.dsp.resampling import (
-    keeps_time,
     resample_stretch,
     resampled_length,
     stretch_for,
@@ -140,7 +139,7 @@ class _Resampled(Mapper):
 
     def needs(self, spans: Spans) -> Spans:
         rates = self._rates[:, spans.records].tolist()
-        stretches = map(_stretch, spans.starts.tolist(), spans.stops.tolist(), *rates)
+        stretches = map(stretch_for, spans.starts.tolist(), spans.stops.tolist(), *rates)
         starts, stops = np.array(list(stretches)).T
         return Spans(spans.records, starts, np.minimum(stops, self.source.lengths[spans.records]))
 
@@ -149,7 +148,3 @@ class _Resampled(Mapper):
         given = values.arrays(), values.spans.starts.tolist(), *self._rates[:, records].tolist()
         wanted = out.spans.starts.tolist(), out.arrays()
         self.request.for_each(resample_stretch, *given, *wanted, records=records)
-
-
-def _stretch(start: int, stop: int, old_rate: float, new_rate: float) -> tuple[int, int]:
-    return stretch_for(start if keeps_time(old_rate, new_rate) else 0, stop, old_rate, new_rate)

@@ -30,7 +30,7 @@ from agnostic_loader.transforms.base import Contract, Partners
 from agnostic_loader.transforms.resample import resample_field
 
 _EMPTY = "it has no samples."
-_SAMPLES_SUMMED = 4096
+_SAMPLES_SUMMED = 2**15
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -311,6 +311,5 @@ def _energy(samples: Array) -> float:
     """Float32 is too coarse for one long sum, so blocks are summed first."""
     whole = len(samples) - len(samples) % _SAMPLES_SUMMED
     blocks, rest = samples[:whole].reshape(-1, _SAMPLES_SUMMED), samples[whole:]
-    return math.fsum(
-        [*np.einsum("ij,ij->i", blocks, blocks).tolist(), np.einsum("j,j", rest, rest)]
-    )
+    sums = np.einsum("ij,ij->i", blocks, blocks).tolist() if whole else []
+    return math.fsum([*sums, np.einsum("j,j", rest, rest)])

@@ -1,12 +1,13 @@
 """Keeping the frames that voice activity detection marks."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, PathLike
+from agnostic_loader.basics.memo import memo
 from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
@@ -80,8 +81,18 @@ class KeepVoiced(Cutting):
 
     def prepare(self, records: Records) -> None:
         by = self.field or records.schema.primary
-        frames = records[by].lengths.tolist()
-        found = records.request.for_each(self._voiced, records.column("id"), frames)
+        request, frames = records.request, records[by].lengths.tolist()
+        keys = records.memo_keys(request) if request.are_for_pieces else None
+
+        def voiced_once(key: Hashable, id_: str, frames: int) -> Array:
+            rows: Array | None = memo.get(key) if keys else None
+            if rows is None:
+                rows = self._voiced(id_, frames)
+                if keys:  # Each chunk of a long record asks for them.
+                    memo.keep(key, rows, rows.nbytes)
+            return rows
+
+        found = request.for_each(voiced_once, keys or frames, records.column("id"), frames)
         voiced = [np.empty(0, np.int64) if rows is None else rows for rows in found]
         for name in records.schema.aligned_with(by):
             records[name] = _ChosenRows(records[name], voiced)
@@ -102,20 +113,23 @@ class KeepVoiced(Cutting):
 class _ChosenRows(Mapper):
     def __init__(self, source: Operation, chosen: list[Array]) -> None:
         super().__init__(source, np.array(list(map(len, chosen))))
-        self._rows, self._offsets = np.concatenate(chosen), self.lengths.cumsum() - self.lengths
+        self._chosen = chosen
 
     def needs(self, spans: Spans) -> Spans:
-        offsets = self._offsets[spans.records]
-        first, last = self._rows[offsets + spans.starts], self._rows[offsets + spans.stops - 1]
-        return Spans(spans.records, first, last + 1)
+        bounds = [(rows[0], rows[-1] + 1) for rows in self._rows(spans)]
+        return Spans(spans.records, *np.array(bounds).T)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        result, spans = out.padded(), out.spans
-        firsts = self._offsets[spans.records] + spans.starts
-        numbers = firsts[:, None] + np.arange(result.shape[1])
-        rows = self._rows.take(numbers, mode="clip") - values.spans.starts[:, None]
-        # In a record's padding the row numbers are arbitrary, so they are clipped.
-        result[...] = values.values.take(rows + values.offsets[:, None], axis=0, mode="clip")
+        for rows, source, target in zip(
+            self._rows(out.spans), values.arrays(), out.arrays(), strict=True
+        ):
+            source.take(rows - rows[0], 0, target, "clip")  # Checking the rows would cost a copy.
+
+    def _rows(self, spans: Spans) -> list[Array]:
+        bounds = zip(
+            spans.records.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True
+        )
+        return [self._chosen[record][start:stop] for record, start, stop in bounds]
 
 
 def _voiced_counts(vad: Mapping[str, Any], ids: Strings, frames: Array) -> Array:

@@ -91,12 +91,13 @@ def test_each_loop_is_compiled_for_one_set_of_types(tmp_path):
     write_wav(tmp_path / "s/a.wav", noise(4000))
     arks = [write_ark(tmp_path / kind, matrices([9, 30], 5), kind) for kind in ("FM", "CM")]
     for corpus in al.open(tmp_path / "s").map(al.Mfcc(dither=1)), *map(al.from_kaldi, arks):
-        for cmvn in al.Cmvn(epsilon=1), al.Cmvn(al.compute_stats(corpus), variance=0):
+        sliding = al.Cmvn(window=np.int32(4), center=1, epsilon=1), al.Cmvn(window=3)
+        for cmvn in al.Cmvn(epsilon=1), al.Cmvn(al.compute_stats(corpus), variance=0), *sliding:
             masked = corpus.map(cmvn, al.SpecAugment(), al.SpecAugment(time_masks=0, fill="mean"))
             for each in masked, masked.chunk(3):
                 assert each[0] and al.Loader(each, al.Batches(1)).batch(0)
-    loops = kernel.features, compiled.normalise, compiled.mask, readers.read_dense
-    assert [len(loop.signatures) for loop in (*loops, readers.read_compressed)] == [1] * 5
+    loops = kernel.features, compiled.normalise, compiled.slide, compiled.mask, readers.read_dense
+    assert [len(loop.signatures) for loop in (*loops, readers.read_compressed)] == [1] * 6
 
 
 @pytest.mark.slow

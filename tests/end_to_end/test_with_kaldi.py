@@ -12,7 +12,7 @@ import agnostic_loader as al
 
 @pytest.mark.parametrize("variance", [False, True])
 @pytest.mark.parametrize(("window", "least"), [(20, 100), (50, 51), (1, 30), (100, 20), (7, 1500)])
-def test_sliding_cmvn_equals_kaldis(kaldi, tmp_path, window, least, variance):
+def test_sliding_cmvn_equals_kaldis(kaldi, tmp_path, window, least, variance, engine):
     script = write_ark(tmp_path / "in", matrices([2, 19, 60, 101, 2100]))
     options = [f"--cmn-window={window}", f"--min-cmn-window={least}", f"--norm-vars={variance}"]
     kaldi("apply-cmvn-sliding", *map(str.lower, options), f"scp:{script}", f"ark:{tmp_path}/out")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import agnostic_loader as al
-from agnostic_loader.formats.npy import array_in
+from agnostic_loader.formats.npy import layout_in
 
 VALUES = np.arange(120, dtype="<f4").reshape(12, 10)
 
@@ -60,6 +60,11 @@ def test_what_is_no_array_of_numbers_is_named(tmp_path, dtype, cause):
     np.save(tmp_path / "a.npy", np.zeros((3, 2), dtype))
     with pytest.raises(al.DataError, match=cause):
         al.open(tmp_path)
+
+
+def array_in(content, where):
+    offset, shape, dtype = layout_in(content, len(content), where)
+    return np.ndarray(shape, dtype, content, offset)
 
 
 def test_a_changed_byte_is_refused_or_read_as_numpy_reads_it():

@@ -59,6 +59,6 @@ def test_stated_lengths_and_faults_stay_with_their_records(tmp_path):
         one_batch(corpus)
     batch = one_batch(corpus, on_error="skip", shuffle=False)
     assert batch["valid"].tolist() == [True, False, True]
-    assert batch["audio_lengths"].tolist() == [8000, 0, 8160]
+    assert batch["audio_lengths"].tolist() == [8000, 0, 8200]
     np.testing.assert_array_equal(batch["audio"][0, :8000], expected[0])
-    np.testing.assert_array_equal(batch["audio"][2], expected[2][:8160])
+    np.testing.assert_array_equal(batch["audio"][2, :8200], expected[2])

@@ -43,3 +43,18 @@ def test_voiced_frames_are_counted_and_bad_decisions_found_among_many(
     assert [len(record["features"]) for record in kept] == list(expected.values())
     with pytest.raises(al.DataError, match="'u3'.*must be 0 or 1"):
         corpus_of(lengths).map(al.KeepVoiced(table))
+
+
+def test_the_chunks_of_a_record_look_up_its_decisions_once():
+    class Counting(dict):
+        def __getitem__(self, id_):
+            asked.append(id_)
+            return super().__getitem__(id_)
+
+    values, asked = np.arange(900, dtype="f4")[:, None], []
+    corpus = al.from_records([{"id": "a", "features": values}])
+    chunks = corpus.map(al.KeepVoiced(Counting(a=np.arange(900) % 3 > 0))).chunk(100)
+    asked.clear()
+    found = np.concatenate([chunk["features"] for chunk in chunks])
+    np.testing.assert_array_equal(found, np.delete(values, slice(0, None, 3), axis=0))
+    assert asked == ["a"]

@@ -23,7 +23,7 @@ from agnostic_loader.schema.strings import JsonValues, Strings
 MAX_SHARDS = 100_000
 VALUES_VERSION = 4
 """Raise this whenever a reader or a transform gives other values. Reruns then compare records."""
-_RECORDS_SAMPLED = 16
+_RECORDS_SAMPLED, _VALUES_SUMMED = 16, 2**13
 
 
 class Options(NamedTuple):
@@ -109,7 +109,9 @@ class Job:
         They are compared loosely, since another machine rounds differently.
         """
         rows = np.linspace(0, len(self.view.schema) - 1, _RECORDS_SAMPLED).astype(int).tolist()
-        return list(map(self._figures, read_records(self.view, rows)))
+        distinct = list(dict.fromkeys(rows))
+        found = list(map(self._figures, read_records(self.view, distinct)))
+        return [found[distinct.index(row)] for row in rows]
 
     def _figures(self, record: Record | DataError) -> list[float]:
         if isinstance(record, DataError):  # The record may be mended before the next run.
@@ -117,12 +119,7 @@ class Job:
         texts = derive(*(str(record.get(name)) for name, kind in self.columns.items() if not kind))
         figures = [float(texts % 1000), float(texts // 1000 % 1000)]
         for name in (*self.arrays, *self.scalars):
-            values = np.ravel(record.get(name, 0)).real.astype(float)
-            values = np.nan_to_num(values, posinf=0, neginf=0)
-            # The second sum is weighted by position, to show flipped signs and reordering. It is
-            # offset from 0, so that a relative tolerance works.
-            size, weights = np.abs(values).sum(), np.linspace(0.1, 0.9, len(values))
-            figures += [float(size), float(size + values @ weights + np.abs(values) @ weights)]
+            figures += _sums(np.ravel(record.get(name, 0)).real)
         return figures
 
     @forks.cached_property
@@ -144,6 +141,21 @@ class Job:
         for values in numbers:
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:32]
+
+
+def _sums(values: Array) -> list[float]:
+    """The sum of sizes, and one that is weighted by position, to show flipped signs and reordering.
+
+    The second is offset from 0, so that a relative tolerance works.
+    """
+    size = weighted = 0.0
+    for first in range(0, len(values), _VALUES_SUMMED):
+        some = values[first : first + _VALUES_SUMMED].astype(float)
+        some[~np.isfinite(some)] = 0
+        weights = 0.1 + 0.8 / max(1, len(values) - 1) * np.arange(first, first + len(some))
+        size += float((sizes := np.abs(some)).sum())
+        weighted += float((some + sizes) @ weights)
+    return [size, size + weighted]
 
 
 def is_audio(name: str, field: Field) -> bool:
