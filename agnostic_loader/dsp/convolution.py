@@ -3,6 +3,7 @@
 Blocks lie at fixed places in the signal, so a stretch of the result needs only the samples near it.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,9 +25,11 @@ class Response(NamedTuple):
     @classmethod
     def of(cls, samples: Array) -> "Response":
         size = max(_SMALLEST_BLOCK, 2 ** ((len(samples) - 1) // _MOST_PARTITIONS).bit_length())
-        partitions = np.zeros((-(-len(samples) // size), size), np.float32)
-        partitions.reshape(-1)[: len(samples)] = samples
-        return cls(_fft().rfft(partitions, 2 * size), int(np.abs(samples).argmax()))
+        whole, rest = divmod(len(samples), size)
+        partitions = np.zeros((whole + bool(rest), 2 * size), np.float32)
+        partitions[:whole, :size] = samples[: whole * size].reshape(whole, size)
+        partitions[whole:, :rest] = samples[whole * size :]
+        return cls(_fft().rfft(partitions), int(np.abs(samples).argmax()))
 
     def convolve(self, signal: Array, origin: int, start: int, out: Array) -> None:
         """Fills `out` with the result from sample `start` on, less the delay of the peak.
@@ -37,8 +40,8 @@ class Response(NamedTuple):
         size, later = spectra.shape[1] - 1, len(spectra) - 1
         first, stop = max(0, start // size - later), -(-(start + len(out)) // size)
         sums, terms = scratch("sums", 2, _BLOCKS_AT_ONCE + later, 2 * size + 2).view(np.complex64)
-        sums[:later] = 0
         for block in range(first, stop, _BLOCKS_AT_ONCE):
+            sums[:later] = sums[_BLOCKS_AT_ONCE:] if block > first else 0
             count = min(_BLOCKS_AT_ONCE, stop - block)
             samples = scratch("blocks", (count + 1) * size)
             _copy_overlap(signal, origin, samples, (block - 1) * size, elsewhere=0)
@@ -49,7 +52,6 @@ class Response(NamedTuple):
             for delay in reversed(range(later)):
                 sums[delay : delay + count] += np.multiply(dry, spectra[delay], out=terms[:count])
             _copy_overlap(fft.irfft(sums[:count])[:, size:].reshape(-1), block * size, out, start)
-            sums[:later] = sums[count : count + later]
 
 
 def reach(response_lengths: Array) -> Array:
@@ -68,6 +70,7 @@ def _copy_overlap(
         target[:left] = target[right:] = elsewhere
 
 
+@functools.cache
 def _fft() -> Any:
     with forks.postponed:
         import scipy.fft  # It takes a quarter of a second, and few programs need it.

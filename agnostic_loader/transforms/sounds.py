@@ -244,9 +244,8 @@ class _Reverberant(Measuring):
             if not len(samples := samples if old == new else resample(samples, old, new)):
                 self._audio.request.fail(number, DataError(_EMPTY))
                 return None
-            if not samples.any():
+            if not samples[(response := Response.of(samples)).peak]:
                 raise DataError("the impulse response that it drew is silent.")
-            response = Response.of(samples)
             if keys:
                 memo.keep((keys[number], new), response, response.spectra.nbytes)
             return response
