@@ -54,7 +54,7 @@ programs: .programs/installed
 clean:
 	rm -rf .programs .venv .venv-* build site *.egg-info
 
-.venv-demo/installed: REQUIREMENTS := -e .
+.venv-demo/installed: REQUIREMENTS := -e '.[numba]'
 .venv/installed: REQUIREMENTS := -e '.[dev]'
 $(CORE)/installed: REQUIREMENTS := -e '.[test]'
 .venv-oldest/installed: REQUIREMENTS := -e '.[test,$(OLDEST_EXTRAS)]' -c .venv-oldest/bounds.txt

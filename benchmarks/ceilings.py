@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+import miniaudio
 import numpy as np
-import soundfile
 from peers import Batches, Epoch
 
 _BATCH_BYTES = 2**24
@@ -45,6 +45,6 @@ def bytes_alone(sizes: dict[str, int], batches: Batches, workers: int) -> Epoch:
 def decoding_alone(batches: Batches, workers: int) -> Epoch:
     def decode(paths: Iterable[str]) -> None:
         for path in paths:
-            soundfile.read(path, dtype="int16")
+            miniaudio.flac_read_file_s16(path)
 
     return _on_threads(decode, batches, workers)

@@ -50,7 +50,10 @@ stored |= {"num_frames": 7, "num_features": 3, "frame_shift": 0.01, "sampling_ra
 pathlib.Path("feats.jsonl").write_text(json.dumps(stored))
 assert np.allclose(al.open("feats.jsonl")[0]["features"], np.ones((7, 3)), atol=0.01)
 """,
-    "numba": "assert loader.corpus.map(al.Fbank(80, engine='numba'))[0]['features'].shape[1] == 80",
+    "numba": """
+assert loader.describe().figures["engine"] == "numba"
+assert loader.corpus.map(al.Fbank(80))[0]["features"].shape[1] == 80
+""",
     "plot": """
 import subprocess
 subprocess.run([pathlib.Path(sys.prefix, "bin/agnostic-loader"), "show", "shards"], check=True)
