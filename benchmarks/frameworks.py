@@ -17,7 +17,7 @@ from agnostic_loader.adapters.torch import to_torch
 def overheads(job: Job, repeats: int) -> dict[str, float]:
     """Medians of each round's ratio, since the machine's speed drifts between rounds."""
     loader, tensors = job.loader, to_torch(job.loader)
-    one = min(seconds_for(lambda: loader) for _ in range(2))
+    one = min(seconds_for(lambda: loader.iterate(1)) for _ in range(2))
     epochs = range(math.ceil(SECONDS_A_RUN / one))
     runs = {
         "core": lambda: loader.iterate(epochs),

@@ -91,7 +91,8 @@ def run(job: Job, repeats: int) -> dict[str, Any]:
         if name in job.peers and name not in job.unlike:
             check_agreement(job, name, contender([steps[0][0]], 0))
         workers[name], runs[name] = at_its_best(contender, steps)
-    rounds = [{name: rate() for name, rate in runs.items()} for _ in range(repeats)]
+    # A virtual machine takes back memory that lies idle, so each timed run follows an untimed one.
+    rounds = [{name: (rate(), rate())[1] for name, rate in runs.items()} for _ in range(repeats)]
     rates = {name: statistics.median(each[name] for each in rounds) for name in runs}
     fastest = max(job.peers, key=rates.__getitem__)
     ratios = [each[OURS] / each[fastest] for each in rounds]
@@ -123,7 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all")
     parser.add_argument("--peers", nargs="+", default=[""], help="parts of their names")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--data", type=Path, help="a folder in which to keep the corpus")
     parser.add_argument("--json", type=Path, help="a file for the results")
     arguments = parser.parse_args()

@@ -96,29 +96,22 @@ class WholeRecords(Mapper):
 
 
 class EachRecord(Mapper):
-    """Calls `function(record, values, *others)` on each whole record. It may change the arrays."""
+    """Calls `function(record, values)` on each whole record. It may change the values."""
 
-    def __init__(
-        self,
-        source: Operation,
-        function: Callable[..., Array],
-        lengths: Array | None = None,
-    ) -> None:
-        super().__init__(source, lengths)
+    def __init__(self, source: Operation, function: Callable[[int, Array], Array]) -> None:
+        super().__init__(source)
         self._function = function
 
     def needs(self, spans: Spans) -> Spans:
         return Spans.whole(self.source.lengths, spans.records)
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        def fill(record: int, start: int, target: Array, *arrays: Array) -> None:
-            target[...] = self._function(record, *arrays)[start : start + len(target)]
+        def fill(record: int, start: int, target: Array, whole: Array) -> None:
+            target[...] = self._function(record, whole)[start : start + len(target)]
 
         records, starts = out.spans.records, out.spans.starts.tolist()
-        inputs = values.arrays(), *self.read_others(out.spans)
-        self.request.for_each(
-            fill, records.tolist(), starts, out.arrays(), *inputs, records=records
-        )
+        given = records.tolist(), starts, out.arrays(), values.arrays()
+        self.request.for_each(fill, *given, records=records)
 
 
 class Combined(Reader):

@@ -57,10 +57,6 @@ class Operation:
         """The other chains from which `spans` are made, each with the rows that are needed."""
         return ()
 
-    def read_others(self, spans: Spans) -> list[list[Array]]:
-        """Runs each of `others`, and gives for each a list with one array for each span."""
-        return [read_arrays(*other) for other in self.others(spans)]
-
     def with_header_lengths(self) -> "Operation":
         """This operation with the lengths that files' headers give, where metadata stated them."""
         return self

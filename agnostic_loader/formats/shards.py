@@ -124,15 +124,18 @@ class TarShard(Format):
     def _read_rows(self, place: Place, start: int, out: Array) -> Array:
         file = place.file or kept_open(File, place.path, self)
         member = Extent(file, place.offset, max(0, min(place.size, file.size - place.offset)))
+
+        def require(checksum: int) -> None:
+            if member.size < place.size or checksum != place.encoding:
+                cause = f"the member at byte {place.offset:,} is not the one that this export wrote"
+                raise damaged(file, cause)
+
         if file.ranged or place.size < _LEAST_READ_IN_PART or 2 * len(out) > place.rows:
             member = Extent(file, 0, 0, member.peek(0, place.size))
-            found = zlib.crc32(member.prefix)
-        else:
-            stop = place.offset + member.size
-            found = remembered(member, "CRC-32", lambda: crc32(file, place.offset, stop))
-        if member.size < place.size or found != place.encoding:
-            cause = f"the member at byte {place.offset:,} is not the one that this export wrote"
-            raise damaged(file, cause)
+            require(zlib.crc32(member.prefix))
+        else:  # A failure is not remembered, since a damaged copy is fetched again.
+            bounds = place.offset, place.offset + member.size
+            remembered(member, ("CRC-32", place.encoding), lambda: require(crc32(file, *bounds)))
         return decode(member, place, start, out, self.is_audio)
 
 
