@@ -86,6 +86,7 @@ def test_a_crop_notices_that_its_file_was_cut_short(tmp_path, kind):
 
 
 def test_a_short_first_utterance_does_not_hide_the_usual_encoding(tmp_path, reads):
+    pytest.importorskip("numba", reason="NumPy decodes one matrix at a time")
     arrays = matrices([8, 50, 60])
     write_ark(tmp_path / "feats", arrays, "auto")
     (tmp_path / "utt2num_frames").write_text("u000 8\nu001 50\nu002 60\n")
