@@ -18,6 +18,8 @@ from agnostic_loader.storage.files import OPEN_FLAGS, File
 
 PCM_SCALE = np.float32(2**-15)
 BYTES_WORTH_A_CALL = 2**12
+_MOST_READ_WITH_HEADER = 2**16
+"""If the header is another, these bytes were read in vain."""
 
 
 class Dense(NamedTuple):
@@ -99,23 +101,25 @@ def _read_one(
 ) -> bool:
     given, offset, size, rows, start, stop, _ = numbers
     file, values = given, np.empty(len(out), "<i2") if is_pcm else out
-    head, before, after = bytearray(size), start * width, (rows - stop) * width
+    before, after = start * width, (rows - stop) * width
     try:
         file = os.open(path, OPEN_FLAGS) if given < 0 else given
-        if before + after < BYTES_WORTH_A_CALL:  # Each call hands the GIL to another thread.
-            parts = head, bytearray(before), values.data, bytearray(after)
-            is_good = os.preadv(file, parts, offset) == size + rows * width
+        # Each call hands the GIL to another thread, so a short array takes only one.
+        if before + after < BYTES_WORTH_A_CALL and values.nbytes <= _MOST_READ_WITH_HEADER:
+            parts = bytearray(size), bytearray(before), values.data, bytearray(after)
+            is_good = os.preadv(file, parts, offset) == size + rows * width and parts[0] == header
         else:
-            is_good = os.preadv(file, [head], offset) == size
-            is_good &= os.preadv(file, [values.data], offset + size + before) == values.nbytes
-            # The last byte shows a file that is cut short.
-            is_good &= bool(os.pread(file, 1, offset + size + rows * width - 1))
+            is_good = os.pread(file, size, offset) == header
+            if is_good and not start < stop == rows:  # The last byte shows a cut file.
+                is_good = bool(os.pread(file, 1, offset + size + rows * width - 1))
+            if is_good and values.size:
+                is_good = os.preadv(file, [values.data], offset + size + before) == values.nbytes
     except (OSError, ValueError):
         return False
     finally:
         if file != given:
             os.close(file)
-    if (is_good := is_good and head == header) and is_pcm:
+    if is_good and is_pcm:
         np.multiply(values, PCM_SCALE, out=out)
     return is_good
 
