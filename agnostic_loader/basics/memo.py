@@ -4,10 +4,12 @@ A result must be the same whether it was found here or worked out again.
 """
 
 import collections
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from agnostic_loader.basics import forks
+
+T = TypeVar("T")
 
 _MOST_BYTES = 2**27
 _BYTES_AN_ENTRY = 400
@@ -30,6 +32,15 @@ class Memo:
                 self._bytes += entry[1]
             while self._bytes > _MOST_BYTES:
                 self._bytes -= self._entries.popitem(last=False)[1][1]
+
+    def result(self, key: Hashable | None, work: Callable[[], T], size: Callable[[T], int]) -> T:
+        """`work()`, which is done once for a key, and each time without one."""
+        if key is None:
+            return work()
+        known: tuple[T] | None = self.get(key)  # The result itself may be None.
+        if known is None:
+            self.keep(key, known := (work(),), size(known[0]))
+        return known[0]
 
 
 memo = Memo()

@@ -145,10 +145,9 @@ class StoredField:
         return [self.versions] * len(rows)
 
     def require_unchanged(self, rows: Array, places: Places) -> None:
-        archives = places.archives()
-        for versions, path in (
-            set(zip(self.versions_of(rows), places.paths, strict=True)) if archives else ()
-        ):
+        if not (archives := places.archives()):
+            return
+        for versions, path in set(zip(self.versions_of(rows), places.paths, strict=True)):
             if path in archives:
                 versions.check([path])
 

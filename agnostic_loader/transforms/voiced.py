@@ -82,17 +82,14 @@ class KeepVoiced(Cutting):
     def prepare(self, records: Records) -> None:
         by = self.field or records.schema.primary
         request, frames = records.request, records[by].lengths.tolist()
+        # Each chunk of a long record asks for all its rows.
         keys = records.memo_keys(request) if request.are_for_pieces else None
 
-        def voiced_once(key: Hashable, id_: str, frames: int) -> Array:
-            rows: Array | None = memo.get(key) if keys else None
-            if rows is None:
-                rows = self._voiced(id_, frames)
-                if keys:  # Each chunk of a long record asks for them.
-                    memo.keep(key, rows, rows.nbytes)
-            return rows
+        def voiced_once(key: Hashable | None, id_: str, frames: int) -> Array:
+            return memo.result(key, lambda: self._voiced(id_, frames), lambda rows: rows.nbytes)
 
-        found = request.for_each(voiced_once, keys or frames, records.column("id"), frames)
+        ids = records.column("id")
+        found = request.for_each(voiced_once, keys or [None] * len(ids), ids, frames)
         voiced = [np.empty(0, np.int64) if rows is None else rows for rows in found]
         for name in records.schema.aligned_with(by):
             records[name] = _ChosenRows(records[name], voiced)

@@ -76,12 +76,9 @@ class Extent:
 
 def remembered(extent: Extent, question: object, work: Callable[[], T]) -> T:
     """Caches `work()` for this extent, since each chunk of a long file opens the file again."""
-    if (identity := extent.identity()) is None:
-        return work()
-    if (known := memo.get(key := (identity, question))) is None:
-        known = (work(),)  # The answer itself may be None.
-        memo.keep(key, known, len(extent.file.path) + len(extent.prefix) + len(pickle.dumps(known)))
-    return known[0]  # type: ignore[no-any-return]
+    identity, key_bytes = extent.identity(), len(extent.file.path) + len(extent.prefix)
+    key = None if identity is None else (identity, question)
+    return memo.result(key, work, lambda answer: key_bytes + len(pickle.dumps(answer)))
 
 
 def seek_table(extent: Extent, name: str, scan: Callable[[], Array]) -> Array:

@@ -16,6 +16,7 @@ from agnostic_loader.basics.cancellation import stop_if_cancelled
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.audio import ends
 from agnostic_loader.formats.audio.extent import Extent, remembered
+from agnostic_loader.formats.audio.kinds import ID3V1_BYTES
 from agnostic_loader.formats.base import Header
 
 SAMPLE_COUNT = slice(21, 26)
@@ -24,7 +25,7 @@ _START, _INFO_END = re.compile(rb"fLaC[\0\x80]\0\0\x22"), 42
 _SYNC = re.compile(rb"\xff[\xf8\xf9]")
 _BLOCK_SIZES = (0, 192, *(576 << n for n in range(4)), 0, 0, *(256 << n for n in range(8)))
 _RATE_BYTES = {12: 1, 13: 2, 14: 2}
-_LONGEST_HEADER, _ID3V1_BYTES = 16, 128
+_LONGEST_HEADER = 16
 _BYTES_SEARCHED, _BYTES_AT_ONCE, _SAMPLES_AT_ONCE = 2**14, 2**20, 2**22
 _LARGEST_UTTERANCE = 2**23
 _FRAMES_TRIED, _INTERPOLATIONS = 3, 5
@@ -184,10 +185,10 @@ class Sound:
 
     def _last_sample(self) -> int:
         """The sample at which the last frame ends, or 0 if the file ends otherwise."""
-        count = self._longest_frame + _ID3V1_BYTES
+        count = self._longest_frame + ID3V1_BYTES
         tail, tried = self._extent.peek(max(0, self._extent.size - count), count), 0
-        if tail[-_ID3V1_BYTES:].startswith(b"TAG"):
-            tail = tail[:-_ID3V1_BYTES]
+        if tail[-ID3V1_BYTES:].startswith(b"TAG"):
+            tail = tail[:-ID3V1_BYTES]
         for sync in reversed(list(_SYNC.finditer(tail))):
             if header := _number_and_size(tail, at := sync.start()):
                 end = header[0] * (1 if tail[at + 1] & 1 else self._block) + header[1]

@@ -14,6 +14,8 @@ HEADERLESS_SUFFIXES = frozenset({".pcm"})
 """Headerless 16-bit mono. In a folder these too count only where there is no other audio."""
 MEDIA_SUFFIXES = AUDIO_SUFFIXES | VIDEO_SUFFIXES | HEADERLESS_SUFFIXES
 
+ID3V1_BYTES = 128
+
 LENGTH_TOLERANCE_SECONDS = 0.1
 """How far a file's true length may lie from its planned one."""
 

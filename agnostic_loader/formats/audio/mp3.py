@@ -16,7 +16,7 @@ from agnostic_loader.basics.cancellation import stop_if_cancelled
 from agnostic_loader.errors import DataError
 from agnostic_loader.formats.audio.ends import cut_short
 from agnostic_loader.formats.audio.extent import Extent, seek_table
-from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS, id3_bytes
+from agnostic_loader.formats.audio.kinds import ID3V1_BYTES, LENGTH_TOLERANCE_SECONDS, id3_bytes
 
 _MPEG_1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _MPEG_2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
@@ -26,7 +26,7 @@ _XING = re.compile(rb"(?s)(?:Xing|Info)\0\0\0(.)(....)(....)")
 _VBRI = re.compile(rb"(?s)VBRI......(....)(....)")
 _HAS_FRAMES, _HAS_BYTES = 1, 2
 _BYTES_OF_TAGS = 512
-_BLOCK_BYTES, _LONGEST_FRAME, _ID3V1_BYTES = 2**20, 1441, 128
+_BLOCK_BYTES, _LONGEST_FRAME = 2**20, 1441
 _FRAMES_A_MARK = 64
 _LONGEST_DELAY = 4095 + 529  # The most that a tag can state, and the decoder's own.
 _FRAMES_OF_OVERLAP = 3
@@ -190,7 +190,7 @@ def _is_harmless(extent: Extent, start: int, stop: int) -> bool:
     """Whether these bytes are tags, and then nothing that a decoder could take for a frame."""
     while start < stop:
         tag = extent.peek(start, 10)
-        if not (size := _ID3V1_BYTES if tag.startswith(b"TAG") else id3_bytes(tag)):
+        if not (size := ID3V1_BYTES if tag.startswith(b"TAG") else id3_bytes(tag)):
             return stop - start < _BLOCK_BYTES and b"\xff" not in extent.peek(start, stop - start)
         start += size
     return start == stop
