@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from agnostic_loader.basics.aliases import Array, Batch, Shapes
-from agnostic_loader.errors import UsageError, import_extra, require_int
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from agnostic_loader.errors import UsageError, import_extra
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import UsageError
 
 import_extra("torch", "torch")
 

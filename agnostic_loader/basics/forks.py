@@ -4,6 +4,8 @@ A child has only the thread that forked. A lock that another thread held at that
 be released there.
 """
 
+# A fork runs the last hook first. Ours must precede logging's, whose lock imports need.
+import logging  # noqa: F401
 import os
 import threading
 import weakref
@@ -58,16 +60,29 @@ def _free_all() -> None:
 os.register_at_fork(after_in_child=_free_all)
 
 
-def wait_for(lock: Any) -> None:
-    """Makes each fork wait until no other thread holds `lock`, whose work cannot be left midway."""
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-
-
 postponed = threading.RLock()
 """Forks wait for this. It is for imports on worker threads: a child would wait for their end."""
-wait_for(postponed)
+_awaited: list[Any] = [postponed]
+
+
+def wait_for(lock: Any) -> None:
+    """Makes each fork wait until no other thread holds `lock`, whose work cannot be left midway."""
+    with postponed:
+        _awaited.append(lock)
+
+
+def _hold() -> None:
+    # An import may need the other locks, and may add to them, so its own comes first.
+    for lock in _awaited:
+        lock.acquire()
+
+
+def _release() -> None:
+    for lock in reversed(_awaited):
+        lock.release()
+
+
+os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
 
 
 def close_in_child(descriptors: list[int] | set[int]) -> None:

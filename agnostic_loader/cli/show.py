@@ -9,12 +9,13 @@ import numpy as np
 
 import agnostic_loader as al
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.cli import options
 from agnostic_loader.cli.options.batching import Batching, batching_options, buckets_option
 from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options, with_characters
 from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import lengths_of
-from agnostic_loader.errors import import_extra, printable
+from agnostic_loader.errors import printable
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.storage.writing import refuse_existing, written_whole
 

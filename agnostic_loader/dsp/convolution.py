@@ -3,14 +3,13 @@
 Blocks lie at fixed places in the signal, so a stretch of the result needs only the samples near it.
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.buffers import scratch
+from agnostic_loader.basics.imports import import_late
 
 _SMALLEST_BLOCK, _MOST_PARTITIONS = 2048, 4
 _BLOCKS_AT_ONCE = 16
@@ -29,14 +28,14 @@ class Response(NamedTuple):
         partitions = np.zeros((whole + bool(rest), 2 * size), np.float32)
         partitions[:whole, :size] = samples[: whole * size].reshape(whole, size)
         partitions[whole:, :rest] = samples[whole * size :]
-        return cls(_fft().rfft(partitions), int(np.abs(samples).argmax()))
+        return cls(import_late("scipy.fft").rfft(partitions), int(np.abs(samples).argmax()))
 
     def convolve(self, signal: Array, origin: int, start: int, out: Array) -> None:
         """Fills `out` with the result from sample `start` on, less the delay of the peak.
 
         `signal` is the input from sample `origin` on, as far around those samples as `reach` says.
         """
-        fft, spectra, start = _fft(), self.spectra, start + self.peak
+        fft, spectra, start = import_late("scipy.fft"), self.spectra, start + self.peak
         size, later = spectra.shape[1] - 1, len(spectra) - 1
         first, stop = max(0, start // size - later), -(-(start + len(out)) // size)
         sums, terms = scratch("sums", 2, _BLOCKS_AT_ONCE + later, 2 * size + 2).view(np.complex64)
@@ -68,10 +67,3 @@ def _copy_overlap(
     target[left:right] = source[max(0, start - origin) :][: right - left]
     if elsewhere is not None:
         target[:left] = target[right:] = elsewhere
-
-
-@functools.cache
-def _fft() -> Any:
-    with forks.postponed:
-        import scipy.fft  # It takes a quarter of a second, and few programs need it.
-    return scipy.fft

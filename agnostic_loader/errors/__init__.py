@@ -1,12 +1,10 @@
 """The exceptions, and the argument checks that raise them."""
 
 import errno
-import importlib
 import math
 import os
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
-from types import ModuleType
 from typing import Any
 
 from agnostic_loader.errors.messages import Message, Option
@@ -107,16 +105,6 @@ def raise_if_machine_fault(error: BaseException, subject: object) -> None:
                 f"{printable(subject)} cannot be read: {os.strerror(code or 0)}. "
                 f"The fault lies with the machine, not with the data.{advice}"
             ) from None
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise MissingExtraError(
-            f"This needs {module}, which cannot be imported ({error}). "
-            f"Install the '{extra}' extra: pip install 'agnostic-loader[{extra}]'"
-        ) from error
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> int:

@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Iterator
 
-from agnostic_loader.errors import DataError, import_extra, printable, raise_if_machine_fault
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.storage.files import File
 
 _RECORDS_A_READ = 64

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.errors import (
     DataError,
     LoaderError,
-    import_extra,
     printable,
     raise_if_machine_fault,
 )

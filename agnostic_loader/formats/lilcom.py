@@ -1,7 +1,8 @@
 """Arrays compressed with lilcom. The format has no checksum, so its shapes are checked."""
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import DataError, import_extra
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import DataError
 from agnostic_loader.formats.base import Format, Header, Place
 from agnostic_loader.formats.dense import shape_mismatch
 from agnostic_loader.storage.files import File

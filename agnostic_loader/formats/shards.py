@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.imports import import_late
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.formats.audio.extent import Extent, remembered
 from agnostic_loader.formats.base import Format, Place
@@ -19,6 +20,7 @@ from agnostic_loader.storage.files import File, close_kept, crc32, kept_open
 from agnostic_loader.storage.urls import name_of
 
 _LEAST_READ_IN_PART = 2**18
+_ARRAY_RECORD = "array_record.python.array_record_module"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)  # Each instance owns its open files.
@@ -41,8 +43,7 @@ class Shard(Format):
 
 class _OpenShard(File):
     def __init__(self, path: str) -> None:
-        from array_record.python import array_record_module  # Few programs need it.
-
+        array_record_module = import_late(_ARRAY_RECORD)
         super().__init__(path)
         # These options suit random access. The default ones read megabytes ahead.
         options = "readahead_buffer_size:0,max_parallelism:0"
@@ -70,8 +71,7 @@ class _OpenShard(File):
 @contextlib.contextmanager
 def shard_writer(partial: Path, export: str, path: str) -> Iterator[Callable[[bytes], int]]:
     """Yields a function that adds an entry and gives its number."""
-    from array_record.python import array_record_module  # Few programs need it.
-
+    array_record_module = import_late(_ARRAY_RECORD)
     count = 0
 
     def attempt(action: Callable[..., None], *arguments: bytes) -> None:

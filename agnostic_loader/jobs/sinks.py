@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import DataError, LoaderError, UsageError, import_extra, printable
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.formats.audio.encoding import encode_flac, encode_wav
 from agnostic_loader.formats.audio.kinds import SNDFILE_SUFFIXES
 from agnostic_loader.formats.htk import encode_htk

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.cancellation import abandonable
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.errors import (
     DataError,
     LoaderError,
     MissingExtraError,
     MissingFileError,
-    import_extra,
     printable,
     raise_if_machine_fault,
 )

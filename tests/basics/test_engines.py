@@ -108,8 +108,8 @@ def test_a_child_that_is_forked_during_compilation_makes_batches(tmp_path):
 
         corpus = al.synthetic_corpus().map(al.Fbank(), al.Cmvn())
         threading.Thread(target=corpus.__getitem__, args=[0]).start()
-        for _ in range(6):
-            time.sleep(0.15)
+        for pause in 0.01, 0.05, 0.15, 0.15, 0.15, 0.15:
+            time.sleep(pause)
             if not os.fork():
                 signal.alarm(200)
                 os._exit(corpus[1]["features"].shape[1])

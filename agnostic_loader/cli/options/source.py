@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 import click
 
 import agnostic_loader as al
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.cli.options import POSITIVE, Command, with_options
-from agnostic_loader.errors import import_extra, printable
+from agnostic_loader.errors import printable
 
 
 class Source(NamedTuple):

@@ -16,10 +16,10 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.cancellation import stop_if_cancelled
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.errors import (
     DataError,
     MissingExtraError,
-    import_extra,
     printable,
     raise_if_machine_fault,
 )

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import DataError, import_extra
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import DataError
 from agnostic_loader.formats.audio import mp4
 from agnostic_loader.formats.audio.extent import Extent, as_source
 

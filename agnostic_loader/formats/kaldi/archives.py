@@ -8,7 +8,8 @@ from typing import IO
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import DataError, UsageError, import_extra
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.formats.audio.encoding import encode_wav
 from agnostic_loader.formats.kaldi.objects import Kind, locate
 from agnostic_loader.storage.files import File

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array, Record
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.corpus.splitting import ORIGINAL_ID, without_marks
-from agnostic_loader.errors import UsageError, import_extra, printable
+from agnostic_loader.errors import UsageError, printable
 from agnostic_loader.errors.messages import Option, warn
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.formats.base import Place

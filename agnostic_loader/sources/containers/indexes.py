@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from agnostic_loader.basics.imports import import_late
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.files import File, crc32
@@ -24,8 +25,7 @@ _STATED_CHECKSUM = re.compile(rb'"%b": "' % _CHECKSUM.encode())
 @contextlib.contextmanager
 def index_writer(path: str, schema: pa.Schema, about: dict[str, Any]) -> Iterator[Any]:
     """Yields a `ParquetWriter`. `about` becomes the file's metadata when the block ends."""
-    from pyarrow import parquet  # Few programs need it, and it takes time to import.
-
+    parquet = import_late("pyarrow.parquet")
     options = {"compression": "zstd", "write_page_checksum": True}
     with written_whole(path) as partial:
         with parquet.ParquetWriter(partial, schema, **options) as writer:
@@ -40,8 +40,7 @@ def index_writer(path: str, schema: pa.Schema, about: dict[str, Any]) -> Iterato
 @contextlib.contextmanager
 def opened_index(path: str, way_out: str) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Yields the `ParquetFile` and its metadata. `way_out` is the advice if it is damaged."""
-    from pyarrow import parquet
-
+    parquet = import_late("pyarrow.parquet")
     file = File(path)
     local = file.local
     # By default Arrow reads ahead, and keeps what it has read until the file is closed.

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.imports import import_late
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.formats import snappy
@@ -241,8 +242,7 @@ def blamed_on(path: str, kind: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def opened_parquet(file: File) -> Iterator[Any]:
-    from pyarrow import parquet  # Few programs need it, and it takes time to import.
-
+    parquet = import_late("pyarrow.parquet")
     with (
         blamed_on(file.path, "Parquet"),
         parquet.ParquetFile(file.local, buffer_size=2**20, pre_buffer=False) as opened,

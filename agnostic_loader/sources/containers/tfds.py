@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import (
     DataError,
     UsageError,
-    import_extra,
     printable,
     raise_if_machine_fault,
 )

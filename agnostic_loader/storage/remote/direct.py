@@ -19,7 +19,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from agnostic_loader.errors import LoaderError, import_extra
+from agnostic_loader.basics.imports import import_extra
+from agnostic_loader.errors import LoaderError
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.retries import NoRangesError, WrongRangeError
 from agnostic_loader.storage.stalls import watched

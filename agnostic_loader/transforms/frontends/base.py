@@ -8,8 +8,9 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.engines import ENGINES, Engine
+from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.dsp.extractor import Extractor
-from agnostic_loader.errors import DataError, UsageError, import_extra, require_choice
+from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Need
