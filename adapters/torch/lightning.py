@@ -11,6 +11,8 @@ import traceback
 from typing import Any
 
 from agnostic_loader.adapters.torch.passes import Passes
+from agnostic_loader.errors import UsageError
+from agnostic_loader.loader.loader import run_of
 
 _PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 
@@ -27,6 +29,12 @@ def follow_trainer(passes: Passes) -> None:
         return
     trainer = loop.trainer
     _follow(passes, trainer.strategy)
+    schedule = run_of(passes.loader).maker.schedule
+    if schedule.is_endless and not schedule.steps_per_epoch:
+        raise UsageError(
+            "Lightning reads one batch ahead of a loader that has no length, and a resumed run "
+            "would miss that batch. Give the endless loader steps_per_epoch=."
+        )
     is_training = loop is trainer.fit_loop
     limit = trainer.limit_train_batches if is_training else trainer.limit_val_batches
     wants_whole_epochs = trainer.state.fn == "fit" and isinstance(limit, float) and limit == 1

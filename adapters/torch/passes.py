@@ -67,10 +67,10 @@ class Passes:
             self._run.warn_of_a_replay(self._caller, "Call to_torch once, outside the loop.")
         if self.is_finished and not self._confirmed:
             self._epoch, self.step = self._epoch + 1, 0
-        elif not self._restored:
+        elif not self._restored and not self._run.maker.schedule.is_endless:
             self.step = 0
         self._restored = self._confirmed = False
-        epoch, steps = self._epoch, self.loader.steps(self._epoch)
+        epoch, steps = self._epoch, self._run.steps(self._epoch)
         if self.step == steps:
             return
         self.check_length(epoch)
@@ -99,7 +99,7 @@ class Passes:
     @property
     def is_finished(self) -> bool:
         """Whether the batch that was last handed out ended its epoch."""
-        return self.step > 0 and self.step == self.loader.steps(self._epoch)
+        return self.step > 0 and self.step == self._run.steps(self._epoch)
 
     def warmup(self) -> Iterator[Tensors]:
         transfer, batches = Transfer(self._device), self._own_run().maker.warmup()
@@ -117,7 +117,8 @@ class Passes:
 
     def leave_abandoned_epoch(self) -> None:
         """Moves on to the next epoch, if the last pass stopped before the end of this one."""
-        if self.step and not self.is_finished and not self._restored:
+        is_endless = self._run.maker.schedule.is_endless  # Such a run goes on where it stopped.
+        if self.step and not self.is_finished and not self._restored and not is_endless:
             self.set_epoch(self._epoch + 1)
 
     def skip_to(self, step: int) -> None:
@@ -126,12 +127,13 @@ class Passes:
         self._pass += 1
 
     def state_dict(self) -> State:
-        state = self._run.fingerprints.state_at(self._epoch, self.step)
+        state = self._run.state_at(self._epoch, self.step)
         is_cycled = self._trainer_epoch not in (None, self._epoch)
         return state | {_TRAINER_EPOCH: self._trainer_epoch} if is_cycled else state
 
     def load_state_dict(self, state: State) -> None:
-        self._epoch, self.step = self._run.fingerprints.position_in(state)
+        self.close()
+        self._run, self._epoch, self.step = self._run.resumed(state)
         self._trainer_epoch = state.get(_TRAINER_EPOCH)
         self._restored, self._confirmed = True, False
         self._pass += 1
@@ -193,5 +195,4 @@ class Passes:
         self.close()
         run = self._own_run()
         epochs = range(self._epoch, 2**62 if run.processes else self._epoch + 1)
-        state = self.state_dict() if self.step else None
-        return BatchIterator(run, epochs, state, transfer.send, transfer.depth)
+        return BatchIterator(run, epochs, None, transfer.send, transfer.depth, self.step)

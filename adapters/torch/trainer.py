@@ -21,7 +21,8 @@ class TrainerMixin:
 
     Put it before the trainer's class among the bases of your own. The loader then sets the batch
     size, the order and the workers, and `train(resume_from_checkpoint=True)` resumes at any step.
-    It raises a `StateError` if the checkpoint was trained on other data or settings.
+    It raises a `StateError` if the checkpoint was trained on other data or settings, unless the
+    loader is endless and has `on_change="continue"`.
 
     If there is a `data_collator`, it gets each batch as a dict of tensors, and makes the model's
     inputs from it. Otherwise the model gets those tensors that its `forward` names.
@@ -54,12 +55,12 @@ class TrainerMixin:
         self.train_dataset = loader or self.train_dataset
         self._to_inputs = options.get("data_collator")
         self._weighed_loss = WeighedLoss(self)
-        self._has_seen_labels = False
+        self._has_seen_labels, self._resumed = False, None
         self.add_callback(checks.checkpoint_callback(self))
 
     def train(self: Any, resume_from_checkpoint: Any = None, *rest: Any, **options: Any) -> Any:
-        if isinstance(self.train_dataset, Loader):
-            checks.require_the_same_data(self.train_dataset, resume_from_checkpoint, self.args)
+        if isinstance(loader := self.train_dataset, Loader):
+            self._resumed = checks.resumed_schedule(loader, resume_from_checkpoint, self.args)
         return super().train(resume_from_checkpoint, *rest, **options)  # type: ignore[misc]
 
     def get_train_dataloader(self: Any) -> Any:
@@ -68,6 +69,7 @@ class TrainerMixin:
         batches = self._adapted(loader)
         batches.passes.fixed_length = loader.steps(0)  # The Trainer resumes by counting steps.
         batches.passes.check_first_lengths()
+        batches.passes.resumed = self._resumed
         return batches
 
     def get_eval_dataloader(self: Any, eval_dataset: Any = None) -> Any:

@@ -15,6 +15,7 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.loader.loader import Loader, run_of
+from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.storage.documents import load_document, save_document
 
 _FILE, _KIND, _VERSION = "agnostic_loader.json", "Trainer checkpoint", 1
@@ -33,29 +34,34 @@ def checkpoint_callback(trainer: Any) -> Any:
             folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
             loader = trainer.train_dataset
             if args.should_save and isinstance(loader, Loader) and os.path.isdir(folder):
-                epoch = max(0, math.ceil(state.epoch) - 1)
-                content = {"state": run_of(loader).fingerprints.state_at(epoch, 0)}
-                save_document(os.path.join(folder, _FILE), _KIND, _VERSION, content)
+                if run_of(loader).maker.schedule.is_endless:
+                    saved = options["train_dataloader"].state_dict()
+                else:  # The Trainer's own count of steps is the position.
+                    saved = run_of(loader).state_at(max(0, math.ceil(state.epoch) - 1), 0)
+                save_document(os.path.join(folder, _FILE), _KIND, _VERSION, {"state": saved})
 
     return LoaderCallback()
 
 
-def require_the_same_data(loader: Loader, checkpoint: Any, arguments: Any) -> None:
+def resumed_schedule(loader: Loader, checkpoint: Any, arguments: Any) -> Schedule | None:
     """Refuses a checkpoint of other data. `checkpoint` is a folder, or True for the last one."""
     if checkpoint is True and os.path.isdir(arguments.output_dir):
         utilities = importlib.import_module("transformers.trainer_utils")
         checkpoint = utilities.get_last_checkpoint(arguments.output_dir)
     if not isinstance(checkpoint, str | os.PathLike) or arguments.ignore_data_skip:
-        return
-    if os.path.exists(path := os.path.join(checkpoint, _FILE)):
-        state = load_document(path, _KIND, _VERSION, lambda state: state)
-        way_out = "pass TrainingArguments(ignore_data_skip=True), which starts the epoch again."
-        run_of(loader).fingerprints.position_in(state, way_out)
+        return None
+    if not os.path.exists(path := os.path.join(checkpoint, _FILE)):
+        return None
+    state = load_document(path, _KIND, _VERSION, lambda state: state)
+    way_out = "pass TrainingArguments(ignore_data_skip=True), which starts the epoch again."
+    return run_of(loader).fingerprints.resumed(state, way_out)[0]
 
 
 def corpus_order(loader: Loader, arguments: Any) -> Array | None:
     """The order that sorts predictions by record. None if already sorted, or if rows are packed."""
     maker = run_of(loader).maker
+    if maker.schedule.is_endless:
+        raise UsageError("predict() gives one prediction for each record, so it takes no endless=.")
     if maker.collator.stream or maker.schedule.shapes()[0].segments:
         return None
     epoch, every_record = maker.schedule.epoch(0), np.arange(len(loader.corpus))

@@ -16,6 +16,8 @@ from agnostic_loader.adapters.torch.reduction import Sample, Trial
 from agnostic_loader.adapters.torch.transfer import Tensors, Transfer
 from agnostic_loader.errors import UsageError
 from agnostic_loader.loader.loader import Loader
+from agnostic_loader.planning.endless.schedule import EndlessSchedule
+from agnostic_loader.planning.schedule import Schedule
 
 _TRIALS, _STEPS_TRIED = 6, 3
 
@@ -39,8 +41,13 @@ class TrainerPasses(AcceleratedPasses):
         self._run, self._to_inputs = self._run._replace(maker=maker), to_inputs
         self.waiting_rows = collections.deque[int]()
         """The number of valid rows in each batch that the Trainer has fetched but not yet run."""
+        self.resumed: Schedule | None = None
+        """The schedule of the checkpoint, until the Trainer has said where it goes on."""
 
     def __iter__(self) -> Generator[Tensors, None, None]:
+        resumed, self.resumed = self.resumed, None
+        if isinstance(resumed, EndlessSchedule):
+            self._run = self._run.following(resumed.resumed_at(self._epoch, self.step))
         self.waiting_rows.clear()
         with contextlib.closing(super().__iter__()) as batches:
             for batch in batches:
@@ -57,7 +64,7 @@ class TrainerPasses(AcceleratedPasses):
     def trials(self) -> Iterator[Trial]:
         """Yields pairs of rows, or of groups, from the nearest steps. All ranks get the same."""
         maker, transfer = self._run.maker, Transfer(self._device)
-        planner, steps = maker.schedule.planner, self.loader.steps(self._epoch)
+        planner, steps = maker.schedule.planner, self._run.steps(self._epoch)
         together, choices = planner.rows_together, np.random.default_rng(0)
         for trial in range(_TRIALS):
             planned = maker.planned(self._epoch, (self.step - 1 + trial % _STEPS_TRIED) % steps)

@@ -74,7 +74,7 @@ class Settings(KnowsOtherNames):
 
 
 def _format_value(value: Any) -> str:
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list) and not hasattr(value, "identity"):
         return f"({', '.join(map(_format_value, value))})"
     if isinstance(value, os.PathLike):
         value = os.fspath(value)

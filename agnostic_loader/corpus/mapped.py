@@ -82,11 +82,28 @@ class _UserMap(Mapped):
 
     def prepare(self, records: Records) -> None:
         request = records.request
+        if request.execution.only_lengths:
+            return self._declare_lengths(records)
         # A plain function takes no random generator, so its records' ids need no hashing.
         keys = self.random_keys(request).tolist() if self.draws else [0] * len(request)
         call = functools.partial(self._call, request.execution)
         results = request.for_each_by_user(call, records.read(), request.rows.tolist(), keys)
         records.load(results, self.schema)
+
+    def _declare_lengths(self, records: Records) -> None:
+        """Gives the records the lengths that `_checked` allows, without the user's code."""
+        before, rows = records.arrays, records.request.rows
+        records.load([None] * len(rows), self.schema)
+        for name, operation in records.arrays.items():
+            if (field := self.schema.fields[name]).lengths is None:
+                operation.lengths[...] = field.shape[0]
+            elif field is self._input.fields.get(name):
+                operation.lengths, operation.min_lengths = (
+                    before[name].lengths,
+                    before[name].min_lengths,
+                )
+            else:
+                operation.lengths, operation.min_lengths = field.upper[rows], field.lower[rows]
 
     def _call(self, execution: Execution, record: Record, row: int, key: int) -> Record:
         if isinstance(self._step, Transform):

@@ -7,7 +7,7 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -39,25 +39,34 @@ def prepare(view: View, request: Request) -> Records:
     return records
 
 
-def exact_lengths(view: View, request: Request) -> dict[str, Array]:
-    """For each field that varies, the lengths that the records have under the request's keys.
+def drawn_lengths(
+    view: View, request: Request, names: Iterable[str], *, real: bool = False
+) -> dict[str, Array]:
+    """For each of those fields, the lengths that the records have under the request's keys.
 
-    Built-in transforms draw their lengths without reading. A bad record gets its upper bound.
+    Built-in transforms draw their lengths without reading. Estimates need a read, unless the
+    execution is for `only_lengths`. A bad record gets its upper bound. `real` leaves out the
+    padding that a field has of its own.
     """
-    fields = {name: f for name, f in view.schema.fields.items() if f.lengths is not None}
+    fields = {name: view.schema.fields[name] for name in names}
+    fields = {name: field.without_padding() for name, field in fields.items()} if real else fields
     found = {name: field.upper[request.rows] for name, field in fields.items()}
     uncertain = [name for name, field in fields.items() if field.min_lengths is not None]
     for some, records in in_parts(view, request) if uncertain else ():
-        measured = list(map(records.measure, uncertain))
+        measured = [records.measure(name) for name in uncertain]
         is_good = records.request.not_failed()
         for name, lengths in zip(uncertain, measured, strict=True):
-            found[name][some][is_good] = lengths[is_good]
+            is_padded = real and view.schema.fields[name].length_column
+            found[name][some][is_good] = (records.real_lengths(name) if is_padded else lengths)[
+                is_good
+            ]
     return found
 
 
 def in_parts(view: View, request: Request) -> Iterator[tuple[slice, Records]]:
     """Prepares all records at once, or a few at a time if preparing has to read them."""
-    size = _MOST_RECORDS_HELD if view.applied.holds_records else max(len(request), 1)
+    holds_records = view.applied.holds_records and not request.execution.only_lengths
+    size = _MOST_RECORDS_HELD if holds_records else max(len(request), 1)
     for first in range(0, len(request), size):
         some = slice(first, first + size)
         yield some, prepare(view, request[some])

@@ -205,7 +205,7 @@ def _settled(operation: Operation, chosen: Array | bool = True) -> Operation:
     Stated lengths are checked against headers. A record whose length is still an estimate is read
     now, and kept; of a long one, only the end is read.
     """
-    if operation.min_lengths is None:
+    if operation.min_lengths is None or _keeps_its_bound(operation):
         return operation
     result = operation = operation.with_header_lengths()
     is_estimate = (operation.lower != operation.lengths) & chosen
@@ -225,7 +225,14 @@ def _settled(operation: Operation, chosen: Array | bool = True) -> Operation:
 def _measured(operation: Operation, chosen: Array | bool = True) -> Array:
     """The exact rows of the records `chosen`. Only rows that are not certain to exist are read."""
     lengths, lower = operation.lengths.copy(), operation.lower
-    if (records := ((lower != lengths) & chosen).nonzero()[0]).size:
+    records = ((lower != lengths) & chosen).nonzero()[0]
+    if records.size and not _keeps_its_bound(operation):
         tails = read_arrays(operation, Spans(records, lower[records], lengths[records]))
         lengths[records] = lower[records] + list(map(len, tails))
     return lengths
+
+
+def _keeps_its_bound(operation: Operation) -> bool:
+    execution = operation.request.execution
+    execution.has_taken_bounds |= execution.only_lengths
+    return execution.only_lengths

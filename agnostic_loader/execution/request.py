@@ -82,6 +82,10 @@ class Execution:
     wanted: list[Wanted] | None = None
     """In a dry run, the byte ranges that a real run would read; otherwise None. A dry run reads
     and computes no array, and calls no user's code."""
+    only_lengths: bool = False
+    """Whether this is a dry run that looks for no ranges, and takes upper bounds for estimates."""
+    has_taken_bounds: bool = False
+    """Whether such a run has done so."""
     named_engines: frozenset[str] = frozenset()
     """As `Applied.engines`, for the whole pipeline."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
@@ -90,7 +94,7 @@ class Execution:
 
     @property
     def is_dry_run(self) -> bool:
-        return self.wanted is not None
+        return self.only_lengths or self.wanted is not None
 
     @forks.cached_property
     def is_compiled(self) -> bool:

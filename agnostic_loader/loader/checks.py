@@ -82,3 +82,13 @@ def check_pad(view: View, stream: TokenStream | None, pad: dict[str, float]) -> 
             if not fits or (dtype.kind in "iub" and number.astype(dtype) != number):
                 raise UsageError(f"{name!r} is {dtype}, and cannot be padded with {value!r}.")
     return pad
+
+
+def check_mean_over(view: View, stream: TokenStream | None, name: str) -> None:
+    if stream:
+        raise UsageError("mean_over= sets `weight`, which the batches of a TokenStream lack.")
+    varying = [n for n, field in view.schema.fields.items() if field.lengths is not None]
+    if name not in varying:
+        raise UsageError(
+            f"mean_over must be a field that varies in length, of {varying}, not {name!r}."
+        )

@@ -7,6 +7,8 @@ import numpy as np
 from agnostic_loader.basics.engines import engine_for
 from agnostic_loader.corpus.description import Description, format_duration, hours, lengths_of
 from agnostic_loader.errors.messages import Message
+from agnostic_loader.execution.pipeline import drawn_lengths
+from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.run import Tally
@@ -19,7 +21,14 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     schedule, view, world_size = maker.schedule, maker.collator.view, maker.rank.world_size
     planner, batching = schedule.planner, repr(schedule.policy)
     schema, plans = planner.schema, list(schedule.epoch(epoch).plans)
-    used = np.concatenate([plan.used() for plan in plans])
+    masks = [plan.used() for plan in plans]
+    used = np.concatenate([plan.records[mask] for plan, mask in zip(plans, masks, strict=True)])
+    drawn = {}
+    if schedule.is_endless and planner.drawn:
+        passes = [np.asarray(p.occurrences)[mask] for p, mask in zip(plans, masks, strict=True)]
+        execution = Execution(schema, used, skip=True, only_lengths=True)
+        request = execution.request(schedule.seed, 0, np.concatenate(passes))
+        drawn = drawn_lengths(view, request, planner.lengths, real=True)
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
     planned_rows = np.concatenate([plan.rows for plan in plans])
     rows = round_up(planned_rows, world_size * planner.rows_together)
@@ -30,8 +39,10 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     for name in plans[0].widths:
         room = int(rows @ np.concatenate([plan.widths[name] for plan in plans]))
         field = schema.fields[name].without_padding()
-        least_paddings[name] = max(0.0, 1 - int(field.upper[used].sum()) / room)
-        if (most := 1 - int(field.lower[used].sum()) / room) > least_paddings[name]:
+        upper = drawn[name] if drawn else field.upper[used]
+        lower = upper if drawn and not execution.has_taken_bounds else field.lower[used]
+        least_paddings[name] = max(0.0, 1 - int(upper.sum()) / room)
+        if (most := 1 - int(lower.sum()) / room) > least_paddings[name]:
             most_paddings[name] = most
     if planner.cell_fields:
         sizes = np.concatenate(list(map(planner.cells, plans))) / planned_rows * rows
@@ -77,6 +88,7 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
         figures["notes"].append(maker.fetching.note())
     is_mixed = schedule.mixture and schedule.mixture.identity(epoch)
     causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": is_mixed}
+    causes = {"endless": True} if schedule.is_endless else causes
     figures["because"] = [name for name, value in causes.items() if value] + [
         name for name in ("balance", "drop_remainder", "group") if f"{name}=" in batching
     ]

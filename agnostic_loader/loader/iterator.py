@@ -51,12 +51,13 @@ class BatchIterator:
         state: State | None = None,
         place: ToDevice | None = None,
         prefetch: int = 0,
+        first_step: int = 0,
     ) -> None:
         self._run, self._place, self._prefetch = run, place, prefetch
         self._first_epoch, self._stop_epoch = _epoch_bounds(epochs)
         self._workers: Workers | None = None
         self._closed = False
-        self._move_to(self._first_epoch, 0)
+        self._move_to(self._first_epoch, first_step)
         self.seconds_waited = 0.0
         if run.maker.schedule.divides_shards and run.maker.fetching:
             run.maker.fetching.warn_of_a_small_cache()
@@ -108,14 +109,14 @@ class BatchIterator:
             ...     print([batches.get_state()["step"] for batch in batches])
             [1, 2, 3]
         """
-        return self._run.fingerprints.state_at(self.epoch, self.step)
+        return self._run.state_at(self.epoch, self.step)
 
     def set_state(self, state: State) -> None:
         """Moves to a saved position, without reading any of the batches before it.
 
         Args:
             state: The result of an earlier `get_state()`. One from other data or settings is a
-                `StateError`.
+                `StateError`, unless the loader has `on_change="continue"`.
 
         Examples:
             >>> with al.Loader(al.synthetic_corpus(), al.Batches(50)).iterate(epochs=1) as batches:
@@ -124,23 +125,24 @@ class BatchIterator:
             ...     print([len(batch["audio"]) for batch in batches])
             [50, 20]
         """
-        schedule = self._run.maker.schedule
-        epoch, step = self._run.fingerprints.position_in(state)
-        at_end = step == len(schedule.epoch(epoch))
+        run, epoch, step = self._run.resumed(state)
+        at_end = step == run.steps(epoch)
         if epoch + at_end < self._first_epoch:
             raise StateError(
                 f"The state is in epoch {epoch}, but these epochs start at {self._first_epoch}."
             )
         self._halt()
-        self._move_to(epoch, step, at_end)
+        self._run = run
+        self._move_to(epoch, step)
 
     def close(self) -> None:
         """Stops the workers. The state can still be read afterwards."""
         self._halt()
         self._closed = True
 
-    def _move_to(self, epoch: int, step: int, at_end: bool = False) -> None:
-        self.epoch, self.step, self._at_epoch_end = epoch, step, at_end
+    def _move_to(self, epoch: int, step: int) -> None:
+        self.epoch, self.step = epoch, step
+        self._at_epoch_end = step > 0 and step == self._run.steps(epoch)
         self.skipped = 0
         self._skipped_this_epoch: set[int] = set()
 

@@ -21,7 +21,12 @@ from agnostic_loader.errors import (
 from agnostic_loader.errors.messages import Option, warn
 from agnostic_loader.execution.explanation import explain
 from agnostic_loader.execution.view import view_of
-from agnostic_loader.loader.checks import check_corpus, check_pad, refuse_held_out_data
+from agnostic_loader.loader.checks import (
+    check_corpus,
+    check_mean_over,
+    check_pad,
+    refuse_held_out_data,
+)
 from agnostic_loader.loader.collation.batch_functions import BatchFunction
 from agnostic_loader.loader.collation.collator import Collator
 from agnostic_loader.loader.description import describe
@@ -31,6 +36,7 @@ from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.run import Run, Tally
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.parallel.cores import usable_cores
+from agnostic_loader.planning.endless.schedule import NO_END, EndlessSchedule
 from agnostic_loader.planning.mixing import Mixture, Weights
 from agnostic_loader.planning.plan import Policy
 from agnostic_loader.planning.policies.token_stream import TokenStream
@@ -68,7 +74,8 @@ class Loader(KnowsOtherNames):
         reshuffle: Whether each epoch has a new order. If False, all have that of epoch 0, though
             random transforms still draw anew.
         steps_per_epoch: A fixed number of batches for each epoch. An epoch that has more ends
-            early, and one that has fewer continues with a new shuffle.
+            early, and one that has fewer continues with a new shuffle. With `endless`, it only
+            cuts the stream into epochs.
         weights: For a corpus made by `concat`, each source's share of an epoch, as a list or as a
             dict by name.
         temperature: An alternative to `weights`. Each source's share is then proportional to
@@ -83,6 +90,13 @@ class Loader(KnowsOtherNames):
         lanes: Deals the shards to this many lanes, so that a rank fetches only the shards of its
             own lanes. Each lane fills an equal part of every batch, from `shard_window` shards at a
             time. Choose a multiple of every world size that the run may have.
+        endless: Whether to train by steps. Each source then goes through pass after pass at its
+            weight, and no batch has filler. Without `steps_per_epoch`, epoch 0 never ends.
+        on_change: What an endless loader does with a state from other records, sources, weights,
+            transforms or batching. "raise" refuses it. "continue" logs what changed, and goes on
+            with the records that each source has not yet given in its pass.
+        mean_over: A field, such as "tokens". `weight` is then one over that field's total length
+            in the global batch, so with each row's summed loss it gives the mean for each token.
         pad: The padding value for each field that is not padded with 0, as in `{"tokens": -100}`.
         masks: Whether to add `<field>_mask` (B, T), which is True on real values, beside each
             `<field>_lengths`.
@@ -129,6 +143,9 @@ class Loader(KnowsOtherNames):
         weight_schedule: Mapping[int, Weights] | None = None,
         shortest_first: int = 0,
         lanes: int | None = None,
+        endless: bool = False,
+        on_change: Literal["raise", "continue"] = "raise",
+        mean_over: str | None = None,
     ) -> None:
         view, count = view_of(corpus), len(corpus)
         if not isinstance(batching, Policy):
@@ -137,6 +154,11 @@ class Loader(KnowsOtherNames):
                 f"not {batching!r}."
             )
         require_choice("on_error", on_error, ("raise", "skip"))
+        require_choice("on_change", on_change, ("raise", "continue"))
+        if on_change == "continue" and not endless:
+            raise UsageError(
+                Option("on_change", "continue"), " needs ", Option("endless", True), "."
+            )
         require_choice("filler", filler, ("keep", "drop"))
         if max_skipped is None:
             max_skipped = min(max(25, count // 100), max(1, count // 2))
@@ -144,13 +166,15 @@ class Loader(KnowsOtherNames):
             workers = min(usable_cores(), _MOST_DEFAULT_WORKERS)
         stream = batching if isinstance(batching, TokenStream) else None
         check_corpus(view, stream, skip=on_error == "skip", masks=bool(masks))
+        if mean_over is not None:
+            check_mean_over(view, stream, mean_over)
         if shuffle:
             refuse_held_out_data(view.schema)
         mixture = None
         require_choice("weigh", weigh, ("records", "seconds"))
         later_weights = require_mapping("weight_schedule", weight_schedule, "{10: [1, 3]}")
         if weights is not None or temperature is not None or later_weights:
-            mixture = Mixture(view, weights, temperature, weigh, later_weights)
+            mixture = Mixture(view, weights, temperature, weigh, later_weights, endless=endless)
         elif weigh != "records":
             raise UsageError(
                 Option("weigh"),
@@ -161,7 +185,7 @@ class Loader(KnowsOtherNames):
                 ".",
             )
 
-        schedule = Schedule(
+        schedule = (EndlessSchedule if endless else Schedule)(
             view,
             batching,
             mixture,
@@ -175,10 +199,17 @@ class Loader(KnowsOtherNames):
         )
         pad = check_pad(view, stream, require_mapping("pad", pad, "{'tokens': -1}"))
         self._corpus, self._batching = corpus, batching
-        collator = Collator(view, pad, stream, masks=bool(masks))
+        collator = Collator(
+            view,
+            pad,
+            stream,
+            masks=bool(masks),
+            mean_over=mean_over,
+            multiples=schedule.planner.multiples,
+        )
         self._run = Run(
             BatchMaker(schedule, collator, skip=on_error == "skip", drops_filler=filler == "drop"),
-            Fingerprints(view, schedule),
+            Fingerprints(view, schedule, may_change=on_change == "continue"),
             Tally(),
             require_int("workers", workers, 0),
             processes,
@@ -259,10 +290,18 @@ class Loader(KnowsOtherNames):
             >>> al.Loader(al.synthetic_corpus(), al.Batches(32)).steps()
             4
         """
-        return len(self._run.maker.schedule.epoch(require_int("epoch", epoch, 0)))
+        if (steps := self._run.steps(require_int("epoch", epoch, 0))) == NO_END:
+            raise _NoLengthError(
+                "This loader is endless, so its epoch has no length. ",
+                Option("steps_per_epoch"),
+                " cuts it into epochs.",
+            )
+        return steps
 
     def batch(self, step: int, epoch: int = 0) -> Batch:
         """Makes any one batch in the caller's thread, without reading those before it.
+
+        An endless loader has to plan the earlier steps, which a saved state spares it.
 
         Args:
             step: The batch's position in the epoch, from 0.
@@ -276,7 +315,9 @@ class Loader(KnowsOtherNames):
             >>> loader.batch(step=3, epoch=1)["features"].shape
             (8, 147, 80)
         """
-        if require_int("step", step, 0) >= (steps := self.steps(epoch)):
+        if require_int("step", step, 0) >= (
+            steps := self._run.steps(require_int("epoch", epoch, 0))
+        ):
             raise _NoSuchStepError(
                 f"Epoch {epoch} has {steps:,} steps, so there is no step {step}."
             )
@@ -420,6 +461,10 @@ class Loader(KnowsOtherNames):
 
 class _NoSuchStepError(UsageError, IndexError):
     pass
+
+
+class _NoLengthError(UsageError, TypeError):
+    """`list` and tqdm take a TypeError from `len()` to mean that there is no length."""
 
 
 def run_of(loader: Loader) -> Run:

@@ -146,9 +146,14 @@ class BatchMaker:
         is_for_devices = any(not share.interleaved for share in self.shares)
         pieces: Pieces | None = {} if self.by_ranges else None
         seed, skip = self.schedule.seed, self.skip
-        return Task(
+        epoch = 0 if self.schedule.is_endless else epoch  # There, a record's copy is its pass.
+        task = Task(
             seed, epoch, records, copies, placement, shape, skip, filler, is_for_devices, pieces
         )
+        if not self.collator.mean_over:
+            return task
+        all_copies = None if plan.occurrences is None else plan.occurrences[step.members]
+        return task._replace(whole_step=(plan.records[step.members], all_copies))
 
     def _stand_ins(self, planned: Planned) -> Iterator[Task]:
         for plan, step, rows in self.rank.stand_ins(planned):

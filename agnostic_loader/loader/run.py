@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from agnostic_loader.loader.maker import BatchMaker
-from agnostic_loader.loader.state import Fingerprints
+from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.planning.rank import Share
+from agnostic_loader.planning.schedule import Schedule
 
 _log = logging.getLogger("agnostic_loader")
 
@@ -39,6 +40,22 @@ class Run(NamedTuple):
     workers: int
     processes: bool
     max_skipped: int
+
+    def steps(self, epoch: int) -> int:
+        return len(self.maker.schedule.epoch(epoch))
+
+    def state_at(self, epoch: int, step: int) -> State:
+        return self.fingerprints.state_at(self.maker.schedule, epoch, step)
+
+    def resumed(self, state: object) -> tuple["Run", int, int]:
+        """The run that goes on from a state, with the state's epoch and step."""
+        schedule, epoch, step = self.fingerprints.resumed(state)
+        return self.following(schedule), epoch, step
+
+    def following(self, schedule: Schedule) -> "Run":
+        if schedule is self.maker.schedule:
+            return self
+        return self._replace(maker=dataclasses.replace(self.maker, schedule=schedule))
 
     def warn_of_a_replay(self, caller: tuple[str, int], way_out: str) -> None:
         """Warns of an adapter that is made inside the loop over epochs, and so repeats epoch 0."""

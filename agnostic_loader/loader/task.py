@@ -7,7 +7,7 @@ import numpy as np
 from agnostic_loader.basics.aliases import Array, Batch
 from agnostic_loader.basics.buffers import BufferPool
 from agnostic_loader.corpus.mapped import name_of
-from agnostic_loader.execution.pipeline import dry_run
+from agnostic_loader.execution.pipeline import drawn_lengths, dry_run
 from agnostic_loader.execution.request import Execution, Wanted
 from agnostic_loader.loader.collation.batch_functions import applied, require_rows_first
 from agnostic_loader.loader.collation.collator import Collator
@@ -48,6 +48,8 @@ class Task(NamedTuple):
     """Whether the first axis of each array is going to be divided."""
     pieces: Pieces | None
     """The byte ranges that were fetched for this task; None if remote files are read whole."""
+    whole_step: tuple[Array, Array | None] | None = None
+    """For `mean_over`: `rows` and `copies` for all ranks together."""
 
     def run(self, collator: Collator, pool: BufferPool, batch: Batch | None = None) -> StepResult:
         """Makes the batch: in the arrays of `batch`, or else in new ones from `pool`."""
@@ -58,7 +60,10 @@ class Task(NamedTuple):
         execution = Execution(schema, rows, skip=self.skip, pool=pool, pieces=self.pieces)
         request = execution.request(self.seed, self.epoch, self.copies)
         time = execution.stopwatch.time
-        time("padding", collator.collate, request, self.placement, self.shape, batch)
+        placement = self.placement
+        if collator.mean_over:
+            placement = placement._replace(global_count=self._total_length(collator))
+        time("padding", collator.collate, request, placement, self.shape, batch)
         if self.filler != "keep":
             batch = _without_filler(batch, is_stand_in=self.filler == "stand in")
         valid = np.array(batch.get("valid", ()), bool)
@@ -68,6 +73,18 @@ class Task(NamedTuple):
             require_rows_first(batch, len(valid))
         skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
         return StepResult(batch, valid, skipped, execution.cut_files, execution.stopwatch.seconds)
+
+    def _total_length(self, collator: Collator) -> int:
+        """The true length of all ranks' records. They are read only if nothing else tells it."""
+        assert self.whole_step
+        (rows, copies), view, name = self.whole_step, collator.view, collator.mean_over or ""
+        execution = Execution(view.schema, rows, skip=True, only_lengths=True)
+        request = execution.request(self.seed, self.epoch, copies)
+        lengths = drawn_lengths(view, request, [name], real=True)
+        if execution.has_taken_bounds:
+            execution.only_lengths, execution.pieces = False, None if self.pieces is None else {}
+            lengths = drawn_lengths(view, request, [name], real=True)
+        return int(lengths[name].sum())
 
     def wanted(self, collator: Collator) -> list[Wanted]:
         """The ranges of remote files that this task is going to read."""

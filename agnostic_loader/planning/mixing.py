@@ -34,6 +34,8 @@ class Mixture:
         temperature: float | None,
         weigh: str,
         schedule: Mapping[int, Weights],
+        *,
+        endless: bool,
     ) -> None:
         schema, self._given_order = view.schema, view.structure.sources
         if "source" not in schema.columns:
@@ -41,26 +43,28 @@ class Mixture:
                 "weights=, temperature= and weight_schedule= mix the sources of al.concat([...])."
             )
         self.names, self.rows = group_rows(schema.columns["source"])
-        self._durations = _microseconds(schema) if weigh == "seconds" else None
+        self._durations = microseconds(schema) if weigh == "seconds" else None
         self._sizes = [
             len(rows) if self._durations is None else int(self._durations[rows].sum())
             for rows in self.rows
         ]
-        phases: dict[int, list[int] | None] = {0: None}
+        phases: dict[int, list[float] | None] = {0: None}
         if weights is not None or temperature is not None:
             require_one(weights=weights, temperature=temperature)
             if 0 in schedule:
                 raise UsageError("weight_schedule has epoch 0, so give no weights or temperature.")
             shares = self._tempered(temperature) if weights is None else self._in_order(weights)
-            phases[0] = self._amounts(shares)
+            phases[0] = self._checked(shares, endless)
         for epoch, each in schedule.items():
             first = require_int("An epoch of weight_schedule", epoch, 0)
             try:
-                phases[first] = self._amounts(self._in_order(each))
+                phases[first] = self._checked(self._in_order(each), endless)
             except UsageError as error:
                 raise UsageError(f"In weight_schedule, at epoch {first}: {error}") from None
         self.first_epochs = sorted(phases)
-        self.amounts = [phases[epoch] for epoch in self.first_epochs]
+        self.shares = [phases[epoch] for epoch in self.first_epochs]
+        """The weights of each phase, in the order of `names`; None where none are given."""
+        self.amounts = [_apportion(sum(self._sizes), s) if s else None for s in self.shares]
         """What a pass of each phase takes from each source; None for every record once."""
 
     @property
@@ -113,15 +117,15 @@ class Mixture:
         # Rounding keeps the last bits of `**`, which differ by machine, out of the plan.
         return [float(f"{(size / largest) ** exponent:.12g}") for size in self._sizes]
 
-    def _amounts(self, shares: list[float]) -> list[int]:
+    def _checked(self, shares: list[float], endless: bool) -> list[float]:
         amounts = _apportion(sum(self._sizes), shares)
         for name, share, amount in zip(self.names, shares, amounts, strict=True):
-            if share and not amount:
+            if share and not amount and not endless:
                 raise UsageError(
                     f"The source {name!r} would get none of an epoch's "
                     f"{sum(map(len, self.rows)):,} records. Raise its weight, or set it to 0."
                 )
-        return amounts
+        return shares
 
     def _in_order(self, weights: Weights) -> list[float]:
         if not isinstance(weights, Mapping):
@@ -158,10 +162,12 @@ def _apportion(total: int, shares: list[float]) -> list[int]:
     return counts
 
 
-def _microseconds(schema: Schema) -> Array:
+def microseconds(schema: Schema, *, is_typical: bool = False) -> Array:
+    """Each record's greatest duration, or the mean of its least and its greatest."""
     if (field := schema.varying().duration).rate is None:
         raise UsageError(
             f"weigh='seconds' needs a field with a rate, but {schema.primary!r} has none."
         )
-    durations: Array = np.rint(field.upper * _MICROSECONDS / field.rate).astype(np.int64).clip(1)
+    rows = (field.lower + field.upper) / 2 if is_typical else field.upper
+    durations: Array = np.rint(rows * _MICROSECONDS / field.rate).astype(np.int64).clip(1)
     return durations

@@ -2,21 +2,24 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.randomness import derive, permutation
 from agnostic_loader.errors import UsageError
 from agnostic_loader.errors.messages import Option
-from agnostic_loader.execution.pipeline import exact_lengths
+from agnostic_loader.execution.pipeline import drawn_lengths
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
+from agnostic_loader.schema.long_columns import spread
 from agnostic_loader.schema.ragged import ranges_joined
 
 PLAN_VERSION = 1
+_SAMPLED_RECORDS = 2**15
 
 
 class EpochSeed(NamedTuple):
@@ -76,7 +79,7 @@ class Placement(NamedTuple):
     slots: Array
     """Each record's place in an array of per-record values, such as `index`, once it is flat."""
     global_count: int
-    """The records of the step, on all ranks together."""
+    """The records of the step on all ranks together, or with `mean_over` their total length."""
     offsets: Array | None = None
     """For a token stream: where each record starts in its row; below 0 if it began earlier."""
     row_lengths: Array | None = None
@@ -143,11 +146,11 @@ class Plan:
         return np.asarray(filled[self.first_rows + self.rows] - filled[self.first_rows])
 
     def used(self) -> Array:
-        """The records that some step holds, with repeats."""
+        """Which of `records` some step holds."""
         edges = np.zeros(len(self.records) + 1, np.int32)
         np.add.at(edges, self.starts, 1)
         np.add.at(edges, self.stops, -1)
-        return self.records[np.cumsum(edges[:-1]) > 0]
+        return np.cumsum(edges[:-1]) > 0
 
 
 class LaneRules(NamedTuple):
@@ -169,11 +172,37 @@ class LaneRules(NamedTuple):
     """Packs records. It gives their order, and where each row starts in that, and then the end."""
 
 
+class Arrivals(NamedTuple):
+    """The records that an endless run has not yet given, in the order in which they are queued."""
+
+    records: Array
+    lengths: dict[str, Array]
+    times: Array
+    """When each arrives. On average, one does in each unit of time."""
+    patience: float
+    """How long a record waits for its own bucket to fill."""
+    row_keys: Array
+    """A batch's rows are in the order of these, unless the policy has its own."""
+
+
+class Turns(NamedTuple):
+    plan: Plan
+    """Its `records` are positions among the arrivals."""
+    left_out: Sequence[tuple[int, int]] = ()
+    """The arrivals that are dropped, each with the step that is being filled then."""
+
+
 class Planner(abc.ABC):
     """A policy, fitted to one corpus."""
 
     rows_together = 1
     """How many neighbouring rows always go to the same rank."""
+    multiples: Mapping[str, int] = {}
+    """For packed rows: the multiple at which each record starts, in fields where that is not 1."""
+    lookahead = 0
+    """How many arrivals a step of an endless run may look at."""
+    edges: Mapping[str, Array] = {}
+    """In an endless run, the greatest lengths of each queue, if there are several queues."""
 
     def __init__(self, view: View) -> None:
         self._view, self.schema = view, view.schema
@@ -181,13 +210,33 @@ class Planner(abc.ABC):
             n: f.lengths for n, f in self.schema.fields.items() if f.lengths is not None
         }
         """Each varying field's lengths. A random or estimated length counts as its upper bound."""
+        self.drawn = [n for n in self.lengths if self.schema.fields[n].min_lengths is not None]
+        """The fields whose lengths may be random."""
+        self.drawn = self.drawn if view.applied.is_random else []
 
-    def exact_lengths(
-        self, records: Array, seed: int, epoch: int, copies: Array | None = None
+    def drawn_lengths(
+        self, records: Array, seed: int, copies: Array | None = None
     ) -> dict[str, Array]:
-        """The `lengths` that `records` have in that epoch. `copies` is as `Plan.occurrences`."""
-        execution = Execution(self.schema, records, skip=True)
-        return exact_lengths(self._view, execution.request(seed, epoch, copies))
+        """The lengths that those copies of `records` draw in epoch 0. Estimates stay bounds."""
+        if not self.drawn:
+            return {name: lengths[records] for name, lengths in self.lengths.items()}
+        execution = Execution(self.schema, records, skip=True, only_lengths=True)
+        return drawn_lengths(self._view, execution.request(seed, 0, copies), self.lengths)
+
+    def sample(self, seed: int = 0) -> tuple[Array, dict[str, Array]]:
+        """Some records with a draw of their lengths; or if no length is random, all records."""
+        if not self.drawn:
+            return np.arange(len(self.schema)), self.lengths
+        records = spread(len(self.schema), _SAMPLED_RECORDS)
+        return records, self.drawn_lengths(records, seed)
+
+    def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
+        """The next steps of an endless run, or fewer if the arrivals do not last.
+
+        Each step may depend only on the arrivals that no earlier step took, and not on how many
+        more there are. A run can then be planned anew from any step.
+        """
+        raise NotImplementedError
 
     @abc.abstractmethod
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
@@ -204,6 +253,15 @@ class Planner(abc.ABC):
     def usual_rows(self) -> Array:
         """The rows of a typical run of steps."""
         return np.array([self.shapes(mixed=False)[0].rows])
+
+    @forks.cached_property
+    def usual_records(self) -> int:
+        """About how many records a step has."""
+        return int(self.usual_rows().mean())
+
+    def queue_room(self) -> int:
+        """How many records the queues of an endless run hold when all are full."""
+        return self.usual_records
 
     def window_multiple(self) -> int:
         """What the records of a window of shards must be a multiple of, except for the last."""
@@ -252,18 +310,22 @@ class Planner(abc.ABC):
     def notes(self, plan: Plan) -> list[str]:
         return []
 
-    def longest(self, records: Array, starts: Array) -> dict[str, Array]:
+    def longest(
+        self, records: Array, starts: Array, lengths: dict[str, Array] | None = None
+    ) -> dict[str, Array]:
         """Each field's greatest length in each step, where steps begin at `starts` in `records`."""
         return {
-            name: np.maximum(np.maximum.reduceat(lengths[records], starts), 1)
-            for name, lengths in self.lengths.items()
+            name: np.maximum(np.maximum.reduceat(own[records], starts), 1)
+            for name, own in (lengths or self.lengths).items()
         }
 
-    def _padded_to_longest(self, records: Array, size: int) -> Plan:
+    def _padded_to_longest(
+        self, records: Array, size: int, lengths: dict[str, Array] | None = None
+    ) -> Plan:
         """Steps of `size` records in that order, of which the last may be short."""
         starts = np.arange(0, len(records), size)
         stops = np.minimum(starts + size, len(records))
-        return Plan(records, starts, stops, stops - starts, self.longest(records, starts))
+        return Plan(records, starts, stops, stops - starts, self.longest(records, starts, lengths))
 
     def _shared_widths(self) -> dict[str, int | None]:
         """Each field's length if all records have the same."""
@@ -275,7 +337,7 @@ class Planner(abc.ABC):
 
 class Policy(abc.ABC):
     @abc.abstractmethod
-    def planner(self, view: View, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
         """Fits the policy to a corpus. With `lanes`, each batch's rows are a multiple of that."""
 
 

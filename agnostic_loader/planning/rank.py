@@ -55,7 +55,7 @@ class Rank:
     def windows_held(self, ranks_on_host: int) -> int:
         """How many windows of shards the cache must hold, for all ranks that share it."""
         if not (lanes := self.schedule.lanes):
-            return 2
+            return self.schedule.windows_held
         return (WINDOWS_IN_USE + 1) * max(1, min(len(self._lanes) * ranks_on_host, lanes.count))
 
     def shards_around(self, epoch: Epoch, step: int) -> tuple[Array, Array]:
@@ -150,7 +150,7 @@ def warmup_steps(rank: Rank, *, drops_filler: bool) -> list[Planned]:
     for number, shape in enumerate(shapes):
         if are_closed[number] and not largest[number]:
             largest[number] = _largest_step(
-                planner, _made_up_plan(planner, shape), shape, drops_filler
+                planner, _made_up_plan(schedule, shape), shape, drops_filler
             )
     in_order = sorted(filter(None, largest), key=lambda each: each.size, reverse=True)
     return [Planned(0, plan, step) for _, plan, step in in_order]
@@ -172,11 +172,13 @@ def _largest_step(
     return _Found((cells.item(number), records.item(number)), plan, plan[number])
 
 
-def _made_up_plan(planner: Planner, shape: BatchShape) -> Plan:
+def _made_up_plan(schedule: Schedule, shape: BatchShape) -> Plan:
     """One step of a shape that epoch 0 lacks, with the longest records that fit it."""
-    fits: Array = np.all([lengths <= shape.widths[n] for n, lengths in planner.lengths.items()], 0)
-    records = np.flatnonzero(np.broadcast_to(fits, len(planner.schema)))
-    if name := planner.measured_field:
-        records = records[np.argsort(-planner.lengths[name][records], kind="stable")]
+    records, lengths = schedule.sample()
+    fits: Array = np.all([own <= shape.widths[name] for name, own in lengths.items()], 0)
+    chosen = np.flatnonzero(np.broadcast_to(fits, len(records)))
+    if name := schedule.planner.measured_field:
+        chosen = chosen[np.argsort(-lengths[name][chosen], kind="stable")]
+    records = records[chosen]
     records, widths = records[: shape.rows], {n: np.array([w]) for n, w in shape.widths.items()}
     return Plan(records, np.zeros(1, int), np.array([len(records)]), np.array([shape.rows]), widths)

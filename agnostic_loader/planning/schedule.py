@@ -31,6 +31,10 @@ _SHARE_WORTH_A_WARNING = 0.1
 class Schedule:
     """Plans each epoch when it is first wanted. The options are those of `Loader`."""
 
+    is_endless = False
+    windows_held = 2
+    """How many times `shard_window` shards are in use at once, without lanes."""
+
     def __init__(
         self,
         view: View,
@@ -59,7 +63,7 @@ class Schedule:
             raise UsageError(Option("lanes"), " needs ", Option("shard_window"), advice)
 
         self.locality = None if shard_window is None else Locality(view.schema, shard_window)
-        self.planner = policy.planner(view, lanes)
+        self.planner = policy.planner(view, lanes, endless=self.is_endless)
         if shortest_first and (isinstance(policy, Packed) or not self.planner.measured_field):
             raise UsageError(
                 f"shortest_first= needs batches that differ in length, unlike those of {policy!r}."
@@ -70,7 +74,7 @@ class Schedule:
         self._prepared = -1
         if self.lanes:
             self._check_lanes(self.lanes)
-        if mixture and getattr(policy, "group", None):
+        if mixture and getattr(policy, "group", None) and not self.is_endless:
             self._check_weights(mixture)
 
     def epoch(self, number: int) -> Epoch:
@@ -87,6 +91,10 @@ class Schedule:
         if self.mixture and self.mixture.varies_in_records:
             return self.planner.shapes_for_any_count()
         return self.planner.shapes(mixed=bool(self.mixture or self.locality))
+
+    def sample(self) -> tuple[Array, dict[str, Array]]:
+        """Records from which a step can be made up, and the lengths that they are planned with."""
+        return np.arange(len(self.planner.schema)), self.planner.lengths
 
     @property
     def divides_shards(self) -> bool:

@@ -9,6 +9,8 @@ from support import noise, write_wav
 
 import agnostic_loader as al
 from agnostic_loader.execution.common import EachRecord
+from agnostic_loader.execution.pipeline import drawn_lengths
+from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import view_of
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.loader.loader import run_of
@@ -55,8 +57,10 @@ def test_lengths_are_settled_once(uncertain, monkeypatch):
 def planned_and_found(loader, epoch):
     schedule = run_of(loader).maker.schedule
     (plan,) = schedule.epoch(epoch).plans
-    lengths = schedule.planner.exact_lengths(plan.records, schedule.seed, epoch, plan.occurrences)
-    return lengths, loader.batch(0, epoch)
+    view = view_of(loader.corpus)
+    execution = Execution(view.schema, plan.records, skip=True)
+    request = execution.request(schedule.seed, epoch, plan.occurrences)
+    return drawn_lengths(view, request, schedule.planner.lengths), loader.batch(0, epoch)
 
 
 def test_a_planner_learns_drawn_lengths_without_reading(monkeypatch):
@@ -68,7 +72,7 @@ def test_a_planner_learns_drawn_lengths_without_reading(monkeypatch):
         np.testing.assert_array_equal(lengths["features"], batch["features_lengths"])
         assert (lengths["features"] < corpus.lengths()[batch["index"]]).any()
     monkeypatch.setattr(Audio, "read_many", None)
-    al.Batches(9).planner(view_of(corpus)).exact_lengths(np.arange(120), 0, 0)
+    al.Batches(9).planner(view_of(corpus)).drawn_lengths(np.arange(120), 0)
 
 
 def test_a_planner_learns_estimated_lengths_and_keeps_the_bound_of_a_bad_record(

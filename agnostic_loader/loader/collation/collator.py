@@ -27,8 +27,17 @@ class Collator:
     """Fills batches. `stream` is the policy if that is a `TokenStream`, whose arrays differ."""
 
     def __init__(
-        self, view: View, pad: Mapping[str, float], stream: TokenStream | None, *, masks: bool
+        self,
+        view: View,
+        pad: Mapping[str, float],
+        stream: TokenStream | None,
+        *,
+        masks: bool,
+        mean_over: str | None,
+        multiples: Mapping[str, int],
     ) -> None:
+        """`multiples` is as a `Planner` has it."""
+        self.mean_over, self._multiples = mean_over, multiples
         self.view, self.stream, self.pad, self._masks = view, stream, pad, masks
         self._added = AddedFields(view, masks)
         self.functions: tuple[BatchFunction, ...] = ()
@@ -79,11 +88,13 @@ class Collator:
         rows, slots, fields = placement.batch_rows, placement.slots, self.view.schema.fields
         fixed = [name for name in fields if name not in shape.widths]
         varying = {
-            name: PaddedArray(batch[name], rows, is_shared=bool(shape.segments))
+            name: PaddedArray(
+                batch[name], rows, self._multiples.get(name, 1), is_shared=bool(shape.segments)
+            )
             for name in shape.widths
         }
         # Small arrays are filled before the reads drive NumPy's code out of the CPU's cache.
-        weight = self.weight_scale / placement.global_count
+        weight = self.weight_scale / max(placement.global_count, 1)
         _fill_bookkeeping(batch, slots, request.rows, weight)
         added = []
         for some, records in in_parts(self.view, request):

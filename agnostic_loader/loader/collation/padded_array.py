@@ -4,14 +4,21 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.execution.operation import Operation, run
+from agnostic_loader.planning.plan import round_up
 from agnostic_loader.schema.groups import occurrences
-from agnostic_loader.schema.ragged import Choice, Ragged, Spans, are_evenly_spaced
+from agnostic_loader.schema.ragged import Choice, Ragged, Spans, are_evenly_spaced, ranges_joined
 
 
 class PaddedArray:
-    """Record i goes into row `rows[i]`. If rows are shared, it follows that row's earlier ones."""
+    """Record i goes into row `rows[i]`. If rows are shared, it follows that row's earlier ones.
 
-    def __init__(self, array: Array, rows: Array, *, is_shared: bool = False) -> None:
+    It then starts at a multiple of `multiple`.
+    """
+
+    def __init__(
+        self, array: Array, rows: Array, multiple: int = 1, *, is_shared: bool = False
+    ) -> None:
+        self._multiple = multiple
         self._array, self._rows, self._is_shared = array, rows, is_shared
         self._offsets = rows * array.shape[1]
         self.lengths = np.zeros(len(rows), np.int64)
@@ -24,7 +31,7 @@ class PaddedArray:
         not_failed = operation.request.not_failed()
         self.lengths[some][not_failed] = operation.lengths[not_failed]
         if self._is_shared:
-            before = self.lengths.cumsum() - self.lengths
+            before = (sizes := round_up(self.lengths, self._multiple)).cumsum() - sizes
             in_row = before - before[self._rows.searchsorted(self._rows)]
             self._offsets = self._rows * self._array.shape[1] + in_row
 
@@ -44,6 +51,10 @@ class PaddedArray:
             for place in self._places(array, np.array(failed)).arrays():
                 place[...] = value
         ends = self.lengths
+        if self._multiple > 1:
+            ends = round_up(self.lengths, self._multiple)
+            gaps, _ = ranges_joined(self._offsets + self.lengths, self._offsets + ends)
+            array.reshape(count * width, -1)[gaps] = value
         if self._is_shared or len(ends) < count:
             ends = np.bincount(self._rows, ends, count).astype(np.int64)
         for row, end in enumerate(ends.tolist()):

@@ -10,16 +10,22 @@ from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.execution.view import View
+from agnostic_loader.planning.endless.queues import by_bucket, by_group
 from agnostic_loader.planning.plan import (
+    Arrivals,
     BatchShape,
     EpochSeed,
     LaneRules,
     Plan,
     Planner,
     Policy,
+    Turns,
     require_equal_parts,
 )
+from agnostic_loader.planning.policies.edges import buckets_of, optimal_edges
 from agnostic_loader.schema.groups import group_codes, group_rows, occurrences
+
+_MOST_QUEUES = 128
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -80,7 +86,7 @@ class Batches(Policy, Settings):
         if self.group is not None and (self.by_length or self.balance):
             raise UsageError("group= decides a batch's rows, so it takes no by_length or balance.")
 
-    def planner(self, view: View, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
         require_equal_parts("size", self.size, lanes)
         if lanes and self.group is not None:
             raise UsageError(
@@ -90,8 +96,8 @@ class Batches(Policy, Settings):
                 ", since each lane fills its rows by itself and two could choose the same group.",
             )
         if self.group is not None and self.per_group:
-            return _GroupPlanner(view, self.size, self.group, self.per_group)
-        return _BatchPlanner(view, self)
+            return _GroupPlanner(view, self.size, self.group, self.per_group, endless)
+        return _EndlessBatches(view, self) if endless else _BatchPlanner(view, self)
 
 
 class _BatchPlanner(Planner):
@@ -180,11 +186,39 @@ class _BatchPlanner(Planner):
         return np.take_along_axis(batches, order, axis=1)
 
 
+class _EndlessBatches(_BatchPlanner):
+    """One queue, or with `by_length` many narrow ones. With `balance`, each value is a source."""
+
+    def __init__(self, view: View, policy: Batches) -> None:
+        super().__init__(view, dataclasses.replace(policy, drop_remainder=False))
+        self._rows = np.array([policy.size])
+        if policy.by_length:
+            count = min(max(1, len(self.schema) // policy.size), _MOST_QUEUES)
+            edges = optimal_edges(self.sample()[1][self.schema.primary], count)[::-1]
+            self.edges, self._rows = {self.schema.primary: edges}, self._rows.repeat(len(edges))
+
+    def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
+        queues = np.zeros(len(arrivals.records), np.int64)
+        if self.edges:
+            queues = buckets_of(arrivals.lengths, self.edges)
+            arrivals = arrivals._replace(row_keys=-arrivals.lengths[self.schema.primary])
+        covers = np.tri(len(self._rows), dtype=bool).T
+        taken, _ = by_bucket(arrivals, queues, self._rows, covers, steps)
+        return Turns(self._padded_to_longest(taken, self._policy.size, arrivals.lengths))
+
+    def shapes(self, *, mixed: bool) -> list[BatchShape]:
+        return [BatchShape(self._policy.size, self._shared_widths() | dict.fromkeys(self.drawn))]
+
+    def queue_room(self) -> int:
+        return int(self._rows.sum())
+
+
 class _GroupPlanner(Planner):
     """A *set* is `per_group` records of one group. A batch is sets of different groups."""
 
-    def __init__(self, view: View, size: int, column: str, per_group: int) -> None:
+    def __init__(self, view: View, size: int, column: str, per_group: int, endless: bool) -> None:
         super().__init__(view)
+        self._open = dict.fromkeys(self.drawn if endless else ())
         schema = view.schema
         self._size, self.rows_together = size, per_group
         values, self._codes = group_codes(schema.column(column))
@@ -200,6 +234,13 @@ class _GroupPlanner(Planner):
                 f"records each, but only {np.count_nonzero(sets):,} of the {len(values):,} have "
                 "that many. Lower size or per_group."
             )
+        self._has_a_set = sets > 0
+
+    def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
+        codes, per_group = self._codes[arrivals.records], self.rows_together
+        groups = np.where(self._has_a_set[codes], codes, -1)
+        taken, left_out = by_group(arrivals, groups, per_group, self._size // per_group, steps)
+        return Turns(self._padded_to_longest(taken, self._size, arrivals.lengths), left_out)
 
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         per_group = self.rows_together
@@ -225,7 +266,7 @@ class _GroupPlanner(Planner):
         return self._padded_to_longest(records, self._size)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        return [BatchShape(self._size, self._shared_widths())]
+        return [BatchShape(self._size, self._shared_widths() | self._open)]
 
     def fingerprint(self) -> bytes:
         return self._codes.astype("<i4").tobytes()

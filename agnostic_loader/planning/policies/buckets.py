@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,23 +14,39 @@ from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
+from agnostic_loader.planning.endless.queues import by_bucket
 from agnostic_loader.planning.plan import (
+    Arrivals,
     BatchShape,
     EpochSeed,
     LaneRules,
     Plan,
     Planner,
     Policy,
+    Turns,
+    require_equal_parts,
     round_up,
 )
 from agnostic_loader.planning.policies.budget import SHORTER_RECORDS, budget_in_rows, format_length
-from agnostic_loader.planning.policies.edges import choose_corners, optimal_edges, padded
+from agnostic_loader.planning.policies.edges import (
+    buckets_of,
+    choose_corners,
+    optimal_edges,
+    padded,
+)
 from agnostic_loader.schema.long_columns import histogram, looked_up, slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import rescale
 
 MAX_BUCKETS = 1000
 MAX_FIELDS = 4
+
+
+class _Pairs(tuple[tuple[tuple[int, ...], int], ...]):
+    """The padded lengths and the rows of each given shape."""
+
+    def identity(self) -> str:
+        return str({key if len(key) > 1 else key[0]: rows for key, rows in reversed(self)})
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -41,7 +58,8 @@ class Buckets(Policy, Settings):
     batch that is short of records is completed with filler rows, which have length 0.
 
     Give at least one of the budgets `seconds`, `frames`, `cells` and `max_rows`. Each is for the
-    global batch, over all ranks, and all that are given apply.
+    global batch, over all ranks, and all that are given apply. Or give `shapes` in place of `count`
+    and the budgets.
 
     Args:
         count: The greatest number of buckets, and so of shapes.
@@ -55,6 +73,9 @@ class Buckets(Policy, Settings):
         cells: The budget for rows times the product of the padded lengths in `by`, such as the rows
             x frames x tokens on which a transducer's memory depends.
         max_rows: The greatest number of rows in a batch.
+        shapes: Each padded length with its rows, as in `{400: 150, 800: 70}`, to be used as they
+            are. With several fields in `by`, each key is a tuple of their lengths. A record that
+            fits no shape is an error.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
@@ -65,7 +86,7 @@ class Buckets(Policy, Settings):
 
     stored_order = "count seconds frames row_multiple length_multiple by cells max_rows"
 
-    count: int
+    count: int | None = None
     _: dataclasses.KW_ONLY
     seconds: float | None = None
     frames: int | None = None
@@ -74,8 +95,49 @@ class Buckets(Policy, Settings):
     by: str | Sequence[str] | None = None
     cells: float | None = None
     max_rows: int | None = None
+    shapes: Mapping[Any, int] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.by, str | None):
+            are_names = isinstance(self.by, Sequence) and all(isinstance(n, str) for n in self.by)
+            if not are_names or not 0 < len(self.by) <= MAX_FIELDS:
+                raise UsageError(
+                    f"by must be a field's name, or a tuple of 1 to {MAX_FIELDS}, not {self.by!r}."
+                )
+            object.__setattr__(self, "by", tuple(self.by))
+        if self.shapes is None:
+            self._check_budgets()
+        else:
+            self._check_shapes(self.shapes)
+
+    def _check_shapes(self, shapes: Any) -> None:
+        for option in dataclasses.fields(self):
+            if option.name not in ("shapes", "by") and getattr(self, option.name) != option.default:
+                raise UsageError(
+                    f"shapes= gives the lengths and rows, so it takes no {option.name}."
+                )
+        pairs = shapes.items() if isinstance(shapes, Mapping) else shapes
+        if not isinstance(shapes, Mapping | _Pairs) or not 0 < len(pairs) <= MAX_BUCKETS:
+            raise UsageError(
+                f"shapes must be a dict of 1 to {MAX_BUCKETS:,} padded lengths with their rows, as "
+                f"in {{400: 150, 800: 70}}, not {shapes!r:.80}."
+            )
+        count, found = len(set(self.by)) if isinstance(self.by, tuple) else 1, []
+        for key, rows in pairs:
+            if len(lengths := key if isinstance(key, tuple) else (key,)) != count:
+                raise UsageError(
+                    f"A key of shapes has one length for each field in by={self.by!r}, unlike "
+                    f"{key!r}. For two fields, pass as in by=('features', 'tokens')."
+                )
+            lengths = tuple(require_int("A length in shapes", each) for each in lengths)
+            found.append((lengths, require_int(f"The rows of the shape {key!r}", rows)))
+        # Largest first. Unlike a dict, this can be hashed and named in a state.
+        found.sort(key=lambda pair: (math.prod(pair[0]), pair[0]), reverse=True)
+        object.__setattr__(self, "shapes", _Pairs(found))
+
+    def _check_budgets(self) -> None:
+        if self.count is None:
+            raise UsageError("Buckets needs a count, as in Buckets(8, seconds=600), or shapes=.")
         if require_int("count", self.count) > MAX_BUCKETS:
             raise UsageError(f"count must be at most {MAX_BUCKETS:,}, but is {self.count:,}.")
         require_int("row_multiple", self.row_multiple)
@@ -88,30 +150,68 @@ class Buckets(Policy, Settings):
             require(name, budgets[name])
         if self.max_rows is not None and self.max_rows < self.row_multiple:
             raise UsageError(f"max_rows={self.max_rows} is below row_multiple={self.row_multiple}.")
-        if not isinstance(self.by, str | None):
-            are_names = isinstance(self.by, Sequence) and all(isinstance(n, str) for n in self.by)
-            if not are_names or not 0 < len(self.by) <= MAX_FIELDS:
-                raise UsageError(
-                    f"by must be a field's name, or a tuple of 1 to {MAX_FIELDS}, not {self.by!r}."
-                )
-            object.__setattr__(self, "by", tuple(self.by))
 
-    def planner(self, view: View, lanes: int | None = None) -> Planner:
-        return _BucketPlanner(view, self, lanes or 1)
+    def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
+        return _BucketPlanner(view, self, lanes or 1, endless)
 
 
 class _BucketPlanner(Planner):
     """Bucket 0 is the largest, and none is covered by a later one."""
 
-    def __init__(self, view: View, policy: Buckets, lanes: int) -> None:
+    _bucket: Array
+    _rows: Array
+
+    def __init__(self, view: View, policy: Buckets, lanes: int, endless: bool) -> None:
         super().__init__(view)
-        schema = view.schema
-        by = policy.by or schema.primary
+        by = policy.by or self.schema.primary
         self._policy, self._names = policy, [by] if isinstance(by, str) else list(by)
+        lengths = {name: self.schema.varying(name).upper for name in self._names}
+        self._is_drawn = endless and bool(self.drawn)
+        # The last of these has every field's bound, which the largest shape must cover.
+        self._sampled = self.lengths
+        if self._is_drawn:
+            drawn = self.sample()[1].items()
+            self._sampled = {n: np.append(own, self.lengths[n].max()) for n, own in drawn}
+        if isinstance(policy.shapes, _Pairs):
+            edges, self._bucket, self._rows = self._given(policy.shapes, lengths, lanes)
+        else:
+            edges, self._bucket, self._rows = self._chosen(lengths, lanes)
+        corners = np.array(list(edges.values())).T
+        self._covers = np.triu((corners[:, None] >= corners).all(axis=2))
+        """Whether the records of one bucket (the column) fit the shape of another (the row)."""
+        self._widths = {name: self._widths_of(name, edges) for name in self.lengths}
+        self.edges = edges | {name: self._widths[name] for name in self.drawn if endless}
+
+    def _given(
+        self, shapes: _Pairs, lengths: dict[str, Array], lanes: int
+    ) -> tuple[dict[str, Array], Array, Array]:
+        """The edges, the bucket of each sampled record, and each bucket's rows."""
+        corners, rows = map(np.array, zip(*shapes, strict=True))
+        for each in rows.tolist():
+            require_equal_parts("rows", each, lanes)
+        edges = dict(zip(lengths, corners.T, strict=True))
+        buckets = buckets_of(lengths, edges)
+        self.schema.refuse(
+            np.any([own > edges[name][buckets] for name, own in lengths.items()], axis=0),
+            lambda row: (
+                "no shape of shapes= has room for its "
+                + " and ".join(
+                    format_length(self.schema, n, own[row]) for n, own in lengths.items()
+                )
+            ),
+            Message("Add a larger shape, or use ", SHORTER_RECORDS, "."),
+        )
+        return edges, buckets_of(self._sampled, edges) if self._is_drawn else buckets, rows
+
+    def _chosen(
+        self, bounds: dict[str, Array], lanes: int
+    ) -> tuple[dict[str, Array], Array, Array]:
+        """As `_given`, for the shapes that pad least within the budgets."""
+        policy, lengths = self._policy, self._sampled
+        assert policy.count
         powers, first = collections.Counter(self._names), self._names[0]
-        lengths = {name: schema.varying(name).upper for name in powers}
         multiples = dict.fromkeys(powers, 1) | {first: policy.length_multiple}
-        longest = {n: int(padded(lengths[n].max(), multiples[n])) for n in powers}
+        longest = {n: int(padded(bounds[n].max(), multiples[n])) for n in powers}
         self._row_multiple = multiple = math.lcm(policy.row_multiple, lanes)
         causes = {"row_multiple": policy.row_multiple, "lanes": lanes}
         self._cause = " and ".join(f"{name}={n}" for name, n in causes.items() if n > 1)
@@ -123,20 +223,18 @@ class _BucketPlanner(Planner):
         if len(powers) > 1:
             exponents = list(powers.values()) if policy.cells else None
             widths = [padded(lengths[name], multiples[name]) for name in powers]
-            corners, self._bucket = choose_corners(widths, policy.count, exponents)
+            corners, buckets = choose_corners(widths, policy.count, exponents)
         else:
             rising = optimal_edges(
                 lengths[first], policy.count, powers[first], policy.length_multiple
             )
             corners = rising[::-1, None]
-            self._bucket = looked_up(
+            buckets = looked_up(
                 lambda n: len(rising) - 1 - rising.searchsorted(n), lengths[first], np.uint16
             )
         edges = dict(zip(powers, corners.T, strict=True))
-        self._covers = np.triu((corners[:, None] >= corners).all(axis=2))
-        """Whether the records of one bucket (the column) fit the shape of another (the row)."""
 
-        limits = [np.full(len(corners), round_up(len(schema), multiple))]
+        limits = [np.full(len(corners), round_up(len(self.schema), multiple))]
         if most_frames is not None:
             limits.append(most_frames // edges[first])
         if policy.cells:
@@ -144,8 +242,7 @@ class _BucketPlanner(Planner):
             limits.append(np.minimum(int(policy.cells) // cells, limits[0]).astype(np.int64))
         if policy.max_rows:
             limits.append(limits[0].clip(0, min(policy.max_rows, 2**62)))
-        self._rows = np.min(limits, axis=0) // multiple * multiple
-        self._widths = {name: self._widths_of(name, edges) for name in self.lengths}
+        return edges, buckets, np.min(limits, axis=0) // multiple * multiple
 
     @property
     def measured_field(self) -> str:
@@ -163,12 +260,23 @@ class _BucketPlanner(Planner):
         bucket, counts, (firsts, ends) = self._steps(buckets)
         if not np.array_equal(firsts[1:], ends[:-1]):
             records = records[ranges_joined(firsts, ends)[0]]
-        stops = np.cumsum(counts)
-        widths = {name: values[bucket] for name, values in self._widths.items()}
-        plan = Plan(records, stops - counts, stops, self._rows[bucket], widths)
+        plan = self._plan_of(records, bucket, counts)
         if epoch.seed is None:
             return plan.taking(np.argsort(records[plan.starts], kind="stable"))
         return plan.taking(epoch.shuffled(np.arange(len(plan)), "steps"))
+
+    def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
+        buckets = buckets_of(arrivals.lengths, self.edges)
+        taken, bucket = by_bucket(arrivals, buckets, self._rows, self._covers, steps)
+        return Turns(self._plan_of(taken, bucket, self._rows[bucket]))
+
+    def queue_room(self) -> int:
+        return int(self._rows.sum())
+
+    def _plan_of(self, records: Array, buckets: Array, counts: Array) -> Plan:
+        stops = np.cumsum(counts)
+        widths = {name: values[buckets] for name, values in self._widths.items()}
+        return Plan(records, stops - counts, stops, self._rows[buckets], widths)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
         used = range(len(self._rows)) if mixed else np.unique(self._usual_steps)
@@ -215,9 +323,16 @@ class _BucketPlanner(Planner):
     def _widths_of(self, name: str, edges: dict[str, Array]) -> Array:
         if name in edges:
             return edges[name]
-        widest = np.ones(len(self._rows), np.int64)
-        for some in slices(len(self._bucket)):
-            np.maximum.at(widest, self._bucket[some].astype(np.intp), self.lengths[name][some])
+        widest, lengths = np.ones(len(self._rows), np.int64), self.lengths[name]
+        # A record moves to a larger shape if a random length is too long, provided there is one.
+        may_move = name in self.drawn and (self._policy.shapes is None or len(edges) == 1)
+        if self._is_drawn and not may_move:
+            for bucket in range(len(widest)):
+                fits = [self.schema.fields[n].lower <= own[bucket] for n, own in edges.items()]
+                widest[bucket] = lengths.max(initial=1, where=np.all(fits, axis=0))
+        else:
+            for some in slices(len(self._bucket)):
+                np.maximum.at(widest, self._bucket[some].astype(np.intp), self._sampled[name][some])
         # A batch may be topped up from other buckets, whose tokens can be longer.
         widths: Array = (self._covers * widest).max(axis=1)
         rate, by_rate = (self.schema.fields[each].rate for each in (name, self._names[0]))

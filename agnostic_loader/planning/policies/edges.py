@@ -8,7 +8,7 @@ at a time. All sums are of integers, so every machine makes the same choices.
 import collections
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -51,6 +51,18 @@ def optimal_edges(lengths: Array, count: int, power: int = 1, multiple: int = 1)
             break
         chosen.append(previous[chosen[-1]])
     return values[chosen[::-1]]
+
+
+def buckets_of(lengths: Mapping[str, Array], edges: Mapping[str, Array]) -> Array:
+    """For each record, the last bucket whose edges cover its lengths, or else bucket 0."""
+    (name, first), *others = edges.items()
+    if not others and (np.diff(first) < 0).all():
+        found: Array = (len(first) - 1 - first[::-1].searchsorted(lengths[name])).clip(0)
+        return found
+    found = np.zeros(len(lengths[name]), np.int64)
+    for number in range(1, len(first)):
+        found[np.all([lengths[n] <= own[number] for n, own in edges.items()], axis=0)] = number
+    return found
 
 
 def candidate_edges(lengths: Array, most: int, multiple: int = 1) -> tuple[Array, Array]:

@@ -11,13 +11,16 @@ from agnostic_loader.errors import require_int
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import (
+    Arrivals,
     BatchShape,
     EpochSeed,
     LaneRules,
     Plan,
     Planner,
     Policy,
+    Turns,
     require_equal_parts,
+    round_up,
 )
 from agnostic_loader.planning.policies.budget import (
     SHORTER_RECORDS,
@@ -26,8 +29,10 @@ from agnostic_loader.planning.policies.budget import (
     format_length,
 )
 from agnostic_loader.schema.long_columns import slices
+from agnostic_loader.schema.schema import Schema
 
 _POOL = 4096
+_LOOKAHEAD = 256
 _CANDIDATES_TRIED = 8
 
 
@@ -48,6 +53,9 @@ class Packed(Policy, Settings):
         frames: The length of one row, in frames of `by`, or in samples if that is audio.
         by: The field that is measured. By default it is the primary field: `features`, or else the
             one with the lowest rate.
+        length_multiple: Each record starts at a multiple of this many frames of `by`, such as the
+            model's stride, and the length of a row is rounded down to one. Aligned fields start at
+            the same instants, if those fall on their frames.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
@@ -63,12 +71,14 @@ class Packed(Policy, Settings):
     seconds: float | None = None
     frames: int | None = None
     by: str | None = None
+    length_multiple: int = 1
 
     def __post_init__(self) -> None:
         require_int("rows", self.rows)
         check_budget(self.seconds, self.frames)
+        require_int("length_multiple", self.length_multiple)
 
-    def planner(self, view: View, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
         require_equal_parts("rows", self.rows, lanes)
         return _PackPlanner(view, self)
 
@@ -79,7 +89,10 @@ class _PackPlanner(Planner):
         schema = view.schema
         self._rows, self._by = policy.rows, policy.by or schema.primary
         by, room = self._by, budget_in_rows(schema, self._by, policy.seconds, policy.frames)
-        lengths = schema.varying(by).upper
+        room -= room % policy.length_multiple
+        self.multiples = _multiples(schema, by, policy.length_multiple)
+        sizes = self._sizes(self.lengths)
+        lengths = sizes[by]
         schema.refuse(
             lengths > room if room else np.ones(len(lengths), bool),
             lambda row: (
@@ -102,10 +115,16 @@ class _PackPlanner(Planner):
             ample = -(-times * room * int(needs.sum()) // total)
             return max(1, int(needs.max()), min(densest, ample, int(needs.sum())))
 
-        others = {name: limit(needs, 2) for name, needs in self.lengths.items() if name != by}
+        others = {
+            name: round_up(limit(needs, 2), self.multiples.get(name, 1))
+            for name, needs in sizes.items()
+            if name != by
+        }
         self._widths = {by: room, **others}
         ones = np.broadcast_to(1, len(lengths))
         self._slots = min(limit(ones, 4), room // max(1, int(lengths.min())))
+        self.usual_records = max(1, self._rows * min(self._slots, room * len(lengths) // total))
+        self.lookahead = self._rows * self._slots + min(_LOOKAHEAD, len(lengths) // 4)
 
     @property
     def measured_field(self) -> str:
@@ -114,13 +133,26 @@ class _PackPlanner(Planner):
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         records = epoch.shuffled(records, "records")
         order, row_starts = self._pack(records)
+        return self._plan_of(records[order], row_starts)
+
+    def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
+        sizes, limits = self._sizes(arrivals.lengths), list(self._widths.values())
+        pool = np.arange(end := self.lookahead)
+        order, row_sizes = [pool[:0]], [np.zeros(1, np.int64)]
+        while len(order) <= steps and end <= len(arrivals.records):
+            own = [sizes[name][pool] for name in self._widths]
+            taken, counts = _fill_rows(own, limits, self._slots, most_rows=self._rows)
+            order.append(pool[taken])
+            row_sizes.append(counts)
+            pool = np.append(np.delete(pool, taken), np.arange(end, end := end + len(taken)))
+        return Turns(self._plan_of(np.concatenate(order), np.concatenate(row_sizes).cumsum()))
+
+    def _plan_of(self, records: Array, row_starts: Array) -> Plan:
         row_starts = np.pad(row_starts, (0, (1 - len(row_starts)) % self._rows), "edge")
         starts = row_starts[first_rows := np.arange(0, len(row_starts) - 1, self._rows)]
-        stops, rows = np.append(starts[1:], len(records)), np.full(len(starts), self._rows)
+        stops, rows = row_starts[first_rows + self._rows], np.full(len(starts), self._rows)
         widths = {name: np.full(len(starts), width) for name, width in self._widths.items()}
-        return Plan(
-            records[order], starts, stops, rows, widths, self._slots, row_starts, first_rows
-        )
+        return Plan(records, starts, stops, rows, widths, self._slots, row_starts, first_rows)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
         return [BatchShape(self._rows, self._widths, self._slots)]
@@ -130,8 +162,19 @@ class _PackPlanner(Planner):
         return LaneRules(np.array([self._rows]), widths, segments=self._slots, pack=self._pack)
 
     def _pack(self, records: Array) -> tuple[Array, Array]:
-        sizes = [self.lengths[name][records] for name in self._widths]
-        return pack(sizes, list(self._widths.values()), self._slots)
+        sizes = self._sizes({name: self.lengths[name][records] for name in self._widths})
+        return pack(list(sizes.values()), list(self._widths.values()), self._slots)
+
+    def _sizes(self, lengths: dict[str, Array]) -> dict[str, Array]:
+        """The room that records of those lengths take."""
+        return lengths | {n: round_up(lengths[n], each) for n, each in self.multiples.items()}
+
+
+def _multiples(schema: Schema, by: str, multiple: int) -> dict[str, int]:
+    """The rows of each aligned field that last as long as `multiple` rows of `by`, if whole."""
+    fields = schema.aligned_with(by)
+    exact = {n: multiple * (f.rate or 1) / (fields[by].rate or 1) for n, f in fields.items()}
+    return {n: round(v) for n, v in exact.items() if multiple > 1 and abs(v - round(v)) < 1e-6}
 
 
 def pack(sizes: list[Array], limits: list[int], most_items: int) -> tuple[Array, Array]:
@@ -154,7 +197,7 @@ def pack(sizes: list[Array], limits: list[int], most_items: int) -> tuple[Array,
 
 
 def _fill_rows(
-    sizes: list[Array], limits: list[int], most_items: int, reserve: int
+    sizes: list[Array], limits: list[int], most_items: int, reserve: int = 0, most_rows: int = 2**62
 ) -> tuple[Array, Array]:
     """The items that rows take until `reserve` are left, and how many each row takes.
 
@@ -174,7 +217,7 @@ def _fill_rows(
 
     is_free, taken, row_ends = bytearray([1]) * count, [], [0]
     position, left = 0, count
-    while left > reserve:
+    while left > reserve and len(row_ends) <= most_rows:
         room, left_when_full = empty_row, left - most_items
         # The last place is kept for an item that closes the gap.
         left_after_order = left_when_full + (most_items > 1)

@@ -58,7 +58,7 @@ class TokenStream(Policy, Settings):
         require_int("length", self.length)
         require_int("blank", self.blank, 0)
 
-    def planner(self, view: View, lanes: int | None = None) -> Planner:
+    def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
         return _StreamPlanner(view, self)
 
 

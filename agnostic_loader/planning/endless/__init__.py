@@ -1,0 +1,1 @@
+"""Endless runs: sources go through pass after pass, and their records queue for batches."""
