@@ -5,11 +5,12 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from agnostic_loader.adapters.grain import GrainIterator
 from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import warn
-from agnostic_loader.loader.iterator import BatchIterator, Epochs, calling_line
+from agnostic_loader.loader.iterator import Epochs, calling_line
 from agnostic_loader.loader.loader import Loader, run_of
 from agnostic_loader.loader.state import State
 from agnostic_loader.loader.workers.engine import ToDevice
@@ -23,10 +24,11 @@ else:
 __all__ = ["to_jax"]
 
 
-class JaxIterator(BatchIterator):
+class JaxIterator(GrainIterator):
     """The iterator that `to_jax` returns, whose arrays are already on their devices.
 
     It has everything that the iterator of `Loader.iterate` has, and also `shapes` and `warmup`.
+    Grain's checkpoint handler and Orbax can save it, and restore it on any number of hosts.
 
     Attributes:
         epoch: The epoch of the last batch.

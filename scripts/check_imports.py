@@ -26,7 +26,7 @@ LAYERS = [
     "adapters",
 ]
 ONLY_IN: dict[str, str | tuple[str, ...]] = {
-    "grain": "loader/workers/engine.py",
+    "grain": ("loader/workers/engine.py", "adapters/grain.py"),
     "jax": "adapters/jax.py",
     "numba": ("basics/engines.py", "basics/simd.py", "formats/compiled.py"),
     "torch": "adapters/torch/",

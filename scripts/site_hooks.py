@@ -22,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # The classes of what public calls return, and how the list of public names spells them.
 RETURNED = {
     "BatchIterator": "Loader.iterate()",
+    "GrainIterator": "to_grain()",
     "JaxIterator": "to_jax()",
     "TorchLoader": "to_torch()",
 }

@@ -8,7 +8,7 @@ from support import optional
 import agnostic_loader as al
 from agnostic_loader.basics import forks
 
-FRAMEWORKS = ("jax", "torch")
+FRAMEWORKS = ("grain", "jax", "torch")
 # What the library's own parts call on each other.
 INTERNAL = set(
     """aligned_with blame duration identity choose contract from_dict length_column origins planner
@@ -31,7 +31,8 @@ def iterator_class(framework=None):
     if framework is None:
         return "Loader.iterate()", type(loader.iterate(1))
     options = {"epochs": 1} if framework == "jax" else {}
-    return f"to_{framework}()", type(exported(framework)[f"to_{framework}"](loader, **options))
+    adapted = exported(framework)[f"to_{framework}"](loader, **options)
+    return f"to_{framework}()", type(iter(adapted) if framework == "grain" else adapted)
 
 
 def parameters(function):
@@ -51,6 +52,9 @@ def members(kind):
     if kind.__name__ == "TorchLoader":  # What it has only because frameworks need a DataLoader.
         borrowed = {*dir(kind.__base__), *inspect.get_annotations(kind.__base__)}
         hidden = borrowed - {"dataset", "sampler"} | {"passes", "use_stateful_dataloader"}
+    if hasattr(kind, "base_iterator"):  # What it has only because Grain and Orbax call it.
+        hidden = hidden | {"base_iterator", "get_shard_states", "set_shard_states", "load", "save"}
+        hidden |= {"shard_options", "start_prefetch"}
     if kind.__name__ == "TrainerMixin":  # Its methods are the Trainer's.
         return
     declared = [name for base in kind.__mro__ for name in inspect.get_annotations(base)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import json
 import os
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import soundfile
 
 import agnostic_loader as al
 from agnostic_loader.execution.view import View, view_of
+from agnostic_loader.loader.loader import run_of
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.storage.files import File
@@ -223,3 +225,12 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def planned_ids(loader, steps, state=None):
+    """The ids of an endless loader's next steps, from its plan alone; and the state after them."""
+    run, _, first = run_of(loader).resumed(state) if state else (run_of(loader), 0, 0)
+    found = (run.maker.schedule.step(number) for number in range(first, first + steps))
+    ids = np.array(loader.corpus.ids)
+    batches = [ids[plan.records[step.members]].tolist() for plan, step in found]
+    return batches, json.loads(json.dumps(run.state_at(0, first + steps)))

@@ -179,7 +179,7 @@ class Corpus(HasView):
         Args:
             *transforms: Transforms, or plain functions from record to record, in the order in which
                 they apply. A function may change values, but a change of length or shape needs a
-                `Transform`.
+                `Transform`. Grain's `Map` and `RandomMap` count as such functions.
 
         Examples:
             >>> corpus = al.synthetic_corpus().map(al.Fbank(80), al.Cmvn(), al.Stack(3))

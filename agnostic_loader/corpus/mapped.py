@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +37,7 @@ HOW_TO_DECLARE = (
 
 
 def mapped(parent: View, step: Step) -> View:
+    step = _from_grain(step)
     if isinstance(step, type) or not callable(step):
         raise UsageError(
             f"map() takes transforms, as in al.Fbank(80), or functions of a record, not {step!r}."
@@ -60,6 +63,27 @@ def mapped(parent: View, step: Step) -> View:
         for name in sorted(declared.timed.keys() - parent.schema.fields.keys()):
             view = with_targets_fitted(view, name, parent.schema.timed)
     return view
+
+
+def _from_grain(step: Any) -> Any:
+    """Grain's `Map` as a function, and its `RandomMap` as a transform. Anything else stays."""
+    if isinstance(step, Transform) or not (grain := sys.modules.get("grain.transforms")):
+        return step
+    if isinstance(step, grain.RandomMap):
+        return _RandomMap(step)
+    if not isinstance(step, grain.Map):
+        return step
+    function: Any = functools.partial(step.map)
+    function.__name__ = name_of(step)
+    return function
+
+
+class _RandomMap(Transform):
+    def __init__(self, step: Any) -> None:
+        self._step, self.__name__ = step, name_of(step)
+
+    def __call__(self, record: Record, rng: np.random.Generator) -> Any:
+        return self._step.random_map(record, rng)
 
 
 class _UserMap(Mapped):

@@ -81,9 +81,14 @@ def dry_run(view: View, request: Request) -> list[Wanted]:
 
 
 def read_records(
-    view: View, rows: Array | Sequence[int], field: str | None = None
+    view: View,
+    rows: Array | Sequence[int],
+    field: str | None = None,
+    *,
+    seed: int = 0,
+    epoch: int = 0,
 ) -> Iterator[Record | DataError]:
-    """Each record with the random draws of seed 0 and epoch 0, or the fault that it has.
+    """Each record with the random draws of that seed and epoch, or the fault that it has.
 
     With `field`, a record holds only that field, and nothing else is read.
     """
@@ -93,7 +98,7 @@ def read_records(
         execution = Execution(
             view.schema, rows[first : first + size], with_columns=field is None, skip=True
         )
-        records = prepare(view, execution.request())
+        records = prepare(view, execution.request(seed, epoch))
         if field is None:
             found = records.read()
         elif field in records.numbers:
@@ -104,10 +109,15 @@ def read_records(
 
 
 def read_or_raise(
-    view: View, rows: Array | Sequence[int], field: str | None = None
+    view: View,
+    rows: Array | Sequence[int],
+    field: str | None = None,
+    *,
+    seed: int = 0,
+    epoch: int = 0,
 ) -> Iterator[Record]:
     """As `read_records`, up to the first fault."""
-    for record in read_records(view, rows, field):
+    for record in read_records(view, rows, field, seed=seed, epoch=epoch):
         if isinstance(record, DataError):
             raise record
         yield record

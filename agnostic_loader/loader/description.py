@@ -63,6 +63,7 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
         "world_size": world_size,
         "epoch": epoch,
         "steps": len(rows),
+        "endless": schedule.is_endless,
         "padding": least_paddings.get(planner.measured_field or ""),
         "padding_by_field": least_paddings,
         "padding_at_most": most_paddings,
@@ -88,7 +89,6 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
         figures["notes"].append(maker.fetching.note())
     is_mixed = schedule.mixture and schedule.mixture.identity(epoch)
     causes = {"steps_per_epoch": schedule.steps_per_epoch, "weights": is_mixed}
-    causes = {"endless": True} if schedule.is_endless else causes
     figures["because"] = [name for name, value in causes.items() if value] + [
         name for name in ("balance", "drop_remainder", "group") if f"{name}=" in batching
     ]
@@ -130,6 +130,15 @@ def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
     ranks = f", shared by {figures['world_size']} ranks" if figures["world_size"] > 1 else ""
     because = f"by {' and '.join(figures['because'])}"
     left_out, repeated = figures["records_left_out"], figures["records_repeated"]
+    steps = f"{figures['steps']:,} in epoch {figures['epoch']}"
+    if figures["endless"]:  # A record that these steps lack comes later.
+        left_out = repeated = 0
+        is_whole = "steps_per_epoch" in figures["because"]
+        steps = (
+            f"{steps} of an endless run"
+            if is_whole
+            else f"no end; these figures are of the first {figures['steps']:,}"
+        )
     shapes = [
         ", ".join(f"{name} {'varies' if size is None else size}" for name, size in shape.items())
         for shape in figures["shapes"]
@@ -143,7 +152,7 @@ def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
         "records": [f"{figures['records']:,}{duration}"],
         "batching": [figures["batching"] + ranks],
         "engine": [figures["engine"]],
-        "steps": [f"{figures['steps']:,} in epoch {figures['epoch']}"],
+        "steps": [steps],
         "padding": _padding(figures),
         "cells": _cells(figures["cells"]) if figures["cells"] else [],
         "shapes": [count, *shapes],

@@ -54,7 +54,7 @@ class BatchIterator:
         first_step: int = 0,
     ) -> None:
         self._run, self._place, self._prefetch = run, place, prefetch
-        self._first_epoch, self._stop_epoch = _epoch_bounds(epochs)
+        self._first_epoch, self._stop_epoch = epoch_bounds(epochs)
         self._workers: Workers | None = None
         self._closed = False
         self._move_to(self._first_epoch, first_step)
@@ -188,7 +188,7 @@ def last_valid(batches: BatchIterator) -> Array:
     return np.asarray(batches._valid.reshape(len(batches._valid), -1).any(axis=1))
 
 
-def _epoch_bounds(epochs: Epochs) -> tuple[int, int | None]:
+def epoch_bounds(epochs: Epochs) -> tuple[int, int | None]:
     if epochs is None:
         return 0, None
     if not isinstance(epochs, range):

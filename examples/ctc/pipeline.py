@@ -17,16 +17,17 @@ DIGITS = "zero one two three four five six seven eight nine".split()
 
 
 class Data(NamedTuple):
-    train: al.Loader
+    train: al.Corpus
+    batching: al.Buckets
     test: al.Loader
     vocabulary: al.Vocabulary
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def arguments(description: str | None, length: str, default: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
-    add("path", nargs="?", help="audio with transcripts; by default the synthetic corpus")
-    add("--epochs", type=int, default=20)
+    add("paths", nargs="*", help="corpora with transcripts; by default the synthetic one")
+    add(length, type=int, default=default)
     add("--seconds", type=float, default=24, help="of audio in a global batch")
     add("--checkpoints", type=Path, help="a folder to save in, and to resume from")
     add("--save-every", type=int, default=200, metavar="STEPS")
@@ -36,8 +37,8 @@ def arguments(description: str | None) -> argparse.Namespace:
     return options
 
 
-def load(options: argparse.Namespace) -> Data:
-    corpus = al.open(options.path) if options.path else al.synthetic_corpus()
+def with_test_set(corpus: al.Corpus, name: str) -> al.Corpus:
+    """The corpus with transcripts, and with a column that marks the records to hold out."""
     if "text" in corpus.schema.columns:
         held_out = np.isin(corpus.ids, corpus.split(0.1)[1].ids)
     elif all(re.fullmatch(r"\d_\w+_\d+", id_) for id_ in corpus.ids):
@@ -45,7 +46,19 @@ def load(options: argparse.Namespace) -> Data:
         corpus = corpus.with_column("text", [DIGITS[int(id_[0])] for id_ in corpus.ids])
         held_out = np.array([int(id_.split("_")[-1]) < 5 for id_ in corpus.ids])
     else:
-        raise SystemExit(f"{options.path} has no transcripts.")
+        raise SystemExit(f"{name} has no transcripts.")
+    return corpus.with_column("use", np.where(held_out, "test", "train").tolist())
+
+
+def load(options: argparse.Namespace) -> Data:
+    sources = {Path(path).name: al.open(path) for path in options.paths}
+    if len(sources) < len(options.paths):
+        raise SystemExit("The paths must end in different names, by which a run knows its sources.")
+    if not sources:
+        speech = al.synthetic_corpus()
+        sources = {"first voices": speech[:80], "other voices": speech[80:]}
+    corpus = al.concat({name: with_test_set(each, name) for name, each in sources.items()})
+    held_out = corpus.column("use") == "test"
     vocabulary = al.Vocabulary.from_text(corpus.column("text"))
     corpus = corpus.map(
         al.Resample(int(corpus.column("sample_rate").min())), al.Tokenize(vocabulary)
@@ -58,7 +71,8 @@ def load(options: argparse.Namespace) -> Data:
     test = corpus.select(held_out).map(*features, al.Stack(STACK)).filter(min_frames=1)
     longest = max(options.seconds, test.lengths().max() * STACK / 100)
     return Data(
-        al.Loader(train, al.Buckets(3, seconds=options.seconds, row_multiple=2)),
+        train,
+        al.Buckets(3, seconds=options.seconds, row_multiple=2),
         al.Loader(test, al.Buckets(1, seconds=4 * longest, row_multiple=2), shuffle=False),
         vocabulary,
     )

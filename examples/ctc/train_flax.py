@@ -1,7 +1,11 @@
-"""A CTC model in Flax NNX. Orbax saves it with the loader's state; a rerun goes on from there."""
+"""A CTC model in Flax NNX, trained by steps on a mixture of corpora.
+
+Orbax saves it with the iterator. A rerun goes on from there, even if the data has changed.
+"""
 
 import time
 
+import grain
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,6 +13,7 @@ import orbax.checkpoint as ocp
 import pipeline
 from flax import nnx
 
+import agnostic_loader as al
 from agnostic_loader.adapters.jax import to_jax
 
 WIDTH, DILATIONS = 96, (1, 2, 4, 2)
@@ -65,10 +70,11 @@ def best_path(model: Model, batch: dict[str, jax.Array]) -> jax.Array:
 
 
 def main() -> None:
-    options = pipeline.arguments(__doc__)
+    options = pipeline.arguments(__doc__, "--steps", 1200)
     data = pipeline.load(options)
-    print(data.train.describe())
-    total = options.epochs * data.train.steps()
+    loader = al.Loader(data.train, data.batching, temperature=2, endless=True, on_change="continue")
+    print(loader.describe())
+    total = options.steps
     rate = optax.warmup_cosine_decay_schedule(1e-4, 3e-3, total // 10, total)
     model = Model(len(data.vocabulary), nnx.Rngs(0))
     method = optax.chain(optax.clip_by_global_norm(5.0), optax.adamw(rate))
@@ -78,29 +84,30 @@ def main() -> None:
     trained = (model, optimizer)
     nnx.update(trained, jax.device_put(nnx.state(trained), jax.NamedSharding(mesh, jax.P())))
     keep = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-    with ocp.CheckpointManager(options.checkpoints, options=keep) as manager:
-        step, position = manager.latest_step() or 0, None
-        if step:
+    rows = jax.NamedSharding(mesh, jax.P("data"))
+    with (
+        ocp.CheckpointManager(options.checkpoints, options=keep) as manager,
+        to_jax(loader, rows, epochs=None) as batches,
+    ):
+        if done := manager.latest_step() or 0:
             wanted = ocp.args.Composite(
-                model=ocp.args.StandardRestore(nnx.state(trained)), loader=ocp.args.JsonRestore()
+                model=ocp.args.StandardRestore(nnx.state(trained)),
+                loader=grain.checkpoint.CheckpointRestore(batches),
             )
-            saved = manager.restore(step, args=wanted)
-            nnx.update(trained, saved["model"])
-            position = saved["loader"]
-            print(f"resumed after step {step}")
+            nnx.update(trained, manager.restore(done, args=wanted)["model"])
+            print(f"resumed after step {done}")
 
-        rows, started = jax.NamedSharding(mesh, jax.P("data")), time.perf_counter()
-        with to_jax(data.train, rows, epochs=options.epochs, state=position) as batches:
-            for batch in batches:
-                loss, step = train_step(model, optimizer, batch), step + 1
-                if step % options.log_every == 0:
-                    print(f"step {step} epoch {batches.epoch} loss {float(loss)!r}", flush=True)
-                if step % options.save_every == 0 or step == total:
-                    both = ocp.args.Composite(
-                        model=ocp.args.StandardSave(nnx.state(trained)),
-                        loader=ocp.args.JsonSave(batches.get_state()),
-                    )
-                    manager.save(step, args=both)
+        started = time.perf_counter()
+        for step in range(done + 1, total + 1):
+            loss = train_step(model, optimizer, next(batches))
+            if step % options.log_every == 0:
+                print(f"step {step} loss {float(loss)!r}", flush=True)
+            if step % options.save_every == 0 or step == total:
+                both = ocp.args.Composite(
+                    model=ocp.args.StandardSave(nnx.state(trained)),
+                    loader=grain.checkpoint.CheckpointSave(batches),
+                )
+                manager.save(step, args=both)
         elapsed = time.perf_counter() - started
         print(f"waited {batches.seconds_waited:.1f} s of {elapsed:.1f} s for data")
 

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+import agnostic_loader as al
 from agnostic_loader.adapters.torch import to_torch
 
 WIDTH, DILATIONS = 96, (1, 2, 4, 2)
@@ -56,7 +57,7 @@ def summed(value: torch.Tensor) -> float:
 
 
 def main() -> None:
-    options = pipeline.arguments(__doc__)
+    options = pipeline.arguments(__doc__, "--epochs", 20)
     rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     device = torch.device("cpu")
     if torch.cuda.is_available():
@@ -69,16 +70,17 @@ def main() -> None:
             print(message, flush=True)
 
     data = pipeline.load(options)
-    say(data.train.describe())
+    loader = al.Loader(data.train, data.batching)
+    say(loader.describe())
     torch.manual_seed(0)
-    total = options.epochs * data.train.steps()
+    total = options.epochs * loader.steps()
     model = Model(len(data.vocabulary)).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     rate = torch.optim.lr_scheduler.LambdaLR(
         optimizer,
         lambda step: min(10 * (step + 1) / total, 0.5 + math.cos(math.pi * step / total) / 2),
     )
-    batches = to_torch(data.train, device=device)
+    batches = to_torch(loader, device=device)
     parts = {"model": model, "optimizer": optimizer, "rate": rate, "loader": batches}
 
     checkpoint = options.checkpoints / "last.pt"

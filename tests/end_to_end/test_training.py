@@ -1,11 +1,14 @@
 """The two training examples, run as their users run them."""
 
+import csv
 import re
 import subprocess
 import sys
 
 import pytest
-from support import ROOT, environment, free_port
+from support import ROOT, environment, free_port, write_wav
+
+import agnostic_loader as al
 
 pytestmark = pytest.mark.slow
 
@@ -25,27 +28,28 @@ def train(command):
     variables = environment(JAX_NUM_CPU_DEVICES="1", GLOO_SOCKET_IFNAME="lo")
     done = subprocess.run(command, capture_output=True, text=True, timeout=900, env=variables)
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return done.stderr + done.stdout
 
 
 def losses(printed):
-    return {
-        int(step): loss for step, loss in re.findall(r"step (\d+) epoch \d+ loss (\S+)", printed)
-    }
+    return {int(step): loss for step, loss in re.findall(r"step (\d+) [^\n]*loss (\S+)", printed)}
+
+
+def kill_at(step, command):
+    variables = environment(JAX_NUM_CPU_DEVICES="1")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as victim:
+        assert any(line.startswith(f"step {step} ") for line in victim.stdout)
+        victim.kill()
 
 
 @pytest.mark.parametrize("framework", ["flax", "torch"])
 def test_a_killed_run_resumes_with_identical_losses(tmp_path, framework):
-    options = ["--epochs=8", "--log-every=1", "--save-every=7", "--checkpoints"]
+    length = "--steps=56" if framework == "flax" else "--epochs=8"
+    options = [length, "--log-every=1", "--save-every=7", "--checkpoints"]
     unbroken = train(command(framework, *options, tmp_path / "unbroken"))
 
     again = command(framework, *options, tmp_path / "killed")
-    variables = environment(JAX_NUM_CPU_DEVICES="1")
-    with subprocess.Popen(again, stdout=subprocess.PIPE, text=True, env=variables) as victim:
-        for line in victim.stdout:
-            if line.startswith("step 24 "):
-                break
-        victim.kill()
+    kill_at(24, again)
     resumed = train(again)
 
     saved = int(re.search(r"resumed after step (\d+)", resumed)[1])
@@ -56,11 +60,37 @@ def test_a_killed_run_resumes_with_identical_losses(tmp_path, framework):
     assert resumed.splitlines()[-1] == unbroken.splitlines()[-1]
 
 
+def test_a_killed_flax_run_goes_on_after_its_data_is_edited(tmp_path):
+    records = list(al.synthetic_corpus())
+    for record in records:
+        write_wav(tmp_path / f"{record['id']}.wav", record["audio"])
+
+    def manifest(name, chosen):
+        with (tmp_path / name).open("w", newline="") as file:
+            rows = ([each["id"], f"{each['id']}.wav", each["text"]] for each in chosen)
+            csv.writer(file).writerows([["id", "path", "text"], *rows])
+        return tmp_path / name
+
+    options = ["--steps=70", "--log-every=1", "--save-every=7", "--checkpoints", tmp_path / "run"]
+    paths = [manifest("a.csv", records[:60]), manifest("b.csv", records[60:90])]
+    kill_at(40, command("flax", *paths, *options))
+    records[70]["text"] = "one"
+    paths = [manifest("a.csv", records[10:60]), manifest("b.csv", records[60:90])]
+    paths.append(manifest("c.csv", records[90:]))
+    printed = train(command("flax", *paths, *options, "--seconds=12"))
+
+    saved = int(re.search(r"resumed after step (\d+)", printed)[1])
+    assert list(losses(printed)) == list(range(saved + 1, 71)) and saved >= 28
+    assert f"Going on from step {saved} " in printed
+    for change in "'c.csv' is new", "'a.csv' had", "lengths of 'tokens'", "seconds=12":
+        assert change in printed
+    assert float(losses(printed)[saved + 1]) < 60  # An untrained model's is several times that.
+
+
 @pytest.mark.parametrize("framework", ["flax", "torch"])
 def test_a_short_run_learns_real_digits(data, tmp_path, framework):
-    printed = train(
-        command(framework, data / "corpora/fsdd", "--epochs=5", "--checkpoints", tmp_path)
-    )
+    length = "--steps=300" if framework == "flax" else "--epochs=5"
+    printed = train(command(framework, data / "corpora/fsdd", length, "--checkpoints", tmp_path))
     assert float(re.search(r"accuracy (\S+) on 300", printed)[1]) > 0.5
 
 

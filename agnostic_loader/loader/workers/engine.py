@@ -1,4 +1,4 @@
-"""Runs steps on Grain's threads, and moves batches to a device. No other module imports Grain."""
+"""Runs steps on Grain's threads, and moves batches to a device."""
 
 import collections
 import itertools

@@ -59,12 +59,8 @@ class EndlessSchedule(Schedule):
         return self.planner.shapes(mixed=True)
 
     def notes(self, plans: list[Plan]) -> list[str]:
-        notes = ["the run is endless; each source goes through pass after pass"]
-        if (steps := sum(map(len, plans))) != self.steps_per_epoch:
-            notes.append(f"these figures are of {steps:,} steps")
-        if self.locality:
-            notes.append(f"each source mixes about {self.locality.size:,} shard(s) at a time")
-        return notes
+        size = self.locality and self.locality.size
+        return [f"each source mixes about {size:,} shard(s) at a time"] if size else []
 
     def prepare(self, number: int) -> None:
         """Does nothing, since a window is quick to plan."""
