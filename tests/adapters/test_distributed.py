@@ -104,3 +104,49 @@ def test_a_checkpoint_from_two_hosts_goes_on_with_one_and_three(tmp_path, framew
     check(results, whole[:5])
     for code, hosts in [(first, 1), (first, 3), (then, 1)]:
         check(run_hosts(tmp_path, code, hosts, results[0][1], None), whole[5:])
+
+
+ORBAX_HOST = """
+    import grain, jax, orbax.checkpoint as ocp
+    from orbax.checkpoint import v1
+    from agnostic_loader.adapters.grain import to_grain
+    from agnostic_loader.adapters.jax import to_jax
+
+    address, folder = f"127.0.0.1:{port}", state
+    jax.distributed.initialize(
+        address, hosts, rank,
+        cluster_detection_method="deactivate", coordinator_bind_address=address,
+    )
+    loader = al.Loader(corpus, al.Buckets(3, frames=350), workers=0, endless=True)
+    sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+
+    def made():
+        own = iter(to_grain(loader.shard(rank, hosts)))
+        return {"jax": to_jax(loader, sharding, epochs=None), "grain": own}
+
+    def composite(kind, parts):
+        return ocp.args.Composite(**{name: kind(each) for name, each in parts.items()})
+
+    old, new = made(), made()
+    with ocp.CheckpointManager(f"{folder}/handler") as manager:
+        if not steps:
+            manager.restore(0, args=composite(grain.checkpoint.CheckpointRestore, old))
+            v1.load_checkpointables(f"{folder}/v1", new)
+        for batches in *old.values(), *new.values():
+            seen.append([id_ for batch in islice(batches, 5) for id_ in loader.ids(batch)])
+        if steps:
+            manager.save(0, args=composite(grain.checkpoint.CheckpointSave, old))
+            manager.wait_until_finished()
+            v1.save_checkpointables(f"{folder}/v1", new)
+    print(json.dumps(seen))
+"""
+
+
+def test_orbax_restores_iterators_on_another_number_of_hosts(tmp_path):
+    pytest.importorskip("orbax.checkpoint")
+    loader = al.Loader(corpus_of(range(10, 70)), al.Buckets(3, frames=350), endless=True)
+    for hosts, first in (2, 0), (1, 5), (3, 5):
+        results = run_hosts(tmp_path, ORBAX_HOST, hosts, str(tmp_path), 5 - first)
+        expected = [id_ for n in range(first, first + 5) for id_ in loader.ids(loader.batch(n))]
+        for by_host in zip(*results, strict=True):
+            assert sorted(id_ for own in by_host for id_ in own) == sorted(expected)

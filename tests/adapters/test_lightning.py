@@ -168,3 +168,26 @@ def test_epochs_that_lightning_would_cut_short_are_refused_and_others_are_whole(
     assert steps_run(max_epochs=2, limit_train_batches=3) == 6
     both = loader.steps(0) + loader.steps(1)
     assert steps_run(max_epochs=2, reload_dataloaders_every_n_epochs=1) == both
+
+
+def test_an_endless_run_resumes_at_any_step_and_after_a_change(tmp_path):
+    def made(corpus, steps=3):
+        options = {"endless": True, "on_change": "continue", "steps_per_epoch": steps}
+        return al.Loader(corpus, al.Batches(4), **options)
+
+    def fit(loader, *callbacks, step=None):
+        path = step and tmp_path / f"step={step}.ckpt"
+        trainer(*callbacks, max_steps=7).fit(model := Recorder(), to_torch(loader), ckpt_path=path)
+        return [rows for (rows,) in model.seen]
+
+    corpus = corpus_of(range(1, 41))
+    save = lightning.pytorch.callbacks.ModelCheckpoint
+    seen = fit(made(corpus), save(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1))
+    assert seen == order(made(corpus).iterate(3))[:7]
+    for step in 2, 3, 4:
+        assert fit(made(corpus), step=step) == seen[step:]
+        rest = np.ravel(fit(made(corpus[:30]), step=step))
+        expected = [n for rows in seen[step:] for n in rows if n < 30]
+        assert set(expected) <= set(rest) and len(rest) == 4 * (7 - step)
+    with pytest.raises(al.UsageError, match="steps_per_epoch="):
+        fit(made(corpus, None))

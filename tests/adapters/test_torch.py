@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from support import assert_same_batches, corpus_of, order, to_torch, torch
 
@@ -83,3 +85,13 @@ def test_a_plain_dataloader_reads_batches_and_is_warned_once_of_frozen_draws(
     found = [batch["features"] for batch in torch.utils.data.DataLoader(corpus, 4)]
     assert torch.cat(found).tolist() == [record["features"].tolist() for record in corpus]
     assert ["same augmentation" in str(each.message) for each in recwarn] == [True] * warnings
+
+
+def test_an_endless_loader_has_no_length_and_goes_on_after_a_break():
+    loader = al.Loader(corpus_of(range(5, 40)), al.Buckets(3, frames=99), endless=True)
+    batches, expected = to_torch(loader), order(map(loader.batch, range(30)))
+    with pytest.raises(TypeError, match="steps_per_epoch="):
+        len(batches)
+    assert [r for _ in range(2) for r in order(itertools.islice(batches, 10))] == expected[:20]
+    resumed = to_torch(loader, state=batches.state_dict())
+    assert order(itertools.islice(resumed, 10)) == expected[20:]

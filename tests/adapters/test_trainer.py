@@ -255,3 +255,27 @@ def test_a_speech_model_resumes_to_the_same_weights_and_generates(tmp_path):
         resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0
     )
     assert resumed.evaluate()["eval_rows"] == 14
+
+
+def test_an_endless_run_goes_on_with_half_the_batch_and_twice_the_accumulation(tmp_path):
+    corpus = labelled(range(1, 61))
+
+    def train(size, steps, checkpoint=None, on_change="continue"):
+        options = {"endless": True, "on_change": on_change, "steps_per_epoch": steps}
+        loader = al.Loader(corpus, al.Batches(size), **options)
+        given = arguments(
+            tmp_path, max_steps=10, save_steps=1, gradient_accumulation_steps=6 // size
+        )
+        given.save_strategy = "no" if checkpoint else given.save_strategy
+        trainer = Trainer(model := Recorder(), given, train_dataset=loader)
+        trainer.train(checkpoint and f"{tmp_path}/checkpoint-{checkpoint}")
+        return model.seen
+
+    seen = train(6, 4)
+    assert sorted(np.ravel(seen)) == list(range(60))
+    for step in 3, 4, 5:
+        assert train(6, 4, step, "raise") == seen[step:]
+        for steps in 4, 8:
+            assert sorted(np.ravel(train(3, steps, step))) == sorted(np.ravel(seen[step:]))
+    with pytest.raises(al.StateError, match="on_change='continue'"):
+        train(3, 4, 3, "raise")

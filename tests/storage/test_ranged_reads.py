@@ -93,6 +93,33 @@ def test_four_ranks_fetch_each_byte_of_an_export_once(
     assert set((cache / "downloads").iterdir()) == copies
 
 
+def test_an_endless_run_foresees_its_ranges(server, bucket, tmp_path, small_cache, late):
+    local = al.export(varied_corpus(96, width=64), tmp_path, format="tar", shard_megabytes=0.3)
+    remote = al.open(upload(tmp_path, bucket))
+    options = {"endless": True, "steps_per_epoch": 20, "shard_window": 2}
+    found, expected = (
+        al.Loader(each.map(al.Crop(30)), al.Batches(8), **options).shard(1, 2).iterate(2)
+        for each in (remote, local)
+    )
+    assert_same_batches(found, expected)
+    assert not late
+
+
+def test_an_endless_run_fetches_a_whole_shard_about_once_a_pass(
+    server, bucket, tmp_path, monkeypatch
+):
+    local = al.export(varied_corpus(1200), tmp_path, shard_megabytes=0.2)
+    size = sum(path.stat().st_size for path in tmp_path.glob("shard*"))
+    monkeypatch.setenv("AGNOSTIC_LOADER_CACHE_GB", str(size / 3e9))
+    remote = al.open(upload(tmp_path, bucket))
+    server.reset()
+    options = {"endless": True, "steps_per_epoch": 300, "shard_window": 3}
+    found, expected = (al.Loader(c, al.Batches(8), **options).iterate(1) for c in (remote, local))
+    assert_same_batches(found, expected)
+    finish_downloads()
+    assert 1.5 * size < server.reset()["bytes"] < 2.4 * size
+
+
 def test_neighbours_come_in_few_requests(server, bucket, tmp_path, small_cache):
     local = al.export(varied_corpus(256), tmp_path, format="tar")
     corpus = al.open(upload(tmp_path, bucket))

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -128,3 +129,51 @@ def test_padding_is_given_as_bounds_where_lengths_are_random(policy):
     least, most = figures["padding"], figures["padding_at_most"]["audio"]
     assert least + 0.03 < 1 - sizes[0] / sizes[1] < most - 0.03
     assert f"at least {least:.1%} and at most {most:.1%}" in loader.describe()
+
+
+def test_given_shapes_are_used_as_they_are():
+    corpus = corpus_of([5, 40, 41, 80, 12] * 5)
+    policy = al.Buckets(shapes={80: 3, 40: 7, 200: 90})
+    loader = al.Loader(corpus, policy)
+    assert repr(policy) == "Buckets(shapes={40: 7, 80: 3, 200: 90})"
+    assert policy == dataclasses.replace(policy) == al.Buckets(shapes={40: 7, 200: 90, 80: 3})
+    batches = list(loader.iterate(1))
+    assert {batch["features"].shape[:2] for batch in batches} == {(7, 40), (3, 80)}
+    assert [shapes["features"][0][:2] for shapes in loader.shapes] == [(7, 40), (3, 80)]
+    assert sorted(n for batch in batches for n in batch["index"] if n >= 0) == list(range(25))
+    assert al.Loader(corpus[:1], policy).batch(0)["features"].shape[:2] == (7, 40)
+    with pytest.raises(al.DataError, match=r"'u3'.*no shape.*80 rows of 'features'"):
+        al.Loader(corpus, al.Buckets(shapes={41: 2}))
+
+
+def test_evaluation_can_use_the_shapes_of_training():
+    rng, by = np.random.default_rng(0), ("features", "tokens")
+    corpus = corpus_of(rng.integers(5, 80, 300), tokens=[[1] * n for n in rng.integers(1, 30, 300)])
+    train = al.Loader(corpus, al.Buckets(6, by=by, cells=9000))
+    shapes = {tuple(s[name][0][1] for name in by): s["index"][0][0] for s in train.shapes}
+    test = al.Loader(corpus[::3], al.Buckets(shapes=shapes, by=by), shuffle=False)
+    assert len(test.shapes) > 2 and all(each in train.shapes for each in test.shapes)
+    assert (
+        sum(batch["tokens_lengths"].sum() for batch in test) == corpus[::3].lengths("tokens").sum()
+    )
+    with pytest.raises(al.DataError, match="no shape"):
+        al.Loader(corpus, al.Buckets(shapes={(80, 9): 2, (9, 30): 2}, by=by))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "needs a count"),
+        ({"shapes": {}}, "must be a dict"),
+        ({"shapes": [(4, 5)]}, "must be a dict"),
+        ({"shapes": {4: 0}}, "rows of the shape 4"),
+        ({"shapes": {"4": 2}}, "A length in shapes"),
+        ({"shapes": {(4, 5): 2}}, "one length for each field"),
+        ({"shapes": {4: 2}, "count": 3}, "takes no count"),
+        ({"shapes": {4: 2}, "seconds": 3}, "takes no seconds"),
+        ({"shapes": {4: 2}, "row_multiple": 2}, "takes no row_multiple"),
+    ],
+)
+def test_bad_shapes(options, cause):
+    with pytest.raises(al.UsageError, match=cause):
+        al.Buckets(**options)
