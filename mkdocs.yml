@@ -20,6 +20,7 @@ nav:
   - Training:
       - batching.md
       - epochs.md
+      - endless.md
       - jax.md
       - pytorch.md
       - determinism.md

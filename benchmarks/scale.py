@@ -17,9 +17,11 @@ from pathlib import Path
 from large import write_export, write_manifest
 
 import agnostic_loader as al
+from agnostic_loader.loader.loader import run_of
 
 _TRAINING_STEP_SECONDS = 0.05
 _STEPS_BEFORE_THE_END = 300
+_ENDLESS_STEP = 1_000_000
 _SECONDS_BETWEEN_SAMPLES = 0.005
 
 
@@ -39,11 +41,23 @@ def own_peak(running: list[subprocess.Popen]) -> int:
     return peak
 
 
-def main_job(manifest: Path) -> al.Loader:
+def main_corpus(manifest: Path) -> al.Corpus:
     corpus = al.from_manifest(manifest).filter(max_seconds=20)
     vocabulary = al.Vocabulary.from_text(corpus.column("text"))
-    corpus = corpus.map(al.Stack(3), al.Tokenize(vocabulary))
-    return al.Loader(corpus, al.Buckets(8, seconds=600))
+    return corpus.map(al.Stack(3), al.Tokenize(vocabulary))
+
+
+def main_job(manifest: Path) -> al.Loader:
+    return al.Loader(main_corpus(manifest), al.Buckets(8, seconds=600))
+
+
+def endless_job(manifest: Path, seconds: float = 600) -> al.Loader:
+    """A mixture of 12 sources, of which the largest has a sixth of the records."""
+    corpus = main_corpus(manifest)
+    ends = [len(corpus) * n * n // 144 for n in range(13)]
+    corpus = al.concat({f"source {n}": corpus[ends[n] : ends[n + 1]] for n in range(12)})
+    options = {"temperature": 2, "endless": True, "on_change": "continue"}
+    return al.Loader(corpus, al.Buckets(8, seconds=seconds), **options)
 
 
 def batches_from(loader: al.Loader, step: int):
@@ -61,6 +75,18 @@ def start(manifest: Path, share: float = 0) -> dict:
     loader = main_job(manifest)
     next(batches_from(loader, int(share * loader.steps())))
     return {}
+
+
+def save_endless(manifest: Path) -> dict:
+    """Plans every earlier step, as a run would have, but reads none."""
+    state = run_of(endless_job(manifest)).state_at(0, _ENDLESS_STEP)
+    return {"the state's bytes": manifest.with_name("state.json").write_text(json.dumps(state))}
+
+
+def resume_endless(manifest: Path, seconds: float = 600) -> dict:
+    state = json.loads(manifest.with_name("state.json").read_text())
+    next(batches := endless_job(manifest, seconds).iterate(None, state))
+    return {"at step": batches.step - 1}
 
 
 def change_of_epoch(manifest: Path) -> dict:
@@ -108,6 +134,9 @@ STAGES = IN_LANES | {
     "resume at 90%": lambda manifest: start(manifest, 0.9),
     "change of epoch": change_of_epoch,
     "whole epoch": whole_epoch,
+    "plan an endless run": save_endless,
+    "resume it": resume_endless,
+    "resume it with half the batch": lambda manifest: resume_endless(manifest, 300),
 }
 
 
@@ -152,7 +181,13 @@ def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
     rounds = [{s: measure(s, manifest)[0] for s in ("start", "resume at 90%")} for _ in range(3)]
     for stage in rounds[0]:
         report(stage, [each[stage] for each in rounds])
-    for stage in ["change of epoch", *["whole epoch"] * with_whole_epoch]:
+    stages = [
+        "plan an endless run",
+        "resume it",
+        "resume it with half the batch",
+        "change of epoch",
+    ]
+    for stage in [*stages, *["whole epoch"] * with_whole_epoch]:
         (result,) = measure(stage, manifest)
         report(stage, [result], "{}: {}".format(*next(iter(result.items()))))
 

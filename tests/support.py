@@ -1,5 +1,6 @@
 """Corpora and files for the tests. Files are written by other libraries than ours."""
 
+import contextlib
 import dataclasses
 import importlib
 import json
@@ -7,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -190,20 +192,22 @@ def run_python(tmp_path, code, *arguments, **variables):
 
 
 def run_ranks(commands, variables):
-    processes = [
-        subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env
+    """What each printed. It goes to files, since a full pipe would block a rank and so all."""
+    with contextlib.ExitStack() as stack:
+        files, processes = [], []
+        for command, env in zip(commands, variables, strict=True):
+            files.append([stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2)])
+            process = subprocess.Popen(command, stdout=files[-1][0], stderr=files[-1][1], env=env)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            for process in processes:
+                process.wait(timeout=240)
+        printed, errors = zip(
+            *([file.seek(0) or file.read() for file in own] for own in files), strict=True
         )
-        for command, env in zip(commands, variables, strict=True)
-    ]
-    try:
-        outputs = [process.communicate(timeout=240) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-    assert not any(process.returncode for process in processes), [errors for _, errors in outputs]
-    return [printed for printed, _ in outputs]
+        assert all(process.returncode == 0 for process in processes), errors
+    return list(printed)
 
 
 def varied_corpus(count, width=16, seed=0):

@@ -1,6 +1,6 @@
 """What lies behind a `Corpus`: views, each made from its parent and from any other inputs."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -130,15 +130,19 @@ class View:
             views.append(views[-1].parent)
         return views
 
-    def remote_inputs(self) -> dict["View", RecordFiles]:
-        """The remote files of tables and partners, which the schema's own files leave out."""
-        found: dict[View, RecordFiles] = {}
+    def all_inputs(self) -> Iterator[tuple["View", "View"]]:
+        """Each input at any depth, after the view that reads it."""
         for view in self.chain():
             for other, _, _ in view.inputs:
-                found |= other.remote_inputs()
-                if view.parent and (files := other.schema.record_files) and files.any_remote:
-                    found[other] = files
-        return found
+                yield from other.all_inputs()
+                yield view, other
+
+    def remote_inputs(self) -> dict["View", RecordFiles]:
+        """The remote files of tables and partners, which the schema's own files leave out."""
+        found = {
+            other: other.schema.record_files for view, other in self.all_inputs() if view.parent
+        }
+        return {other: files for other, files in found.items() if files and files.any_remote}
 
 
 class Annotated(View):

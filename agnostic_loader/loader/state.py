@@ -145,6 +145,7 @@ class Fingerprints:
         if isinstance(schedule, EndlessSchedule):
             return self._values | {
                 "lengths": dict(self._lengths),
+                "transforms": self._transforms_with_inputs,
                 "groups": self._endless_groups,
                 "weights": _shortened(schedule.weights(epoch)),
                 "sources": {source.name: len(source.records) for source in schedule.sources},
@@ -152,6 +153,13 @@ class Fingerprints:
         identity = mixture.identity(epoch) if mixture else None
         groups = self._groups[identity is not None]
         return self._values | {"groups": groups, "weights": identity}
+
+    @forks.cached_property
+    def _transforms_with_inputs(self) -> str:
+        """Also those of noises and other inputs, which version 1 leaves out."""
+        inputs = (other for view, other in self.view.all_inputs() if view.parent)
+        views = (self.view, *inputs)
+        return _shortened(" ".join(text for view in views for text in view.applied.identities))
 
     @forks.cached_property
     def _endless_groups(self) -> str:

@@ -271,3 +271,13 @@ def test_epochs_may_get_another_length(before, after, position):
         assert (resumed.epoch, resumed.step) == position
         for _ in range(30):
             assert next(resumed)["index"].tolist() == next(batches)["index"].tolist()
+
+
+def test_a_state_notices_the_transforms_of_noises():
+    def loader(*steps):
+        speech = al.synthetic_corpus()
+        noisy = speech.map(al.AddNoise(speech.map(*steps)))
+        return al.Loader(al.concat({"noisy": noisy}), al.Batches(4), endless=True)
+
+    with pytest.raises(al.StateError, match=r"transforms was .* is now .*Speed"):
+        loader(al.Speed(0.9)).iterate(None, planned_ids(loader(), 3)[1])
