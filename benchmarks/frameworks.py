@@ -1,4 +1,4 @@
-"""Times the adapters on the CPU beside the core, on the fastest job and on a usual one."""
+"""Times the adapters on the CPU, and endless runs, beside plain epochs of the same jobs."""
 
 import argparse
 import math
@@ -8,8 +8,10 @@ from pathlib import Path
 import corpora
 import jax
 from jobs import JOBS, Job
-from timing import SECONDS_A_RUN, seconds_for
+from timing import SECONDS_A_RUN, loaders_rate, seconds_for
 
+import agnostic_loader as al
+from agnostic_loader.adapters.grain import to_grain
 from agnostic_loader.adapters.jax import to_jax
 from agnostic_loader.adapters.torch import to_torch
 
@@ -21,14 +23,25 @@ def overheads(job: Job, repeats: int) -> dict[str, float]:
     epochs = range(math.ceil(SECONDS_A_RUN / one))
     runs = {
         "core": lambda: loader.iterate(epochs),
+        "to_grain": lambda: to_grain(loader, epochs=epochs),
         "to_jax": lambda: map(jax.block_until_ready, to_jax(loader, epochs=epochs)),
         "to_torch": lambda: (batch for _ in epochs for batch in tensors),
     }
     rounds = [{name: seconds_for(run) for name, run in runs.items()} for _ in range(repeats)]
     return {
         name: statistics.median(times[name] / times["core"] for times in rounds) - 1
-        for name in ("to_jax", "to_torch")
+        for name in ("to_grain", "to_jax", "to_torch")
     }
+
+
+def endless_rate(job: Job, repeats: int) -> float:
+    """The rate of an endless run over that of epochs. Each is a new loader, which has to plan."""
+    corpus, policy, ratios = job.loader.corpus, job.loader._batching, []
+    for seed in range(repeats):
+        pair = (al.Loader(corpus, policy, seed=seed, endless=each) for each in (True, False))
+        endless, by_epochs = (loaders_rate(loader)() for loader in pair)
+        ratios.append(endless / by_epochs)
+    return statistics.median(ratios)
 
 
 def main() -> None:
@@ -41,6 +54,9 @@ def main() -> None:
             job = JOBS[name](folder)
             added = overheads(job, arguments.repeats)
             print(f"{job.title}: {', '.join(f'{n} {v:+.1%}' for n, v in added.items())}")
+        for name in ("float", "wav", "augmented", "clips"):
+            job = JOBS[name](folder)
+            print(f"{job.title}: endless, {endless_rate(job, arguments.repeats):.2f} of the rate")
 
 
 if __name__ == "__main__":

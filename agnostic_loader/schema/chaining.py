@@ -11,6 +11,7 @@ from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import JsonValues, Strings, repeats
+from agnostic_loader.storage.cache.entries import cached_array
 
 
 class IdCollisionError(DataError):
@@ -29,7 +30,8 @@ def chained(schemas: list[Schema]) -> Schema:
         starts=max(schema.starts for schema in schemas),
     )
     # A part may repeat a record of its own by select(); only other parts collide with it.
-    later, first = repeats(schema.ids.arrow())
+    key = schema.ids.cache_key("repeats")
+    later, first = cached_array(key, lambda: np.array(repeats(schema.ids.arrow())))
     ends = np.cumsum(list(map(len, schemas)))
     across = np.searchsorted(ends, later, "right") != np.searchsorted(ends, first, "right")
     if across.any():

@@ -208,7 +208,7 @@ def _is_users_cut(view: View) -> bool:
     if view.parent is None or not (view.schema.timed and view.parent.schema.timed):
         return False
     before, after = view.parent.applied, view.applied
-    if after.count == before.count or after.identities != before.identities:
+    if after.transform_count == before.transform_count or after.identities != before.identities:
         return False
     old, new = (schema.fields[clock_of(schema)] for schema in (view.parent.schema, view.schema))
     lost = old.lower / old.rate - (new.lower + FRAME_TOLERANCE) / new.rate
