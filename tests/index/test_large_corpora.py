@@ -70,8 +70,8 @@ def test_the_next_epoch_is_planned_ahead_on_another_thread(tmp_path):
     planned, done = [], threading.Event()
 
     class Watched(al.Batches):
-        def planner(self, schema, lanes=None):
-            planner = super().planner(schema, lanes)
+        def planner(self, *arguments, **options):
+            planner = super().planner(*arguments, **options)
 
             def plan(records, turn, plan=planner.plan):
                 planned.append((turn.number, threading.current_thread() is threading.main_thread()))

@@ -104,7 +104,7 @@ def test_a_state_from_another_run_is_refused_and_says_why(corpus, change, cause)
     ("damage", "cause"),
     [
         (lambda s: json.dumps(s), "is the dict"),
-        (lambda s: s | {"version": 2}, "version 2"),
+        (lambda s: s | {"version": 3}, "version 3"),
         (lambda s: s | {"plan_version": 2}, "plan_version 2"),
         (lambda s: s | {"step": 999}, "step 999"),
         (lambda s: s | {"epoch": -1}, "must be counts"),
