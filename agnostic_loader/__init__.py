@@ -1,12 +1,13 @@
 """Speech data, as it lies on disk, to training batches for JAX and PyTorch.
 
-What `__all__` lists here and in the two adapters is public. Everything else is internal.
+What `__all__` lists here and in the adapters is public. Everything else is internal.
 """
 
 import typing
 
 from agnostic_loader.corpus.corpus import Corpus, concat
 from agnostic_loader.corpus.ctc import ctc_feasible
+from agnostic_loader.corpus.one_of import OneOf
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
 from agnostic_loader.formats.intervals.reading import read_intervals
 from agnostic_loader.formats.kaldi.table import read_kaldi
@@ -35,12 +36,15 @@ from agnostic_loader.sources.synthetic import synthetic_corpus
 from agnostic_loader.transforms.append import Append
 from agnostic_loader.transforms.augment import Gain, SpecAugment
 from agnostic_loader.transforms.base import Transform
+from agnostic_loader.transforms.chain import Chain, Placeholders
+from agnostic_loader.transforms.channel_effects import Codec, LowPass
 from agnostic_loader.transforms.cmvn import Cmvn
 from agnostic_loader.transforms.copy import Copy
 from agnostic_loader.transforms.cuts import Crop, Trim
 from agnostic_loader.transforms.framing import Deltas, Frame, Splice, Stack
 from agnostic_loader.transforms.frontends.kaldi import Fbank, Mfcc
 from agnostic_loader.transforms.frontends.log_mel import LogMel
+from agnostic_loader.transforms.mix import Mix
 from agnostic_loader.transforms.resample import Resample, Speed
 from agnostic_loader.transforms.sounds import AddNoise, Reverb
 from agnostic_loader.transforms.stats import Stats
@@ -53,7 +57,9 @@ __all__ = [
     "Append",
     "Batches",
     "Buckets",
+    "Chain",
     "Cmvn",
+    "Codec",
     "Copy",
     "Corpus",
     "Crop",
@@ -67,8 +73,12 @@ __all__ = [
     "Loader",
     "LoaderError",
     "LogMel",
+    "LowPass",
     "Mfcc",
+    "Mix",
+    "OneOf",
     "Packed",
+    "Placeholders",
     "Resample",
     "Reverb",
     "Schema",

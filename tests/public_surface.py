@@ -14,7 +14,8 @@ INTERNAL = set(
     """aligned_with blame duration identity choose contract from_dict length_column origins planner
     prepare rate_of rates_of record_files refuse refuse_to_cut rejections row_shape rows_covering
     single_rate starts stored_name take timeline where without_padding
-    load_settings padded_from stored_order""".split()
+    load_settings padded_from stored_order
+    absent between drawn free_timeline require_unused view_of""".split()
 )
 MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Schema"}
 
@@ -48,7 +49,7 @@ def members(kind):
     fields = (
         {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else ()
     )
-    hidden = INTERNAL | ({"field"} if kind is al.Schema else set())
+    hidden = INTERNAL | ({"field", "with_column"} if kind is al.Schema else set())
     if kind.__name__ == "TorchLoader":  # What it has only because frameworks need a DataLoader.
         borrowed = {*dir(kind.__base__), *inspect.get_annotations(kind.__base__)}
         hidden = borrowed - {"dataset", "sampler"} | {"passes", "use_stateful_dataloader"}

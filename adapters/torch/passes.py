@@ -153,8 +153,7 @@ class Passes:
 
     def check_first_lengths(self, epochs: int = _EPOCHS_COMPARED) -> None:
         """Checks the next few epochs' lengths, but only if they can differ: planning takes time."""
-        schedule = self._run.maker.schedule
-        if schedule.mixture or schedule.locality or schedule.shapes()[0].segments:
+        if self._run.maker.schedule.may_vary_in_steps:
             for epoch in range(self.epoch, min(epochs, self.epoch + _EPOCHS_COMPARED)):
                 self.check_length(epoch)
 

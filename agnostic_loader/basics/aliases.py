@@ -12,3 +12,5 @@ Record = dict[str, Any]
 Batch = dict[str, Array]
 Shapes = dict[str, tuple[tuple[Any, ...], np.dtype[Any]]]
 """The shape and type of each array in a batch."""
+Range = float | tuple[float, float]
+"""A number, or the bounds between which one is drawn uniformly."""

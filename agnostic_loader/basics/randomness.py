@@ -29,6 +29,13 @@ def derive_each(keys: list[int], names: list[str], number: int) -> NDArray[np.ui
     return np.frombuffer(b"".join(map(hashlib.blake2b.digest, hashes)), "<u8")
 
 
+def combined(
+    keys: NDArray[np.uint64], others: NDArray[np.uint64], number: int
+) -> NDArray[np.uint64]:
+    """A key for each pair of keys. It is far faster than `derive_each`."""
+    return _mixed(_mixed(keys + np.uint64(derive(number))) ^ others)
+
+
 def hashes(salt: str, names: pa.Array) -> NDArray[np.uint64]:
     """A 64-bit key for each string of a large_string array. It is faster than `derive`."""
     _, bounds, characters = names.buffers()

@@ -108,7 +108,7 @@ class Concatenation(View):
         for number in sorted(set(numbers.tolist())):
             own = request[owners := (numbers == number).nonzero()[0]]
             # Copies of one corpus differ only by prefix, and must not share random draws.
-            for prefix in flat.prefixes[number]:
+            for prefix in flat.prefixes[number] if flat.parts[number].applied.is_random else ():
                 own = own.named(prefix)
             own = own.at(own.rows - flat.starts[number])
             asked.append(InputRequest(flat.parts[number], own, owners))
@@ -118,17 +118,8 @@ class Concatenation(View):
         parts = records.inputs
         for part in parts:
             part.remove(*self._flat.partial)
-        # Where each record lies among those of all parts, end to end.
-        places = np.argsort(np.concatenate([part.owners for part in parts]))
-        for name in parts[0].arrays:
-            own = [part.arrays[name] for part in parts]
-            records[name] = self._flat.gathering.combined(records.request, own, places)
-        for name in parts[0].numbers:
-            records.numbers[name] = np.concatenate([part.numbers[name] for part in parts])[places]
-        if columns := [record for part in parts for record in part.columns]:
-            records.columns = [columns[place] for place in places.tolist()]
-            speeds = [np.broadcast_to(part.speeds, len(part.request)) for part in parts]
-            records.speeds = np.concatenate(speeds)[places]
+        records.gather(parts, self._flat.gathering.combined)
+        if records.columns:
             self._rename(records)
 
     def provenance(self, request: Request) -> object:
@@ -271,6 +262,53 @@ class _OnePiece(View):
     def prepare(self, records: Records) -> None:
         for record in records.columns:
             record |= {"source_id": record["id"], "start": 0, "start_seconds": 0.0}
+
+
+def completed(parts: Sequence[View]) -> list[View]:
+    """The parts, each with empty fields in place of those that only others have."""
+    models = {name: part.schema for part in parts[::-1] if part.size for name in part.schema.fields}
+    in_order = {name: models[name] for part in parts if part.size for name in part.schema.fields}
+    return [_Completed(part, in_order) for part in parts]
+
+
+class _Completed(View):
+    def __init__(self, parent: View, models: dict[str, Schema]) -> None:
+        """`models` has a schema for each field."""
+        super().__init__(parent)
+        schema, zeros = parent.schema, np.broadcast_to(0, parent.size)
+        lacking = [name for name in models if name not in schema.fields]
+        self._empty = [name for name in lacking if models[name].fields[name].lengths is not None]
+        self._numbers: list[str] = []
+        for name in self._empty:
+            field = models[name].fields[name].take(zeros)
+            empty = field.between(zeros, zeros, _absent=zeros == 0)
+            if column := field.length_column:
+                empty = empty.padded_from(field.duration.between(zeros, zeros), column)
+                schema = schema.with_field(column, models[name].fields[column])
+                self._numbers.append(column)
+            schema = schema.with_field(name, empty)
+            # Columns of numbers are kept only if every corpus has them.
+            for column in {field.length_column, "sample_rate"} & models[name].columns.keys():
+                if column not in schema.columns:
+                    own = np.asarray(models[name].columns[column])[:1] * (column == "sample_rate")
+                    schema = schema.with_column(column, np.broadcast_to(own, parent.size))
+        for name in (name for name in lacking if name not in schema.fields):
+            raise UsageError(
+                f"{name!r} has a fixed shape, so it cannot be empty where a corpus lacks it. Give "
+                "that corpus a value with with_column(), or remove the field with without()."
+            )
+        fields = {name: schema.fields[name] for name in models} if parent.size else schema.fields
+        self.schema = dataclasses.replace(schema, fields=fields)
+        self._columns = [name for name in schema.columns if name not in parent.schema.columns]
+
+    def prepare(self, records: Records) -> None:
+        for name in self._empty + self._numbers:
+            records.declare(name)
+        for name in self._columns if records.columns else ():
+            records.set_column(name, self.schema.columns[name].take(records.request.rows).tolist())
+
+    def provenance(self, request: Request) -> object:
+        return self._empty
 
 
 def _prefixed(part: View, prefix: str) -> Schema:

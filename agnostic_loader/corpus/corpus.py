@@ -7,13 +7,15 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from agnostic_loader.basics.aliases import Array, Record
-from agnostic_loader.corpus.concatenation import Concatenation
+from agnostic_loader.basics.aliases import Array, Range, Record
+from agnostic_loader.corpus.attaching import Attaching, attached
+from agnostic_loader.corpus.concatenation import Concatenation, completed
 from agnostic_loader.corpus.description import Description, describe
 from agnostic_loader.corpus.intervals.segments import segmented
 from agnostic_loader.corpus.intervals.targets import TargetKind
 from agnostic_loader.corpus.join import Joining, join
-from agnostic_loader.corpus.mapped import Step, mapped
+from agnostic_loader.corpus.mapped import Step, by_the_rules, mapped
+from agnostic_loader.corpus.merging import Merged, Merging
 from agnostic_loader.corpus.pieces import Chunking, Chunks
 from agnostic_loader.corpus.selection import (
     Selected,
@@ -24,7 +26,7 @@ from agnostic_loader.corpus.selection import (
 )
 from agnostic_loader.corpus.splitting import split_mask
 from agnostic_loader.corpus.tables import Table
-from agnostic_loader.errors import UsageError, require_fraction, require_int
+from agnostic_loader.errors import UsageError, require_choice, require_fraction, require_int
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.pipeline import prepare, read_or_raise
@@ -188,7 +190,7 @@ class Corpus(HasView):
         """
         view = self._view
         for transform in transforms:
-            view = _by_the_rules(view, mapped(view, transform))
+            view = mapped(view, transform)
         return Corpus(view)
 
     def filter(
@@ -389,6 +391,69 @@ class Corpus(HasView):
         """
         return Corpus(segmented(self._view, intervals, max_seconds, missing))
 
+    def merge(
+        self, max_seconds: float, *, by: str | None = None, gap: Range = 0, seed: int | None = None
+    ) -> "Corpus":
+        """Joins short records into long ones, using each once.
+
+        Each takes the next records until one does not fit, and a record that is too long stays by
+        itself. Its id is that of its first record, with their number added. It has `text` and
+        `parts`, as the windows of `segment` have. Another column is kept where all its records
+        agree, and tokens are removed. Records of different splits are never joined.
+
+        Args:
+            max_seconds: The greatest duration of a result.
+            by: A column, such as "speaker". Only records with the same value are joined.
+            gap: The seconds of silence between two records: one number, or a range `(low, high)`
+                from which each is drawn once.
+            seed: Shuffles the records first. By default they are taken in their order.
+
+        Examples:
+            >>> record = al.synthetic_corpus().merge(3, by="speaker", gap=0.1)[0]
+            >>> record["id"], [part["start"] for part in record["parts"]]
+            ('m1-00-2', [0.0, 1.524875])
+        """
+        return Corpus(Merged(self._view, Merging(max_seconds, by, gap, seed)))
+
+    def attach(
+        self,
+        name: str,
+        pool: "Corpus",
+        *,
+        same: str | None = None,
+        different: str | None = None,
+        pick: Literal["random", "previous", "next"] = "random",
+        probability: float = 1.0,
+        missing: Literal["raise", "drop", "empty"] = "raise",
+    ) -> "Corpus":
+        """Gives each record a partner from another corpus, or from this one.
+
+        The partner's fields and columns come as `<name>_audio`, `<name>_text`, `<name>_id` and so
+        on, and are not aligned in time with the record's own. The pool's transforms are applied,
+        and draw anew each time. A record is never its own partner, which goes by its id.
+
+        Args:
+            name: What the new names start with, such as "prompt".
+            pool: The corpus of partners. All its fields are read, so remove those that are not
+                needed with `without`.
+            same: A column, such as "speaker", whose value the partner must share.
+            different: A column whose value the partner must not share.
+            pick: "random" draws a partner in each epoch. "previous" and "next" take the nearest one
+                before or after the record in the pool's order.
+            probability: The chance, from 0 to 1, that a record has a partner in a given epoch.
+                Otherwise the partner's fields have length 0, its strings are "" and its numbers 0.
+            missing: What happens to a record that can have no partner. "raise" stops, "drop" leaves
+                it out and counts it in `dropped`, and "empty" gives it an empty one.
+
+        Examples:
+            >>> speech = al.synthetic_corpus()
+            >>> record = speech.attach("prompt", speech, same="speaker")[0]
+            >>> record["prompt_speaker"], record["prompt_id"] == record["id"]
+            ('m1', False)
+        """
+        how = Attaching(name, same, different, pick, probability)
+        return Corpus(attached(self._view, view_of(pool), how, missing))
+
     def join(
         self,
         field: str,
@@ -445,13 +510,14 @@ class Corpus(HasView):
             (2000, 2)
         """
         how = Joining(kind, via, missing, aligned, rate, repeat, vocabulary, encoding)
-        return Corpus(_by_the_rules(self._view, join(self._view, field, table, how)))
+        return Corpus(by_the_rules(self._view, join(self._view, field, table, how)))
 
 
 def concat(
     corpora: Sequence[Corpus] | Mapping[str, Corpus],
     *,
     prefixes: Sequence[str] | Mapping[str, str] | None = None,
+    missing: Literal["raise", "empty"] = "raise",
 ) -> Corpus:
     """Puts several corpora end to end.
 
@@ -462,6 +528,8 @@ def concat(
         corpora: A list of corpora, or a dict of them by name.
         prefixes: A string to put before the ids of each corpus, so that they differ. It is a list
             in the same order, or a dict by name.
+        missing: What happens if a corpus lacks a field that another has, as text lacks audio.
+            "raise" stops, and "empty" gives the field a length of 0 there.
 
     Examples:
         >>> speech = al.synthetic_corpus()
@@ -479,19 +547,15 @@ def concat(
         prefixes = [prefixes.get(name, "") for name in names]
     if prefixes is not None and (isinstance(prefixes, str | bool) or len(prefixes) != len(names)):
         raise UsageError(f"prefixes needs one string for each of {names}, but is {prefixes!r}.")
-    chain = Concatenation([view_of(corpus) for corpus in corpora.values()], names, prefixes)
+    require_choice("missing", missing, ("raise", "empty"))
+    views = [view_of(corpus) for corpus in corpora.values()]
+    chain = Concatenation(completed(views) if missing == "empty" else views, names, prefixes)
     if len(set(rates := chain.sample_rates)) > 1:
         warn(
             f"These features were made from audio at {rates[0]:g} to {rates[1]:g} Hz, so "
             "their columns mean different frequencies. Map al.Resample before Fbank or Mfcc."
         )
     return Corpus(chain)
-
-
-def _by_the_rules(before: View, after: View) -> View:
-    for rule in before.structure.rules:
-        after = rule(before, after)
-    return after
 
 
 def _by_name(corpora: Sequence[Corpus] | Mapping[Any, Corpus]) -> Mapping[Any, Corpus]:

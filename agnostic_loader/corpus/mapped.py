@@ -1,5 +1,6 @@
 """`Corpus.map`, and the view that calls a user's transform or function."""
 
+import abc
 import dataclasses
 import functools
 import sys
@@ -10,12 +11,13 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Record
 from agnostic_loader.corpus.fitted import with_targets_fitted
-from agnostic_loader.corpus.selection import without
+from agnostic_loader.corpus.selection import WithoutColumns, without
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.schema.dtypes import cast
+from agnostic_loader.schema.parts import parts_column
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import (
     BuiltIn,
@@ -36,8 +38,26 @@ HOW_TO_DECLARE = (
 )
 
 
+class Composite(Transform):
+    """A transform that is made of others, and so builds its own view."""
+
+    @abc.abstractmethod
+    def view_of(self, parent: View) -> View: ...
+
+
 def mapped(parent: View, step: Step) -> View:
-    step = _from_grain(step)
+    if isinstance(step, Composite):
+        return step.view_of(parent)
+    return by_the_rules(parent, _mapped(parent, _from_grain(step)))
+
+
+def by_the_rules(before: View, after: View) -> View:
+    for rule in before.structure.rules:
+        after = rule(before, after)
+    return after
+
+
+def _mapped(parent: View, step: Step) -> View:
     if isinstance(step, type) or not callable(step):
         raise UsageError(
             f"map() takes transforms, as in al.Fbank(80), or functions of a record, not {step!r}."
@@ -62,6 +82,17 @@ def mapped(parent: View, step: Step) -> View:
     if isinstance(step, BuiltIn):
         for name in sorted(declared.timed.keys() - parent.schema.fields.keys()):
             view = with_targets_fitted(view, name, parent.schema.timed)
+    for name in {parts_column(parent.schema, field) or "" for field in contract.moved} - {""}:
+        if name in parent.applied.used_columns:
+            raise UsageError(
+                f"Tokens have been made from the times in {name!r}, so the audio cannot be cut or "
+                "played at another speed: those times would be wrong. Put Speed before Tokenize."
+            )
+        if declared.columns.get(name) is parent.schema.columns[name]:
+            view = WithoutColumns(view, (name,))
+            view.report = view.report.adding(
+                note=f"{name!r} is removed, since the frames have moved"
+            )
     return view
 
 
@@ -116,18 +147,10 @@ class _UserMap(Mapped):
 
     def _declare_lengths(self, records: Records) -> None:
         """Gives the records the lengths that `_checked` allows, without the user's code."""
-        before, rows = records.arrays, records.request.rows
-        records.load([None] * len(rows), self.schema)
-        for name, operation in records.arrays.items():
-            if (field := self.schema.fields[name]).lengths is None:
-                operation.lengths[...] = field.shape[0]
-            elif field is self._input.fields.get(name):
-                operation.lengths, operation.min_lengths = (
-                    before[name].lengths,
-                    before[name].min_lengths,
-                )
-            else:
-                operation.lengths, operation.min_lengths = field.upper[rows], field.lower[rows]
+        records.remove(*self._removed)
+        for name, field in self.schema.fields.items():
+            if field is not self._input.fields.get(name):
+                records.declare(name)
 
     def _call(self, execution: Execution, record: Record, row: int, key: int) -> Record:
         if isinstance(self._step, Transform):

@@ -115,7 +115,7 @@ class WithColumn(View):
         else:
             column = Strings.of(self._values)
         if name != "id":
-            self.schema = dataclasses.replace(schema, columns={**schema.columns, name: column})
+            self.schema = schema.with_column(name, column)
         elif not isinstance(column, Strings) or len(repeats(self._values)[0]):
             raise DataError("The new ids must be strings, and all different.")
         else:
@@ -132,8 +132,7 @@ class WithColumn(View):
         elif (values := self._values[rows]).ndim > 1:
             records[name] = Loaded(records.request, list(values), values.shape[2:], values.dtype)
         else:
-            records.numbers[name] = values
-            records.set_column(name, values.tolist())
+            records.add_number(name, values)
 
     def provenance(self, request: Request) -> object:
         values, rows = self._values, request.rows

@@ -3,6 +3,7 @@
 Blocks lie at fixed places in the signal, so a stretch of the result needs only the samples near it.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -18,24 +19,33 @@ _BLOCKS_AT_ONCE = 16
 
 class Response(NamedTuple):
     spectra: Array
-    """(partitions, block size + 1)"""
+    """(channels, partitions, block size + 1)"""
     peak: int
+    """The earliest of the channels' peaks. Removing just that keeps the delays between them."""
 
     @classmethod
     def of(cls, samples: Array) -> "Response":
         size = max(_SMALLEST_BLOCK, 2 ** ((len(samples) - 1) // _MOST_PARTITIONS).bit_length())
-        whole, rest = divmod(len(samples), size)
-        partitions = np.zeros((whole + bool(rest), 2 * size), np.float32)
-        partitions[:whole, :size] = samples[: whole * size].reshape(whole, size)
-        partitions[whole:, :rest] = samples[whole * size :]
-        return cls(import_late("scipy.fft").rfft(partitions), int(np.abs(samples).argmax()))
+        (whole, rest), channels = divmod(len(samples), size), _by_channel(samples)
+        partitions = np.zeros((len(channels), whole + bool(rest), 2 * size), np.float32)
+        partitions[:, :whole, :size] = channels[:, : whole * size].reshape(len(channels), -1, size)
+        partitions[:, whole:, :rest] = channels[:, None, whole * size :]
+        peaks = [(not own[peak := int(np.abs(own).argmax())], peak) for own in channels]
+        return cls(import_late("scipy.fft").rfft(partitions), min(peaks)[1])
 
     def convolve(self, signal: Array, origin: int, start: int, out: Array) -> None:
         """Fills `out` with the result from sample `start` on, less the delay of the peak.
 
         `signal` is the input from sample `origin` on, as far around those samples as `reach` says.
+        A mono response serves all of its channels.
         """
-        fft, spectra, start = import_late("scipy.fft"), self.spectra, start + self.peak
+        channels = zip(itertools.cycle(self.spectra), _by_channel(signal), _by_channel(out))
+        for spectra, dry, wet in channels:
+            self._convolve(spectra, dry, origin, start + self.peak, wet)
+
+    @staticmethod
+    def _convolve(spectra: Array, signal: Array, origin: int, start: int, out: Array) -> None:
+        fft = import_late("scipy.fft")
         size, later = spectra.shape[1] - 1, len(spectra) - 1
         first, stop = max(0, start // size - later), -(-(start + len(out)) // size)
         sums, terms = scratch("sums", 2, _BLOCKS_AT_ONCE + later, 2 * size + 2).view(np.complex64)
@@ -57,6 +67,10 @@ def reach(response_lengths: Array) -> Array:
     """How many samples before and after a stretch its blocks and their partitions may cover."""
     samples: Array = 2 * (response_lengths + _SMALLEST_BLOCK)
     return samples
+
+
+def _by_channel(samples: Array) -> Array:
+    return samples.T if samples.ndim > 1 else samples[None]
 
 
 def _copy_overlap(

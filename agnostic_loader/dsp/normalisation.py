@@ -1,5 +1,6 @@
 """Mean and variance normalisation, over a whole utterance or in a sliding window."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from agnostic_loader.schema.ragged import as_one_item, true_from
 
 _MOST_FOLDS_IN_FLOAT32 = 1024
 _LARGEST_MEAN_OVER_STD = 128
+_SAMPLES_SUMMED = 2**15
 SMALLEST_STD = 1e-8
 ROUNDING = 1e-6
 """Relative to a frame's largest value. A matrix product rounds each row in its own way, so frames
@@ -131,3 +133,12 @@ def window_bounds(window: SlidingWindow, frames: Any, total: Any) -> tuple[Any, 
         ends = np.maximum(frames + 1, window.min_size)
     # A window that passes the end slides back; it does not shrink.
     return np.maximum(0, begins - np.maximum(0, ends - total)), np.minimum(ends, total)
+
+
+def energy(samples: Array) -> float:
+    """The sum of squares. Float32 is too coarse for one long sum, so blocks are summed first."""
+    samples = samples.reshape(-1)
+    whole = len(samples) - len(samples) % _SAMPLES_SUMMED
+    blocks, rest = samples[:whole].reshape(-1, _SAMPLES_SUMMED), samples[whole:]
+    sums = np.einsum("ij,ij->i", blocks, blocks).tolist() if whole else []
+    return math.fsum([*sums, np.einsum("j,j", rest, rest)])

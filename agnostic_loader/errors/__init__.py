@@ -125,6 +125,20 @@ def require_fraction(name: str, value: object) -> float:
     return float(value)
 
 
+def require_range(
+    name: str, value: Any, unit: str, least: float, most: float
+) -> tuple[float, float]:
+    """A number or a pair, as `(low, high)`."""
+    low, high = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    are_numbers = isinstance(low, Real) and isinstance(high, Real)
+    if not (are_numbers and least <= float(low) <= float(high) <= most):
+        raise UsageError(
+            f"{name} must be {unit}, as a number or (low, high), from {least:,} to {most:,}, "
+            f"but is {value!r}."
+        )
+    return float(low), float(high)
+
+
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in tuple(choices):
         listed = ", ".join(map(repr, choices))

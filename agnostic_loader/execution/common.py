@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +16,7 @@ from agnostic_loader.execution.operation import (
     run,
 )
 from agnostic_loader.execution.request import Request
-from agnostic_loader.schema.ragged import Ragged, Spans
+from agnostic_loader.schema.ragged import Ragged, Spans, ranges_joined
 
 Mode = Literal["constant", "reflect", "symmetric", "wrap"]
 
@@ -43,6 +43,67 @@ class Loaded(Reader):
 
         records, starts = out.spans.records, out.spans.starts.tolist()
         self.request.for_each(copy, records.tolist(), starts, out.arrays(), records=records)
+
+
+class Constant(Reader):
+    """The same rows in every record: the first of `rows`, or by default zeros."""
+
+    def __init__(
+        self,
+        request: Request,
+        lengths: Array,
+        row_shape: tuple[int, ...],
+        dtype: DTypeLike,
+        rows: Array | int = 0,
+    ) -> None:
+        super().__init__(request, lengths, row_shape, dtype)
+        self._rows = rows
+
+    def read(self, out: Ragged) -> None:
+        rows = self._rows
+        for start, target in zip(out.spans.starts.tolist(), out.arrays(), strict=True):
+            target[...] = rows if isinstance(rows, int) else rows[start : start + len(target)]
+
+
+class Placed(NamedTuple):
+    """Record n of `operation` lies in the record `owners[n]` from row `offsets[n]` on."""
+
+    operation: Operation
+    owners: Array
+    """In rising order."""
+    offsets: Array
+
+    def within(self, spans: Spans) -> tuple[Spans, Array, Array]:
+        """The operation's rows within `spans`, each with its span and its first row in that."""
+        firsts, stops = (self.owners.searchsorted(spans.records, s) for s in ("left", "right"))
+        numbers, of_spans = ranges_joined(firsts, stops)
+        offsets, lengths = self.offsets[numbers], self.operation.lengths[numbers]
+        first, stop = spans.starts[of_spans] - offsets, spans.stops[of_spans] - offsets
+        own = Spans(numbers, np.maximum(first, 0), np.minimum(stop, lengths))
+        is_used = own.lengths > 0
+        return own[is_used], of_spans[is_used], (own.starts - first)[is_used]
+
+
+class EndToEnd(Reader):
+    """Records that consist of `pieces`, which do not overlap. What none covers is 0."""
+
+    def __init__(self, request: Request, lengths: Array, pieces: Sequence[Placed]) -> None:
+        first = pieces[0].operation
+        super().__init__(request, lengths, first.row_shape, first.dtype)
+        self._pieces = pieces
+
+    def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
+        return [(piece.operation, piece.within(spans)[0]) for piece in self._pieces]
+
+    def read(self, out: Ragged) -> None:
+        found = [piece.within(out.spans) for piece in self._pieces]
+        if sum(own.lengths.sum() for own, _, _ in found) < out.spans.lengths.sum():
+            for values in out.arrays():
+                values[...] = 0
+        for piece, (own, of_spans, firsts) in zip(self._pieces, found, strict=True):
+            target = Ragged(out.values, out.offsets[of_spans] + firsts, own)
+            for number, rows in run(piece.operation, target).items():  # An estimate was too long.
+                target[own.records == number].arrays()[0][-rows:] = 0
 
 
 class Cut(Mapper):

@@ -76,10 +76,15 @@ class Applied(NamedTuple):
     transform_count: int = 0
     """The number of transforms, the user's included. It is part of the next one's random key."""
     runs_user_code: bool = False
+    needs_columns: bool = False
+    """Whether a step needs each record's own columns, as a user's code does."""
     holds_records: bool = False
     """Whether `prepare` may have to read records, for a user's code or to learn their lengths."""
     is_random: bool = False
     """Whether some transform makes random choices, or may, as a user's `Transform` does."""
+    is_composed: bool = False
+    """Whether records are put together from several, or take one of several ways. Their lengths
+    vary so much that epochs are planned with the drawn ones, and not with their bounds."""
     is_renamed_since_random: bool = False
     """Whether ids were replaced after such a transform, which keys its choices by the old ones."""
     moved_in_time: bool = False

@@ -19,22 +19,28 @@ from agnostic_loader.execution.request import Execution, Request, Wanted
 from agnostic_loader.execution.view import InputRequest, View
 from agnostic_loader.schema.ragged import Spans
 
-_MOST_RECORDS_HELD = 64
+_MOST_RECORDS_HELD, _MOST_RECORDS_MEASURED = 64, 2**16
 _JOB_REQUEST_RECORDS = 32
 _JOB_REQUEST_VALUES = 2**17
 
 
-def prepare(view: View, request: Request) -> Records:
-    """The records of `request`, unread except where a user's function or a length needed them."""
-    request.execution.with_columns |= view.applied.runs_user_code  # That code gets whole records.
-    request.execution.named_engines |= view.applied.engines
-    steps, time = _down(view, request), request.execution.stopwatch.time
-    records = Records(request, steps[-1][0].schema)
-    for each, own_request in reversed(steps):
+def prepare(view: View, request: Request, base: tuple[View, Records] | None = None) -> Records:
+    """The records of `request`, unread except where a user's function or a length needed them.
+
+    `base` is a view of the chain whose records are prepared already, and those records.
+    """
+    execution = request.execution
+    execution.with_columns |= view.applied.needs_columns and not execution.only_lengths
+    execution.named_engines |= view.applied.engines
+    steps, time = _down(view, request, base and base[0]), execution.stopwatch.time
+    records = base[1] if base else Records(request, steps[-1][0].schema)
+    for each, own_request in reversed(steps[:-1] if base else steps):
         records.request, records.random_keys = own_request, each.random_keys
-        records.memo_keys = each.memo_keys
-        records.inputs = [_prepare_input(asked) for asked in each.input_requests(records)]
-        time(each.title, each.prepare, records)
+        records.memo_keys, records.declared = each.memo_keys, each.schema
+        if not (execution.only_lengths and each.keeps_lengths):
+            asked = each.input_requests(records)
+            records.inputs = [_prepare_input(one, execution) for one in asked]
+            time(each.title, each.prepare, records)
         records.schema = each.schema
     return records
 
@@ -65,8 +71,8 @@ def drawn_lengths(
 
 def in_parts(view: View, request: Request) -> Iterator[tuple[slice, Records]]:
     """Prepares all records at once, or a few at a time if preparing has to read them."""
-    holds_records = view.applied.holds_records and not request.execution.only_lengths
-    size = _MOST_RECORDS_HELD if holds_records else max(len(request), 1)
+    size = _MOST_RECORDS_HELD if view.applied.holds_records else max(len(request), 1)
+    size = _MOST_RECORDS_MEASURED if request.execution.only_lengths else size
     for first in range(0, len(request), size):
         some = slice(first, first + size)
         yield some, prepare(view, request[some])
@@ -135,18 +141,21 @@ def provenance(view: View, request: Request) -> list[object] | None:
     return None if None in found else found
 
 
-def _down(view: View, request: Request) -> list[tuple[View, Request]]:
-    """Each view of the chain, down to the source, with what is asked of it."""
+def _down(view: View, request: Request, last: View | None = None) -> list[tuple[View, Request]]:
+    """Each view of the chain, down to `last` or the source, with what is asked of it."""
     steps = [(view, request)]
-    while view.parent:
+    while view.parent and view is not last:
         view, request = view.parent, view.parent_request(request)
         steps.append((view, request))
     return steps
 
 
-def _prepare_input(asked: InputRequest) -> Records:
-    records = prepare(asked.view, asked.request)
+def _prepare_input(asked: InputRequest, execution: Execution) -> Records:
+    records, own = prepare(asked.view, asked.request), asked.request.execution
     records.owners = asked.owners
+    execution.has_shared_reads |= own.has_shared_reads  # Partners have an execution of their own.
+    execution.has_taken_bounds |= own.has_taken_bounds
+    execution.has_drawn |= own.has_drawn
     return records
 
 

@@ -13,7 +13,15 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.basics.randomness import Draws
-from agnostic_loader.execution.common import Cut, Loaded, Repeat, WholeRecords, either
+from agnostic_loader.execution.common import (
+    Combined,
+    Constant,
+    Cut,
+    Loaded,
+    Repeat,
+    WholeRecords,
+    either,
+)
 from agnostic_loader.execution.measuring import MeasuredOnce, Measuring
 from agnostic_loader.execution.operation import Operation, announce, read_arrays
 from agnostic_loader.execution.request import Request
@@ -32,6 +40,7 @@ class Records:
     Attributes:
         request: what is asked of the view that is at work.
         schema: the schema of that view's parent, which describes the records until it changes them.
+        declared: that view's own schema.
         inputs: the records that the view has asked of its other inputs, one `Records` for each
             request. An input from which nothing is wanted has no entry.
         owners: for the records of such an input, the number of the record that each goes into.
@@ -45,6 +54,7 @@ class Records:
     """
 
     inputs: Sequence["Records"] = ()
+    declared: Schema
     owners: Array
     random_keys: Callable[[Request], Array]
     memo_keys: Callable[[Request], Sequence[Hashable] | None]
@@ -166,6 +176,50 @@ class Records:
             converted = functools.partial(convert, name, dtype=dtype)
             self.arrays[name] = Loaded(self.request, arrays, field.row_shape, dtype, converted)
         self.columns = columns if self.request.execution.with_columns else []
+
+    def declare(self, name: str) -> None:
+        """Gives a field the bounds that the view declares, and zeros, as for a dry run."""
+        field, rows = self.declared.fields[name], self.request.rows
+        if field.lengths is None and not field.shape:
+            self.numbers[name] = np.zeros(len(rows), field.dtype)
+            return
+        lengths = np.full(len(rows), field.shape[0]) if field.lengths is None else field.upper[rows]
+        self[name] = operation = Constant(self.request, lengths, field.row_shape, field.dtype)
+        operation.min_lengths = None if field.min_lengths is None else field.lower[rows]
+
+    def taken(self, owners: Array) -> "Records":
+        """Some of these records, which a view can change apart from the others."""
+        some = Records(self.request[owners], self.schema)
+        some.owners, some.numbers = owners, {n: each[owners] for n, each in self.numbers.items()}
+        some.arrays = {n: Combined(some.request, [each], owners) for n, each in self.arrays.items()}
+        some.columns = [self.columns[n] for n in owners.tolist()] if self.columns else []
+        some.speeds = np.broadcast_to(self.speeds, len(self.request))[owners]
+        return some
+
+    def gather(
+        self, parts: Sequence["Records"], combine: Callable[..., Operation] = Combined
+    ) -> None:
+        """Replaces these records with those of `parts`, of which each has some as its `owners`."""
+        # Where each record lies among those of all parts, end to end.
+        places, first = np.argsort(np.concatenate([part.owners for part in parts])), parts[0]
+        self.arrays = {
+            name: combine(self.request, [part.arrays[name] for part in parts], places)
+            for name in first.arrays
+        }
+        self.numbers = {
+            name: np.concatenate([part.numbers[name] for part in parts])[places]
+            for name in first.numbers
+        }
+        if columns := [record for part in parts for record in part.columns]:
+            self.columns = [columns[place] for place in places.tolist()]
+            speeds = [np.broadcast_to(part.speeds, len(part.request)) for part in parts]
+            self.speeds = np.concatenate(speeds)[places]
+
+    def add_number(self, name: str, values: Array) -> None:
+        self.remove(name)
+        self.numbers[name] = values
+        if self.columns:
+            self.set_column(name, values.tolist())
 
     def advance(self, rows: Array | int, rates: Array) -> None:
         """Moves the start of chunks and segments `rows` later, in a field that has `rates`."""

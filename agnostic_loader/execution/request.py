@@ -154,12 +154,19 @@ class Request:
         """
         last = np.zeros_like(copies) if self.last_copies is None else self.last_copies
         copies = np.where((copies == 0) & (last != 0) & (last < counts) & (counts > 1), -1, copies)
-        pairs = zip(self.keys.tolist(), copies.tolist(), strict=True)
-        keys = np.array([derive(key, copy) if copy else key for key, copy in pairs], np.uint64)
+        keys, (later,) = self.keys.copy(), copies.nonzero()
+        keys[later] = list(map(derive, keys[later].tolist(), copies[later].tolist()))
         return dataclasses.replace(self, keys=keys, last_copies=np.where(copies, copies, last))
 
     def of_partners(
-        self, schema: Schema, rows: Array, keys: Array, owners: Array, label: str
+        self,
+        schema: Schema,
+        rows: Array,
+        keys: Array,
+        owners: Array,
+        label: str,
+        *,
+        with_columns: bool = False,
     ) -> "Request":
         """A request for partners: `rows` of another corpus, which go into the records `owners`.
 
@@ -171,8 +178,8 @@ class Request:
                 error = DataError(Message(f"among {label}, ", error))
             self.fail(owners.item(position), error)
 
-        own: dict[str, Any] = {"schema": schema, "rows": rows, "with_columns": False, "faults": {}}
-        execution = dataclasses.replace(self.execution, **own, pass_on=pass_on)
+        own: dict[str, Any] = {"schema": schema, "rows": rows, "faults": {}, "pass_on": pass_on}
+        execution = dataclasses.replace(self.execution, **own, with_columns=with_columns)
         return Request(execution, rows, keys, np.arange(len(rows)))
 
     def not_failed(self, records: Choice = ALL) -> Choice:

@@ -60,6 +60,10 @@ class View:
     """Whether this view itself makes random choices, which are keyed by its records' ids."""
     calls_user = False
     """Whether this view hands whole records to a user's code."""
+    moved: Sequence[str] = ()
+    """The parent's fields of which this view cuts frames out, or changes their times."""
+    keeps_lengths = False
+    """Whether all fields keep their lengths, so that planning can pass this view by."""
     summary = ""
     """This view's line in `explain()`, if it has one."""
     title = "reading"

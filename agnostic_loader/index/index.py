@@ -24,6 +24,7 @@ from agnostic_loader.index.findings import report_of
 from agnostic_loader.index.stored_field import TEXTS, FieldLayout, RemoteReads, StoredField
 from agnostic_loader.schema.inference import must_be_finite
 from agnostic_loader.schema.long_columns import contiguous, each_block, slices
+from agnostic_loader.schema.parts import TimedParts
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import JsonValues, Strings, string_reader
@@ -67,7 +68,11 @@ class Index(View):
             key = f"column/{name}"
             if key in batch.schema.names and pa.types.is_large_string(batch[key].type):
                 self._strings[name] = string_reader(batch[key])
-                columns[name] = self._column(key, name in self._json_columns)
+                kind: type[Strings] = JsonValues if name in self._json_columns else Strings
+                is_timed = name.endswith("parts") and name in self.metadata["whole_only"]
+                columns[name] = self._column(
+                    key, TimedParts if is_timed and kind is JsonValues else kind
+                )
             else:
                 columns[name] = self._numbers[name] = np.broadcast_to(self._values(key), len(batch))
 
@@ -204,10 +209,9 @@ class Index(View):
             record[name] = numbers.item(row)
         return record
 
-    def _column(self, key: str, holds_lists: bool = False) -> Strings:
+    def _column(self, key: str, kind: type[Strings] = Strings) -> Strings:
         # It refers to the index rather than its array, so that a pickle holds a path, not the text.
         fetch, pick = functools.partial(self._take, key), functools.partial(self._pick, key)
-        kind = JsonValues if holds_lists else Strings
         return kind(fetch, len(self.batch), (self._path, self._signature, key), pick)
 
     def _pick(self, key: str, rows: Array) -> list[str | None]:

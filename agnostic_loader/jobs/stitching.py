@@ -2,6 +2,7 @@
 
 import collections
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.schema.schema import FRAME_TOLERANCE, Starts, rescale
 
+Overlap = Literal["first", "mean", "centre"]
+
 _FRAMES_AT_EDGES = 3
 """How many frames a model's convolutions may lose or add at the ends of its input."""
 
@@ -19,14 +22,14 @@ _FRAMES_AT_EDGES = 3
 class Stitcher:
     """Holds each piece's output until all pieces of its record have arrived, and joins them."""
 
-    def __init__(self, view: View, rate: float | None) -> None:
+    def __init__(self, view: View, rate: float | None, overlap: Overlap) -> None:
         """`rate` is the output's frames a second, if the user has given it."""
         if view.schema.starts != Starts.KNOWN:
             raise UsageError(
                 "Crop or Speed has changed these pieces, so their output cannot be put together by "
                 "time. Give the Writer and the Loader the corpus without that transform."
             )
-        self._schema, self._rate = view.schema, rate
+        self._schema, self._rate, self._overlap = view.schema, rate, overlap
         self._sources, self._starts = map(view.schema.column, ("source_id", "start_seconds"))
         self._counts = collections.Counter(self._sources)
         self._waiting: dict[str, dict[int, Array]] = {}
@@ -76,25 +79,20 @@ class Stitcher:
             covered = max(covered, end)
 
     def _joined(self, pieces: dict[int, Array]) -> Array:
-        """Joins pieces by time. In overlaps the earlier wins, and gaps repeat the last frame."""
+        """Joins pieces by time. Gaps repeat the last frame."""
         if self._rate is None and all(len(values) == 1 for values in pieces.values()):
             return np.concatenate(list(pieces.values()))  # Each is one vector, as an embedding is.
         longest = max(pieces, key=lambda row: len(pieces[row]))
         rate = self._upsampled_rate(pieces) or self._rate
         rate = rate or self._rate_shown_by(longest, len(pieces[longest]))
         last = max(pieces, key=lambda row: self._times(row)[1])
-        parts: list[Array] = []
-        done = 0
+        placed = []
         for row, values in pieces.items():
             self._require_fit(row, len(values), rate)
             first, stop = (rescale(seconds, rate) for seconds in self._times(row))
-            if first > done:
-                parts.append((parts[-1][-1:] if parts else values[:1]).repeat(first - done, axis=0))
-                done += len(parts[-1])
-            if len(own := values[max(0, done - first) : None if row == last else stop - first]):
-                parts.append(own)
-                done += len(own)
-        return np.concatenate(parts or [pieces[last]])
+            if len(own := values[: None if row == last else stop - first]):
+                placed.append((first, own))
+        return _overlaid(placed, self._overlap) if placed else pieces[last]
 
     def _upsampled_rate(self, pieces: dict[int, Array]) -> float | None:
         """The output's rate if each frame became the same whole number of rows, as in a vocoder."""
@@ -138,3 +136,29 @@ class Stitcher:
                 f"{rate:g} a second would be {least * rate:,.0f}. Check lengths=, and the stream's "
                 "rate=."
             )
+
+
+def _overlaid(pieces: list[tuple[int, Array]], overlap: Overlap) -> Array:
+    """`pieces` are each one's first frame and values, in the order of those."""
+    model, total = pieces[0][1], max(first + len(values) for first, values in pieces)
+    if overlap == "mean" and model.dtype.kind != "f":
+        raise UsageError(f"overlap='mean' needs floats, not {model.dtype}. Use 'centre'.")
+    joined = np.zeros((total, *model.shape[1:]), model.dtype)
+    # For the mean, the pieces that each frame has had; otherwise the best claim to it so far.
+    scores: Array = np.zeros(total, np.float32 if overlap == "mean" else np.float64)
+    for first, values in pieces:
+        target, own = (each[first : first + len(values)] for each in (joined, scores))
+        if overlap == "mean":
+            target += values
+            own += 1
+            continue
+        from_centre = np.abs(np.arange(len(values)) - (len(values) - 1) / 2)
+        claims = 1 / (1 + from_centre * (overlap == "centre"))
+        is_won = claims > own
+        target[is_won], own[is_won] = values[is_won], claims[is_won]
+    if overlap == "mean":
+        joined /= scores.clip(1).reshape(-1, *[1] * (joined.ndim - 1))
+    if not scores.all():
+        frames = np.maximum.accumulate(np.where(scores > 0, np.arange(total), pieces[0][0]))
+        joined = joined[frames]
+    return joined

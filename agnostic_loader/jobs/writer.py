@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.view import view_of
 from agnostic_loader.jobs.sinks import Archive, Files
-from agnostic_loader.jobs.stitching import Stitcher
+from agnostic_loader.jobs.stitching import Overlap, Stitcher
 from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.strings import Strings
@@ -39,6 +39,8 @@ class Writer:
             dict of them by stream name. If only the mean was subtracted, pass
             `al.Stats(stats.count, stats.mean, 1)`.
         overwrite: Whether files that exist may be replaced.
+        overlap: What a frame gets where pieces overlap: the output of the "first" piece, the "mean"
+            of all, or that of the piece whose "centre" is nearest, which has seen most around it.
         **streams: A `Stream` for each kind of file to write, in the order of the output's columns.
 
     Examples:
@@ -56,9 +58,11 @@ class Writer:
         *,
         stats: Stats | Mapping[str, Stats] | None = None,
         overwrite: bool = False,
+        overlap: Overlap = "first",
         **streams: Stream,
     ) -> None:
         self._schema = schema = view_of(corpus).schema
+        require_choice("overlap", overlap, ("first", "mean", "centre"))
         if not streams or not all(isinstance(stream, Stream) for stream in streams.values()):
             raise UsageError("Writer takes one or more name=al.Stream(directory, suffix, ...).")
         if len(streams) > 1 and not all(stream.dim for stream in streams.values()):
@@ -72,7 +76,7 @@ class Writer:
         self._stitcher = None
         if view_of(corpus).structure.are_pieces:
             rate = next((stream.rate for stream in streams.values() if stream.rate), None)
-            self._stitcher = Stitcher(view_of(corpus), rate)
+            self._stitcher = Stitcher(view_of(corpus), rate, overlap)
         self._sources = Strings.of(schema.column("source_id" if self._stitcher else "id"))
         self._sinks = {}
         for name, stream in streams.items():

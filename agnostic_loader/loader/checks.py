@@ -33,7 +33,7 @@ def check_corpus(view: View, stream: TokenStream | None, *, skip: bool, masks: b
     if schema.timed and not skip:
         name = schema.primary
         schema.refuse(
-            schema.fields[name].upper == 0,
+            (schema.fields[name].upper == 0) & ~schema.fields[name].absent,
             lambda _: f"its {name!r} would have no rows, as when audio is shorter than one window",
             "Leave such records out with corpus.filter(min_frames=1), or pass on_error='skip'.",
         )

@@ -24,10 +24,12 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     masks = [plan.used() for plan in plans]
     used = np.concatenate([plan.records[mask] for plan, mask in zip(plans, masks, strict=True)])
     drawn = {}
-    if schedule.is_endless and planner.drawn:
-        passes = [np.asarray(p.occurrences)[mask] for p, mask in zip(plans, masks, strict=True)]
+    if planner.drawn:
+        copies = [np.asarray(p.occurrences)[mask] for p, mask in zip(plans, masks, strict=True)]
         execution = Execution(schema, used, skip=True, only_lengths=True)
-        request = execution.request(schedule.seed, 0, np.concatenate(passes))
+        request = execution.request(
+            schedule.seed, 0 if schedule.is_endless else epoch, np.concatenate(copies)
+        )
         drawn = drawn_lengths(view, request, planner.lengths, real=True)
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
     planned_rows = np.concatenate([plan.rows for plan in plans])
@@ -38,6 +40,10 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     least_paddings, most_paddings, cells = {}, {}, None
     for name in plans[0].widths:
         room = int(rows @ np.concatenate([plan.widths[name] for plan in plans]))
+        room *= planner.separate.get(name, 1)
+        if name in planner.separate and maker.drops_filler:
+            present = drawn[name] if drawn else schema.fields[name].upper[used]
+            room = max(1, np.count_nonzero(present)) * plans[0].widths[name].item(0)
         field = schema.fields[name].without_padding()
         upper = drawn[name] if drawn else field.upper[used]
         lower = upper if drawn and not execution.has_taken_bounds else field.lower[used]

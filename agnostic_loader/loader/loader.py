@@ -206,6 +206,7 @@ class Loader(KnowsOtherNames):
             masks=bool(masks),
             mean_over=mean_over,
             multiples=schedule.planner.multiples,
+            separate=schedule.planner.separate,
         )
         self._run = Run(
             BatchMaker(schedule, collator, skip=on_error == "skip", drops_filler=filler == "drop"),

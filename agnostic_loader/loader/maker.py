@@ -150,6 +150,13 @@ class BatchMaker:
         task = Task(
             seed, epoch, records, copies, placement, shape, skip, filler, is_for_devices, pieces
         )
+        if self.collator.separate and is_for_devices and filler == "keep":
+            parts, owned, _ = self.shares[-1]
+            task = task._replace(
+                row_numbers=np.arange(rows * parts // len(owned))
+                .reshape(parts, -1)[list(owned)]
+                .ravel()
+            )
         if not self.collator.mean_over:
             return task
         all_copies = None if plan.occurrences is None else plan.occurrences[step.members]

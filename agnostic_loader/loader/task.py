@@ -1,5 +1,6 @@
 """A task, which is one rank's part of a step, and running it."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -50,6 +51,8 @@ class Task(NamedTuple):
     """The byte ranges that were fetched for this task; None if remote files are read whole."""
     whole_step: tuple[Array, Array | None] | None = None
     """For `mean_over`: `rows` and `copies` for all ranks together."""
+    row_numbers: Array | None = None
+    """The number that each row is going to have in an array that spans several hosts."""
 
     def run(self, collator: Collator, pool: BufferPool, batch: Batch | None = None) -> StepResult:
         """Makes the batch: in the arrays of `batch`, or else in new ones from `pool`."""
@@ -64,13 +67,15 @@ class Task(NamedTuple):
         if collator.mean_over:
             placement = placement._replace(global_count=self._total_length(collator))
         time("padding", collator.collate, request, placement, self.shape, batch)
+        if self.row_numbers is not None:
+            _renumber(batch, collator.separate, self.row_numbers)
         if self.filler != "keep":
-            batch = _without_filler(batch, is_stand_in=self.filler == "stand in")
+            batch = _without_filler(batch, collator.separate, is_stand_in=self.filler == "stand in")
         valid = np.array(batch.get("valid", ()), bool)
         for function in collator.functions if batch else ():
             batch = time(name_of(function), applied, function, batch)
         if collator.functions and self.is_for_devices:
-            require_rows_first(batch, len(valid))
+            require_rows_first(batch, len(valid), collator.separate.values())
         skipped = [(rows.item(n), str(error)) for n, error in sorted(execution.faults.items())]
         return StepResult(batch, valid, skipped, execution.cut_files, execution.stopwatch.seconds)
 
@@ -94,11 +99,20 @@ class Task(NamedTuple):
         return dry_run(collator.view, execution.request(self.seed, self.epoch, self.copies))
 
 
-def _without_filler(batch: Batch, *, is_stand_in: bool) -> Batch:
+def _renumber(batch: Batch, separate: Iterable[str], row_numbers: Array) -> None:
+    for name in separate:
+        batch[f"{name}_row"][...] = np.append(row_numbers, -1)[batch[f"{name}_row"]]
+
+
+def _without_filler(batch: Batch, separate: Iterable[str], *, is_stand_in: bool) -> Batch:
     """Removes the rows whose records were skipped. Planned filler never got a row."""
     is_kept = batch["valid"].reshape(len(batch["valid"]), -1).any(axis=1)
-    if not is_kept.all():
-        batch = {name: values[is_kept] for name, values in batch.items() if is_kept.any()}
+    kept = dict.fromkeys(() if is_kept.all() else batch, is_kept)
+    for name in separate:
+        keys = name, *(f"{name}_{suffix}" for suffix in ("lengths", "mask", "row", "segment"))
+        kept |= dict.fromkeys(keys, batch[f"{name}_row"] >= 0)
+    _renumber(batch, separate, is_kept.cumsum() - 1)
+    batch = {n: each[kept[n]] if n in kept else each for n, each in batch.items() if is_kept.any()}
     for name, value in {"valid": False, "index": -1, "weight": 0}.items():
         if is_stand_in and name in batch:
             batch[name][...] = value

@@ -33,7 +33,7 @@ class Locality:
             )
 
     def plan(self, planner: Planner, records: Array, epoch: EpochSeed) -> PlannedPass:
-        places = self._places(epoch.shuffled(self.shards, "shards"))[self.codes[records]]
+        places = self._places(epoch.shuffled(self.shards, "shards"))[self._shards_of(records)]
         records = records[np.argsort(places, kind="stable")]
         ends = np.cumsum(np.bincount(places))[self.size - 1 : -1 : self.size]
         # Where only an epoch's last batch may be short, a window's spare records go to the next.
@@ -41,7 +41,12 @@ class Locality:
         ends = ends[ends <= len(records) - planner.window_multiple()]
         windows = np.split(records, np.unique([0, *ends, len(records)])[1:-1])
         plans = [planner.plan(own, epoch.of_window(n)) for n, own in enumerate(windows)]
-        return PlannedPass(plans, [np.unique(self.codes[plan.records]) for plan in plans])
+        return PlannedPass(plans, [np.unique(self._shards_of(plan.records)) for plan in plans])
+
+    def _shards_of(self, records: Array) -> Array:
+        """`records` are numbered as `Planner.plan` takes them."""
+        shards: Array = self.codes[records % len(self.codes)]
+        return shards
 
     def in_shard_order(self, rows: Array, epoch: EpochSeed) -> Array:
         """`rows`, shard after shard, in one shuffled order of shards for all passes."""

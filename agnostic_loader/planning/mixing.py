@@ -168,6 +168,11 @@ def microseconds(schema: Schema, *, is_typical: bool = False) -> Array:
         raise UsageError(
             f"weigh='seconds' needs a field with a rate, but {schema.primary!r} has none."
         )
+    schema.refuse(
+        schema.varying().absent,
+        lambda _: f"it may have no {schema.primary!r}, and so no seconds to weigh",
+        "Weigh the sources by records.",
+    )
     rows = (field.lower + field.upper) / 2 if is_typical else field.upper
     durations: Array = np.rint(rows * _MICROSECONDS / field.rate).astype(np.int64).clip(1)
     return durations

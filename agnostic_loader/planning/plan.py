@@ -29,6 +29,8 @@ class EpochSeed(NamedTuple):
     """The loader's seed, or None if nothing is shuffled."""
     number: int
     """Counts the passes from the start of the run."""
+    draws: tuple[int, int] | None = None
+    """The seed and the epoch of the records' random draws, where lengths are planned as drawn."""
 
     def key(self, *purpose: int | str) -> int | None:
         return None if self.seed is None else derive("plan", self.seed, self.number, *purpose)
@@ -110,12 +112,14 @@ class Plan:
         """The plans one after another. Each of their rows holds one record."""
         offsets = np.cumsum([0, *(len(plan.records) for plan in plans)])
         placed = list(zip(plans, offsets.tolist(), strict=False))
+        copies = [plan.occurrences for plan in plans if plan.occurrences is not None]
         return cls(
             np.concatenate([plan.records for plan in plans]),
             np.concatenate([plan.starts + offset for plan, offset in placed]),
             np.concatenate([plan.stops + offset for plan, offset in placed]),
             np.concatenate([plan.rows for plan in plans]),
             {name: np.concatenate([p.widths[name] for p in plans]) for name in plans[0].widths},
+            occurrences=np.concatenate(copies) if copies else None,
         )
 
     def __len__(self) -> int:
@@ -199,29 +203,40 @@ class Planner(abc.ABC):
     """How many neighbouring rows always go to the same rank."""
     multiples: Mapping[str, int] = {}
     """For packed rows: the multiple at which each record starts, in fields where that is not 1."""
+    separate: Mapping[str, int] = {}
+    """For packed rows: the fields that are not packed, each with the most that a row has of it."""
     lookahead = 0
     """How many arrivals a step of an endless run may look at."""
     edges: Mapping[str, Array] = {}
-    """In an endless run, the greatest lengths of each queue, if there are several queues."""
+    """The greatest lengths of each bucket, or of each queue of an endless run, if there are any."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, lanes: int | None = None, *, endless: bool = False) -> None:
         self._view, self.schema = view, view.schema
         self.lengths = {
             n: f.lengths for n, f in self.schema.fields.items() if f.lengths is not None
         }
         """Each varying field's lengths. A random or estimated length counts as its upper bound."""
-        self.drawn = [n for n in self.lengths if self.schema.fields[n].min_lengths is not None]
-        """The fields whose lengths may be random."""
-        self.drawn = self.drawn if view.applied.is_random else []
+        # Lanes count the records of each shard and bucket once, for all epochs.
+        is_exact = view.applied.is_random and (endless or (view.applied.is_composed and not lanes))
+        uncertain = [n for n in self.lengths if self.schema.fields[n].min_lengths is not None]
+        self.drawn = uncertain if is_exact else []
+        """The fields whose lengths may be random, if they are planned as they are drawn."""
 
     def drawn_lengths(
-        self, records: Array, seed: int, copies: Array | None = None
+        self, records: Array, seed: int, copies: Array | None = None, epoch: int = 0
     ) -> dict[str, Array]:
-        """The lengths that those copies of `records` draw in epoch 0. Estimates stay bounds."""
+        """The lengths that those copies of `records` draw. Estimates stay bounds."""
         if not self.drawn:
             return {name: lengths[records] for name, lengths in self.lengths.items()}
         execution = Execution(self.schema, records, skip=True, only_lengths=True)
-        return drawn_lengths(self._view, execution.request(seed, 0, copies), self.lengths)
+        return drawn_lengths(self._view, execution.request(seed, epoch, copies), self.lengths)
+
+    def lengths_in(self, epoch: EpochSeed | None, records: Array) -> dict[str, Array]:
+        """The planned lengths of `records`, which are numbered as `plan` takes them."""
+        if not (epoch and epoch.draws):
+            return {name: lengths[records] for name, lengths in self.lengths.items()}
+        (seed, number), (copies, rows) = epoch.draws, np.divmod(records, len(self.schema))
+        return self.drawn_lengths(rows, seed, copies, number)
 
     def sample(self, seed: int = 0) -> tuple[Array, dict[str, Array]]:
         """Some records with a draw of their lengths; or if no length is random, all records."""
@@ -240,7 +255,10 @@ class Planner(abc.ABC):
 
     @abc.abstractmethod
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
-        """Steps for `records`, which are rows of the corpus and may repeat."""
+        """Steps for `records`, which are rows of the corpus and may repeat.
+
+        With `epoch.draws`, copies differ in length. Copy c of row r is then `c * len(corpus) + r`.
+        """
 
     @abc.abstractmethod
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
@@ -327,12 +345,20 @@ class Planner(abc.ABC):
         stops = np.minimum(starts + size, len(records))
         return Plan(records, starts, stops, stops - starts, self.longest(records, starts, lengths))
 
+    def _steps_of_size(self, records: Array, size: int, epoch: EpochSeed) -> Plan:
+        """As `_padded_to_longest`, with the lengths of that epoch."""
+        if not epoch.draws:
+            return self._padded_to_longest(records, size)
+        lengths = self.lengths_in(epoch, records)
+        plan = self._padded_to_longest(np.arange(len(records)), size, lengths)
+        return dataclasses.replace(plan, records=records)
+
     def _shared_widths(self) -> dict[str, int | None]:
         """Each field's length if all records have the same."""
         return {
             name: max(int(lengths[0]), 1) if lengths.min() == lengths.max() else None
             for name, lengths in self.lengths.items()
-        }
+        } | dict.fromkeys(self.drawn)
 
 
 class Policy(abc.ABC):

@@ -174,7 +174,7 @@ def _largest_step(
 
 def _made_up_plan(schedule: Schedule, shape: BatchShape) -> Plan:
     """One step of a shape that epoch 0 lacks, with the longest records that fit it."""
-    records, lengths = schedule.sample()
+    records, lengths = schedule.planner.sample(schedule.seed)
     fits: Array = np.all([own <= shape.widths[name] for name, own in lengths.items()], 0)
     chosen = np.flatnonzero(np.broadcast_to(fits, len(records)))
     if name := schedule.planner.measured_field:

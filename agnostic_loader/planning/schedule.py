@@ -1,6 +1,7 @@
 """Every epoch's steps, as a pure function of the epoch's number."""
 
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -69,7 +70,7 @@ class Schedule:
                 f"shortest_first= needs batches that differ in length, unlike those of {policy!r}."
             )
         self.lanes = Lanes(self.planner, self.locality, lanes) if lanes and self.locality else None
-        self._epochs = Recent[tuple[int, bool], Epoch](_EPOCHS_KEPT)
+        self._epochs = Recent[tuple[int, bool, int], Epoch](_EPOCHS_KEPT)
         self._passes: dict[int, int] = {}
         self._prepared = -1
         if self.lanes:
@@ -79,10 +80,12 @@ class Schedule:
 
     def epoch(self, number: int) -> Epoch:
         is_sorted, phase = number < self._shortest_first, self._phase_of(number)
+        drawn_in = number if self.planner.drawn else 0
         # Unshuffled epochs are all alike, except that a mixture must still cover its sources.
         if not self.reshuffle or not (self.shuffle or self.mixture):
             number = self._first_epochs[phase]
-        return self._epochs.get((number, is_sorted), lambda: self._plan_epoch(number, is_sorted))
+        key = number, is_sorted, drawn_in
+        return self._epochs.get(key, lambda: self._plan_epoch(*key))
 
     def shapes(self) -> list[BatchShape]:
         """Every shape that a global batch can have, in any epoch."""
@@ -92,9 +95,10 @@ class Schedule:
             return self.planner.shapes_for_any_count()
         return self.planner.shapes(mixed=bool(self.mixture or self.locality))
 
-    def sample(self) -> tuple[Array, dict[str, Array]]:
-        """Records from which a step can be made up, and the lengths that they are planned with."""
-        return np.arange(len(self.planner.schema)), self.planner.lengths
+    @property
+    def may_vary_in_steps(self) -> bool:
+        is_packed = self.shapes()[0].segments
+        return bool(self.mixture or self.locality or self.planner.drawn or is_packed)
 
     @property
     def divides_shards(self) -> bool:
@@ -159,16 +163,18 @@ class Schedule:
         with contextlib.suppress(Exception):  # Whoever needs the epoch meets the error again.
             self.epoch(number)
 
-    def _plan_epoch(self, number: int, is_sorted: bool) -> Epoch:
+    def _plan_epoch(self, number: int, is_sorted: bool, drawn_in: int) -> Epoch:
         sort_by = self.planner.measured_field if is_sorted else None
         if self.lanes:
             in_lanes = self._passes_of(number, self._pass_in_lanes)
             for earlier, later in itertools.pairwise(in_lanes):
                 later.copies_before = earlier.copies_before + earlier.most_copies
             return Epoch(in_lanes, self.steps_per_epoch, sort_by)
-        passes = self._passes_of(number, self._plan_pass)
+        copies = np.zeros(len(self.planner.schema), np.int64)
+        plan_pass = functools.partial(self._plan_pass, drawn_in=drawn_in, copies=copies)
+        passes = self._passes_of(number, plan_pass)
         plans = [plan for each in passes for plan in each.plans]
-        may_repeat = self.mixture or len(passes) > 1
+        may_repeat = (self.mixture or len(passes) > 1) and not self.planner.drawn
         if is_sorted and not self.locality:  # Steps are sorted within a window, so all need one.
             passes = [PlannedPass(plans := [Plan.joined(plans)])]
         if may_repeat:
@@ -201,9 +207,20 @@ class Schedule:
             )
         return plan
 
-    def _plan_pass(self, phase: int, number: int) -> PlannedPass:
-        """Plans a pass, whose `number` counts from the start of that phase of the mixture."""
-        records, seed = self._draw(phase, number)
+    def _plan_pass(
+        self, phase: int, number: int, drawn_in: int = 0, copies: Array | None = None
+    ) -> PlannedPass:
+        """Plans a pass, whose `number` counts from the start of that phase of the mixture.
+
+        Random lengths are those of the epoch `drawn_in`, which has had each record `copies` times
+        before. This pass is added to that count.
+        """
+        (records, seed), count = self._draw(phase, number), len(self.planner.schema)
+        if self.planner.drawn:
+            copies = np.zeros(count, np.int64) if copies is None else copies
+            numbers = copies[records] + (occurrences(records) if self.mixture else 0)
+            copies += np.bincount(records, minlength=count)
+            records, seed = records + count * numbers, seed._replace(draws=(self.seed, drawn_in))
         plan = PlannedPass([])
         if len(records) and self.locality:
             plan = self.locality.plan(self.planner, records, seed)
@@ -215,6 +232,8 @@ class Schedule:
                 "come together to fill a batch. Use smaller batches, other weights"
                 + (", or a larger shard_window." if self.locality else " or a smaller per_group.")
             )
+        for each in plan.plans if self.planner.drawn else ():
+            each.occurrences, each.records = np.divmod(each.records, count)
         return plan
 
     def _draw(self, phase: int, number: int) -> tuple[Array, EpochSeed]:

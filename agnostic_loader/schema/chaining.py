@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ def chained(schemas: list[Schema]) -> Schema:
         Strings.chained([schema.origins for schema in schemas]),
         RecordFiles.chained([schema.record_files for schema in schemas], list(map(len, schemas))),
         starts=max(schema.starts for schema in schemas),
+        drawn=drawn_in_any(schemas),
     )
     # A part may repeat a record of its own by select(); only other parts collide with it.
     key = schema.ids.cache_key("repeats")
@@ -45,6 +47,11 @@ def chained(schemas: list[Schema]) -> Schema:
             collision.are_of_other_files = not pc.any(pc.equal(*pair)).as_py()
         raise collision
     return schema
+
+
+def drawn_in_any(schemas: list[Schema]) -> dict[str, Any]:
+    """Each column that some schema draws. "values" sorts after "times", and so prevails."""
+    return dict(sorted(pair for schema in schemas for pair in schema.drawn.items()))
 
 
 def field_kinds(schema: Schema) -> dict[str, tuple[object, ...]]:
@@ -100,7 +107,8 @@ def _fields(schemas: list[Schema]) -> dict[str, Field]:
                 for s in (schemas[0], schema)
             )
             raise UsageError(
-                f"Corpora must have the same fields to be joined: {first}, but {other}."
+                f"Corpora must have the same fields to be joined: {first}, but {other}. "
+                "concat(missing='empty') gives a length of 0 to those that a corpus lacks."
             )
     return {name: _field([each.fields[name] for each in schemas]) for name in schemas[0].fields}
 
@@ -110,11 +118,13 @@ def _field(parts: list[Field]) -> Field:
         return first
     exact = all(part.min_lengths is None for part in parts)
     rates = [np.broadcast_to(part.rate, len(part.upper)) for part in parts]
+    has_gaps = any(part._absent is not None for part in parts)
     field = dataclasses.replace(
         first,
         lengths=np.concatenate([part.upper for part in parts]),
         min_lengths=None if exact else np.concatenate([part.lower for part in parts]),
         rate=None if first.rate is None else np.concatenate(rates),
+        _absent=np.concatenate([part.absent for part in parts]) if has_gaps else None,
     )
     if first.length_column:
         return field.padded_from(_field([part.duration for part in parts]), first.length_column)

@@ -56,3 +56,12 @@ def group_rows(column: Column) -> tuple[list[Any], list[Array]]:
     """A column's distinct values in order of first appearance, and the rows of each."""
     values, codes = group_codes(column)
     return values, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def greedy_firsts(reach: Array) -> Array:
+    """The first item of each window, if one that starts at item n takes all before `reach[n]`."""
+    firsts, first = [], 0
+    while first < len(reach):
+        firsts.append(first)
+        first = max(reach.item(first), first + 1)
+    return np.array(firsts, np.int64)

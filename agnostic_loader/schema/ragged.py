@@ -37,6 +37,11 @@ class Spans:
     def shifted(self, rows: Array) -> "Spans":
         return Spans(self.records, self.starts + rows, self.stops + rows)
 
+    def widened(self, margins: Array, lengths: Array) -> "Spans":
+        """With `margins` more rows on each side, where the records' `lengths` have them."""
+        stops = np.minimum(self.stops + margins, lengths[self.records])
+        return Spans(self.records, np.maximum(0, self.starts - margins), stops)
+
 
 def ranges_joined(starts: Array, stops: Array) -> tuple[Array, Array]:
     """Every `range(start, stop)` end to end, and for each value the number of its range."""

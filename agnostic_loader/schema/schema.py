@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -68,6 +68,7 @@ class Field:
     _timeline: int = 0
     _unpadded: "Field | None" = None
     _length_column: str = ""
+    _absent: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
@@ -117,10 +118,22 @@ class Field:
             self, lengths=new_length(self.upper), min_lengths=lower, **changes
         )
 
+    def between(self, lower: Array, upper: Array, **changes: Any) -> "Field":
+        least = None if np.array_equal(lower, upper) else lower
+        return dataclasses.replace(self, lengths=upper, min_lengths=least, **changes)
+
     @property
     def timeline(self) -> int:
-        """Fields with the same number are cropped together. `Copy` may start a new one."""
+        """Fields with the same number are cropped together. `Copy` may start a new one.
+
+        For fields that have no rate, 0 says that they are aligned with no other.
+        """
         return self._timeline
+
+    @property
+    def absent(self) -> Array:
+        """Marks the records that may lack this field. For them, having no rows is no fault."""
+        return np.broadcast_to(False, len(self.upper)) if self._absent is None else self._absent
 
     @property
     def length_column(self) -> str:
@@ -152,7 +165,8 @@ class Field:
             return self
         rate = self.rate[rows] if isinstance(self.rate, np.ndarray) else self.rate
         unpadded = self._unpadded and self._unpadded.take(rows)
-        return self.resized(lambda lengths: lengths[rows], rate=rate, _unpadded=unpadded)
+        absent = None if self._absent is None else self._absent[rows]
+        return self.resized(lambda n: n[rows], rate=rate, _unpadded=unpadded, _absent=absent)
 
     @property
     def duration(self) -> "Field":
@@ -215,6 +229,9 @@ class Schema:
     record_files: RecordFiles | None = None
     rejections: tuple[tuple[Array, str], ...] = ()
     starts: Starts = Starts.KNOWN
+    drawn: Mapping[str, Literal["values", "times"]] = dataclasses.field(default_factory=dict)
+    """The columns that a record draws anew in each epoch. `columns` has only their type; or if just
+    the times in `parts` are drawn, one possible draw."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -266,7 +283,7 @@ class Schema:
                 "describe() lists them. with_column() adds a column."
             )
             if name == "parts":
-                hint = "segment(max_seconds=) makes it, and later cuts and Speed remove it."
+                hint = "segment(max_seconds=), merge() and Mix make it, and later cuts remove it."
             raise UsageError(
                 f"There is no column {name!r}; the columns are {['id', *self.columns]}. {hint}"
             )
@@ -275,7 +292,20 @@ class Schema:
                 f"After Crop, or a cut that follows Speed, {name!r} is known only once a record is "
                 "read. Take it from the record, or from the corpus before that step."
             )
+        if name in self.drawn:
+            raise UsageError(
+                f"{name!r} is drawn anew in each epoch, so it is known only once a record is read. "
+                "Use it before that step: tokenize or filter a pool before it is attached, and "
+                "put tokens together with Chain."
+            )
         return self.columns[name]
+
+    def with_column(
+        self, name: str, column: Column, drawn: Literal["values", "times"] | None = None
+    ) -> "Schema":
+        others = {n: how for n, how in self.drawn.items() if n != name}
+        columns, own = {**self.columns, name: column}, {name: drawn} if drawn else {}
+        return dataclasses.replace(self, columns=columns, drawn=others | own)
 
     def with_field(self, name: str, field: Field) -> "Schema":
         """Gives a copy of this schema in which a field is added or replaced.
@@ -304,6 +334,7 @@ class Schema:
             self,
             fields={name: v for name, v in self.fields.items() if name not in names},
             columns={name: v for name, v in self.columns.items() if name not in names},
+            drawn={name: v for name, v in self.drawn.items() if name not in names},
         )
 
     def rejecting(self, mask: Array, reason: str) -> "Schema":
@@ -353,9 +384,13 @@ class Schema:
     def aligned_with(self, name: str) -> dict[str, Field]:
         """The fields that are cut at the same instants as `name`, which is among them."""
         own = self.varying(name)
-        if own.rate is None:
+        if own.rate is None and not own.timeline:
             return {name: own}
-        return {n: field for n, field in self.timed.items() if field.timeline == own.timeline}
+        return {
+            n: field
+            for n, field in self.fields.items()
+            if field.timeline == own.timeline and (field.rate is None) == (own.rate is None)
+        }
 
     def refuse_to_cut(self, names: Iterable[str], cutter: str) -> None:
         for name in names:
@@ -382,6 +417,14 @@ class Schema:
                 f"Bring audio to one rate first, as in corpus.map(al.Resample({rates[usual]:g}))."
             )
         return float(rate)
+
+    def require_unused(self, *names: object) -> None:
+        for name in names:
+            if not isinstance(name, str) or name in ("", "id", *self.fields, *self.columns):
+                raise UsageError(f"A new field needs a name that is not in use, unlike {name!r}.")
+
+    def free_timeline(self) -> int:
+        return 1 + max((field.timeline for field in self.fields.values()), default=0)
 
     def where(self, row: int) -> str:
         """A record's id and file, for a message."""
@@ -416,13 +459,12 @@ class Schema:
             self.origins.take(rows),
             self.record_files and self.record_files.take(rows),
             starts=self.starts,
+            drawn=self.drawn,
         )
 
 
 def with_bounds(schema: Schema, name: str, lower: Array, upper: Array) -> Schema:
-    least = None if np.array_equal(lower, upper) else lower
-    field = dataclasses.replace(schema.fields[name], lengths=upper, min_lengths=least)
-    return schema.with_field(name, field)
+    return schema.with_field(name, schema.fields[name].between(lower, upper))
 
 
 def rescale(position: Any, ratio: Any) -> Any:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import hashes
 from agnostic_loader.schema.equal_values import first_rows, rises
 from agnostic_loader.schema.long_columns import rows_where, take
 from agnostic_loader.storage.cache.entries import cached_array
@@ -55,7 +56,9 @@ class Strings(Sequence[str]):
     @classmethod
     def chained(cls, parts: Sequence["Strings"]) -> "Strings":
         starts = np.cumsum([0, *map(len, parts)])
-        kind = JsonValues if parts and all(isinstance(p, JsonValues) for p in parts) else cls
+        kind = cls
+        if parts and all(isinstance(part, JsonValues) for part in parts):
+            kind = next((type(part) for part in parts if type(part) is not JsonValues), JsonValues)
         return kind(
             functools.partial(_take_chained, tuple(parts), starts), int(starts[-1]), tuple(parts)
         )
@@ -107,6 +110,16 @@ class Strings(Sequence[str]):
             first, last = np.frombuffer(ends, np.int64)[[block.offset, block.offset + len(block)]]
             digest.update(characters[first:last] if last > first else b"")
         return np.frombuffer(digest.digest(), np.uint8)
+
+    @forks.cached_property
+    def hashes(self) -> Array:
+        """A 64-bit key for each string, which is the same in every release."""
+
+        def compute() -> Array:
+            found = [hashes("places", block) for block in self.blocks()]
+            return np.concatenate([np.empty(0, np.uint64), *found])
+
+        return cached_array(self.cache_key("hashes"), compute)
 
     def counts(self) -> dict[str | None, int]:
         """How often each value occurs, for a column that has few distinct ones."""

@@ -9,7 +9,10 @@ from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.schema.schema import PLACE, Field, Schema, Starts, rescale
+from agnostic_loader.schema.strings import JsonValues
 
+MARGIN = 1e-6
+"""Absorbs float error at a bound: 0.07 s x 100 comes out as 7.000000000000001."""
 LOWEST_SAMPLE_RATE = 4000
 _LOWEST_FRAME_RATE = 20
 """Below this rate, frames may be such long windows that the field ends much earlier."""
@@ -32,7 +35,7 @@ def with_own_timelines(schema: Schema) -> Schema:
         own, fields = schema.fields[name], schema.fields
         same = next((fields[n] for n in earlier if _are_versions(own, fields[n])), None)
         if earlier:
-            timeline = same.timeline if same else max(f.timeline for f in fields.values()) + 1
+            timeline = same.timeline if same else schema.free_timeline()
             schema = schema.with_field(name, dataclasses.replace(own, _timeline=timeline))
         earlier.append(name)
     return schema
@@ -80,6 +83,29 @@ def warn_if_seconds_were_meant(call: str, frames: int, field: Field) -> None:
             f"{1000 * frames / rate:.3g} ms. For seconds, write {call}(seconds={frames}). For "
             "frames of features, map the front end first."
         )
+
+
+def clock_of(schema: Schema) -> str:
+    """The name of the field that gives a record's duration: features or audio, not targets."""
+    aligned = schema.aligned_with(schema.primary).keys() & schema.timed
+    return next((name for name in ("features", "audio") if name in aligned), schema.primary)
+
+
+def whole_frames(rows: Any, ratio: Any) -> Array:
+    """How many frames `rows` rows fill, where there are `ratio` frames to a row."""
+    frames: Array = np.floor(rows * ratio + MARGIN).astype(np.int64)
+    return frames
+
+
+def first_frames(seconds: Array, rate: Any) -> Array:
+    """The first frame whose centre, at (frame + 0.5) / rate, is at or after each time."""
+    frames: Array = np.ceil(seconds * rate - 0.5 - MARGIN).astype(np.int64)
+    return frames
+
+
+def is_activity(schema: Schema, name: str) -> bool:
+    """Whether the field says who speaks when, as a join of intervals or `Mix` makes it."""
+    return isinstance(schema.columns.get(f"{name}_speakers"), JsonValues)
 
 
 def is_waveform(field: Field) -> bool:

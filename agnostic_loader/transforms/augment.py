@@ -8,19 +8,19 @@ from typing import Any, Literal
 import numpy as np
 
 from agnostic_loader.basics import forks
-from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.aliases import Array, Range
 from agnostic_loader.basics.randomness import Draws, below
 from agnostic_loader.dsp.masking import mask
-from agnostic_loader.errors import UsageError, require_fraction, require_int
+from agnostic_loader.errors import UsageError, require_fraction, require_int, require_range
+from agnostic_loader.execution.channels import for_each_channel
 from agnostic_loader.execution.measuring import Measuring
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.ragged import Ragged
 from agnostic_loader.schema.schema import Field, Schema
+from agnostic_loader.schema.timelines import is_waveform
 from agnostic_loader.transforms.base import BuiltIn, Contract
-
-Range = float | tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -54,7 +54,8 @@ class Augmentation(BuiltIn):
         return ""
 
     def _fits(self, field: Field) -> bool:
-        return not field.shape and field.rate is not None
+        has_channels = len(field.shape) == 1 and is_waveform(field)
+        return has_channels or (not field.shape and field.rate is not None)
 
     @abc.abstractmethod
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
@@ -110,7 +111,8 @@ class SpecAugment(Augmentation):
     """Masks random stretches of time and random bands of frequency in features of (T, D).
 
     The shape stays the same, and there is no time warping. Each mask's size is drawn uniformly from
-    0 up to its limit. It usually comes after `Cmvn` and before `Stack`.
+    0 up to its limit. It usually comes after `Cmvn` and before `Stack`. Features of
+    (T, channels, D) get the same masks in each channel.
 
     Args:
         time_masks: The number of time masks.
@@ -153,7 +155,12 @@ class SpecAugment(Augmentation):
             raise UsageError(f"fill must be a number or 'mean', but is {self.fill!r}.")
 
     def _fits(self, field: Field) -> bool:
-        return len(field.shape) == 1
+        return len(field.shape) in (1, 2)
+
+    def prepare(self, records: Records) -> None:
+        if len(records.schema.fields[self.field].shape) == 1:
+            return super().prepare(records)
+        return for_each_channel(records, self.field, self.field, super().prepare)
 
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         frames = records.real_lengths(self.field)
@@ -202,11 +209,4 @@ class _Mask(Measuring):
 
 
 def decibel_range(name: str, value: Any) -> tuple[float, float]:
-    low, high = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    if not (
-        isinstance(low, Real)
-        and isinstance(high, Real)
-        and -200 <= float(low) <= float(high) <= 200
-    ):
-        raise UsageError(f"{name} must be decibels, as a number or (low, high), but is {value!r}.")
-    return float(low), float(high)
+    return require_range(name, value, "decibels", -200, 200)

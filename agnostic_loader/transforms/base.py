@@ -10,7 +10,7 @@ import numpy as np
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, Record
-from agnostic_loader.basics.randomness import derive, derive_each
+from agnostic_loader.basics.randomness import combined, derive, derive_each
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.history import Applied
@@ -20,7 +20,8 @@ from agnostic_loader.execution.request import Execution, Request
 from agnostic_loader.execution.view import Input, InputRequest, Need, View
 from agnostic_loader.schema import inference
 from agnostic_loader.schema.groups import Copies, group_codes
-from agnostic_loader.schema.schema import Schema
+from agnostic_loader.schema.parts import TimedParts
+from agnostic_loader.schema.schema import Field, Schema
 
 
 class Transform(abc.ABC):
@@ -95,8 +96,12 @@ class Contract(NamedTuple):
     """An entry for each field that is made from another, needs whole records, or is cut."""
     draws: bool = False
     """Whether the transform calls `records.draws()`."""
-    moves_in_time: bool = False
-    """Whether the transform cuts frames out or changes their times."""
+    moved: Sequence[str] = ()
+    """The fields of which the transform cuts frames out, or changes their times."""
+    composes: bool = False
+    """Whether the transform puts fields together, as `Applied.is_composed` says."""
+    needs_columns: bool = False
+    """Whether the transform reads `records.columns` even where the caller does not want them."""
     columns: Sequence[str] = ()
     """The columns from which a field is made. They must not be replaced afterwards."""
     inputs: Sequence[Input] = ()
@@ -159,6 +164,14 @@ class BuiltIn(Transform, Settings):
         return loaded(self)
 
 
+def with_choice(schema: Schema, name: str | None) -> Schema:
+    """The schema with a field for the number of what a transform draws, if that is wanted."""
+    if name is None:
+        return schema
+    schema.require_unused(name)
+    return schema.with_field(name, Field((), "int32"))
+
+
 def loaded(step: BuiltIn) -> BuiltIn:
     """A copy of `step` with its files' present contents. The user's own object stays plain data."""
     if contents := step.load_settings():
@@ -190,6 +203,11 @@ class Mapped(View):
         self.schema = dataclasses.replace(contract.schema, rejections=())
         self.needs, self.draws, self.inputs = contract.needs, contract.draws, contract.inputs
         self.title = self.summary = identity
+        self.moved, self.keeps_lengths = contract.moved, self.schema.fields == parent.schema.fields
+        timed = {name for name, each in self.schema.columns.items() if isinstance(each, TimedParts)}
+        self.structure = dataclasses.replace(
+            self.structure, whole_only=self.structure.whole_only | timed
+        )
         self._ids, before = parent.schema.ids, parent.applied
         self._number, self._copies = before.transform_count, None
         if self.draws and parent.structure.ids_may_repeat:
@@ -198,8 +216,10 @@ class Mapped(View):
             transform_count=before.transform_count + 1,
             runs_user_code=self.calls_user,
             holds_records=self.calls_user or any(i.view.applied.holds_records for i in self.inputs),
+            needs_columns=self.calls_user or contract.needs_columns,
             is_random=self.draws,
-            moved_in_time=contract.moves_in_time,
+            is_composed=contract.composes,
+            moved_in_time=bool(contract.moved),
             used_columns=frozenset(contract.columns),
             engines=frozenset([contract.engine] if contract.engine else []),
         )
@@ -210,6 +230,10 @@ class Mapped(View):
         assert self.draws, f"{self.title} draws, but its contract says that it does not"
         if self._copies:  # Draws are keyed by id, which the copies that `select` made share.
             request = request.of_copies(*self._copies.of(request.rows))
+        if (
+            self.applied.is_composed
+        ):  # Plans draw for every record. Older pipelines keep their keys.
+            return combined(request.keys, self._ids.hashes[request.rows], self._number)
         return derive_each(request.keys.tolist(), self._ids.values_at(request.rows), self._number)
 
 

@@ -57,8 +57,7 @@ class Copy(BuiltIn):
                 f"Copy takes an array, but {self.field!r} is a single number. Use with_column()."
             )
         if not self.aligned and field.rate is not None:
-            taken = {each.timeline for each in schema.fields.values()}
-            field = dataclasses.replace(field, _timeline=max(taken) + 1)
+            field = dataclasses.replace(field, _timeline=schema.free_timeline())
         return Contract(schema.with_field(self.into, field), [Need(self.into, self.field)])
 
     def prepare(self, records: Records) -> None:

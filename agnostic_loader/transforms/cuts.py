@@ -32,7 +32,7 @@ from agnostic_loader.transforms.base import BuiltIn, Contract
 def row_ratios(schema: Schema, by: str, records: Records | None = None) -> dict[str, Any]:
     """How many rows each field that is aligned with `by` has for one of its rows."""
     if schema.varying(by).rate is None:
-        return {by: 1.0}
+        return dict.fromkeys(schema.aligned_with(by), 1.0)
     aligned = schema.aligned_with(by)
     rates = {name: records.rates(name) if records else f.rate for name, f in aligned.items()}
     return {name: rate / rates[by] for name, rate in rates.items()}
@@ -45,7 +45,7 @@ class Cutting(BuiltIn):
         """The contract of a cut whose output has `schema`."""
         names = [name for by in self._measured(schema) for name in schema.aligned_with(by)]
         needs = [Need(name, name, cuts=True) for name in names]
-        return Contract(schema, needs, moves_in_time=True, **facts)
+        return Contract(schema, needs, moved=names, **facts)
 
     def _measured(self, schema: Schema) -> list[str]:
         """The fields to measure: `field`, or else the primary field of each timeline."""
@@ -184,6 +184,8 @@ class Crop(Cutting):
             frames = self._frames(records.rates(by) if self.seconds else None)
             lengths = records.measure(by)
             starts = draws.below(np.maximum(0, lengths - frames) + 1)
+            if records.request.execution.only_lengths:
+                starts = np.zeros_like(starts)  # No start gives the other fields more rows.
             for name, ratio in row_ratios(records.schema, by, records).items():
                 first, size = rescale(starts, ratio), rescale(frames, ratio)
                 if self.short != "keep":

@@ -1,7 +1,9 @@
 """Changes of sample rate and speed."""
 
 import dataclasses
+import functools
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +16,11 @@ from agnostic_loader.dsp.resampling import (
 from agnostic_loader.errors import UsageError, require_int, require_positive
 from agnostic_loader.execution.operation import Mapper, Operation
 from agnostic_loader.execution.records import Records
+from agnostic_loader.schema.parts import TimedParts, moved, parts_column
 from agnostic_loader.schema.ragged import Ragged, Spans
-from agnostic_loader.schema.schema import Schema, Starts
-from agnostic_loader.schema.timelines import sets_start, with_starts
-from agnostic_loader.transforms.base import BuiltIn, Contract
+from agnostic_loader.schema.schema import Schema, Starts, with_bounds
+from agnostic_loader.schema.timelines import is_activity, sets_start, whole_frames, with_starts
+from agnostic_loader.transforms.base import BuiltIn, Contract, with_choice
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,19 +54,20 @@ class Resample(BuiltIn):
         if old.rate is None:
             raise UsageError(f"The field {self.field!r} has no rate to resample from.")
         new = old.resized(lambda n: resampled_length(n, old.rate, self.rate), rate=self.rate)
-        if self._sets_sample_rate(schema):
-            rates = np.broadcast_to(self.rate, len(schema))
-            schema = dataclasses.replace(schema, columns={**schema.columns, "sample_rate": rates})
+        if column := self._rate_column(schema):
+            schema = schema.with_column(column, np.broadcast_to(self.rate, len(schema)))
         return Contract(schema.with_field(self.field, new))
 
     def prepare(self, records: Records) -> None:
         resample_field(records, self.field, records.rates(self.field), self.rate)
-        if self._sets_sample_rate(records.schema):
-            records.set_column("sample_rate", itertools.repeat(self.rate))
+        if column := self._rate_column(records.schema):
+            records.set_column(column, itertools.repeat(self.rate))
 
-    def _sets_sample_rate(self, schema: Schema) -> bool:
-        is_main_audio = self.field == "audio" or "audio" not in schema.fields
-        return is_main_audio and "sample_rate" in schema.columns
+    def _rate_column(self, schema: Schema) -> str | None:
+        """The column that states the field's rate, such as `prompt_sample_rate`."""
+        names = [f"{self.field.removesuffix('audio')}sample_rate"]
+        names += [] if "audio" in schema.fields else ["sample_rate"]
+        return next((name for name in names if name in schema.columns), None)
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -72,12 +76,14 @@ class Speed(BuiltIn):
 
     Audio of (N,) becomes `(round(N / factor),)`. Each record gets one of the factors, drawn anew in
     each epoch, so batches are planned with room for the slowest. With a single factor, the lengths
-    are known exactly.
+    are known exactly. Activity targets and the times in `parts` follow the audio.
 
     Args:
         *factors: The speeds to choose from, each from 0.1 to 10. The usual ones are 0.9, 1.0 and
             1.1.
         field: The field that holds the audio.
+        choice: The name of a field that gets the position of the drawn factor among `factors`, so
+            that a changed speed can count as another speaker.
 
     Examples:
         >>> corpus = al.synthetic_corpus()
@@ -85,45 +91,95 @@ class Speed(BuiltIn):
         ((22798,), (20725,))
     """
 
+    stored_order = "factors field"
+
     factors: tuple[float, ...]
     field: str = "audio"
+    choice: str | None = None
 
-    def __init__(self, *factors: float, field: str = "audio") -> None:
+    def __init__(self, *factors: float, field: str = "audio", choice: str | None = None) -> None:
         if not factors:
             raise UsageError("Speed needs at least one factor, as in Speed(0.9, 1.0, 1.1).")
         checked = tuple(require_positive("A speed factor", factor) for factor in factors)
         if not 0.1 <= min(checked) <= max(checked) <= 10:
             raise UsageError(f"Speed factors must lie from 0.1 to 10, but are {factors}.")
-        object.__setattr__(self, "factors", checked)
-        object.__setattr__(self, "field", field)
+        vars(self).update(factors=checked, field=field, choice=choice)
 
     def contract(self, schema: Schema) -> Contract:
-        old = schema.varying(self.field)
-        if others := [name for name in schema.aligned_with(self.field) if name != self.field]:
+        old, is_drawn = schema.varying(self.field), len(set(self.factors)) > 1
+        targets = self._targets(schema)
+        if others := [name for name in targets if not is_activity(schema, name)]:
             raise UsageError(
                 f"Speed would put {self.field!r} out of step with {others}, "
                 "which are aligned with it in time. A Copy can come after it, but frame targets "
-                "cannot be combined with it."
+                "other than activity cannot be combined with it."
             )
         upper = resampled_length(old.upper, min(self.factors), 1)
-        exact = old.min_lengths is None and len(set(self.factors)) == 1
-        lower = None if exact else resampled_length(old.lower, max(self.factors), 1)
+        is_exact = old.min_lengths is None and not is_drawn
+        lower = None if is_exact else resampled_length(old.lower, max(self.factors), 1)
         new = dataclasses.replace(old, lengths=upper, min_lengths=lower)
         if set(self.factors) != {1} and sets_start(schema, self.field):
             schema = with_starts(schema, Starts.STRETCHED)
-        return Contract(
-            schema.with_field(self.field, new),
-            draws=len(set(self.factors)) > 1,
-            moves_in_time=True,
-        )
+        for name in targets:
+            ratio = schema.fields[name].rate / old.rate
+            schema = with_bounds(
+                schema, name, *(whole_frames(n, ratio) for n in (new.lower, upper))
+            )
+        if column := parts_column(schema, self.field):
+            slowest = functools.partial(_at_speed, schema.columns[column], min(self.factors))
+            how = schema.drawn.get(column) or ("times" if is_drawn else None)
+            schema = schema.with_column(column, TimedParts.computed(slowest, len(schema)), how)
+        schema = with_choice(schema.with_field(self.field, new), self.choice)
+        return Contract(schema, draws=is_drawn, moved=[self.field, *targets])
 
     def prepare(self, records: Records) -> None:
-        factors = np.full(len(records.request), self.factors[0])
+        schema, chosen = records.schema, np.zeros(len(records.request), np.int32)
         if len(set(self.factors)) > 1:
-            factors = np.array(self.factors)[records.draws().below(len(self.factors))]
-        if sets_start(records.schema, self.field):
+            chosen = records.draws().below(len(self.factors))
+        factors = np.array(self.factors)[chosen]
+        if sets_start(schema, self.field):
             records.speeds = records.speeds * factors
         resample_field(records, self.field, factors, 1)
+        for name in self._targets(schema):
+            ratios = records.rates(name) / records.rates(self.field)
+            frames = whole_frames(records[self.field].lengths, ratios)
+            records[name] = _Stretched(records[name], frames, factors)
+        if records.columns and (column := parts_column(schema, self.field)):
+            pairs = zip(records.column(column), factors.tolist(), strict=True)
+            records.set_column(column, [moved(parts, speed=factor) for parts, factor in pairs])
+        if self.choice:
+            records.add_number(self.choice, chosen.astype(np.int32))
+
+    def _targets(self, schema: Schema) -> list[str]:
+        return [name for name in schema.aligned_with(self.field) if name != self.field]
+
+
+def _at_speed(column: Any, speed: float, rows: Array) -> list[Any]:
+    return [moved(parts, speed=speed) for parts in column.take(rows)]
+
+
+class _Stretched(Mapper):
+    """Each frame is the one in which its middle lay before the change of speed."""
+
+    def __init__(self, source: Operation, frames: Array, factors: Array) -> None:
+        super().__init__(source, frames * (source.lengths > 0))
+        self._factors = factors
+
+    def needs(self, spans: Spans) -> Spans:
+        first, last = (self._before(spans.records, n) for n in (spans.starts, spans.stops - 1))
+        return Spans(spans.records, first, last + 1)
+
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        frames = out.spans.starts[:, None] + np.arange(out.padded().shape[1])
+        frames = self._before(
+            out.spans.records[:, None], np.minimum(frames, out.spans.stops[:, None] - 1)
+        )
+        out.padded()[...] = values.values[frames + (values.offsets - values.spans.starts)[:, None]]
+
+    def _before(self, records: Array, frames: Array) -> Array:
+        earlier = ((frames + 0.5) * self._factors[records]).astype(np.int64)
+        found: Array = np.minimum(earlier, self.source.lengths[records] - 1)
+        return found
 
 
 def resample_field(records: Records, name: str, old_rates: Array, new_rates: Array | int) -> None:

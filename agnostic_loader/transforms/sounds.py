@@ -4,33 +4,33 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from agnostic_loader.basics.aliases import Array, Record
+from agnostic_loader.basics.aliases import Array, Range, Record
 from agnostic_loader.basics.memo import memo
 from agnostic_loader.basics.randomness import Draws, below
 from agnostic_loader.dsp.convolution import Response, reach
+from agnostic_loader.dsp.normalisation import energy
 from agnostic_loader.dsp.resampling import resample, resampled_length
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.common import Extended, either
 from agnostic_loader.execution.history import Applied
 from agnostic_loader.execution.measuring import Measuring
-from agnostic_loader.execution.operation import Operation, read_arrays, run
+from agnostic_loader.execution.operation import Mapper, Operation, read_arrays, run
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import HasView, Input, Need, View, view_of
 from agnostic_loader.schema import inference
 from agnostic_loader.schema.ragged import Ragged, Spans
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.transforms.augment import Augmentation, Range, decibel_range
+from agnostic_loader.transforms.augment import Augmentation, decibel_range
 from agnostic_loader.transforms.base import Contract, Partners
 from agnostic_loader.transforms.resample import resample_field
 
 _EMPTY = "it has no samples."
-_SAMPLES_SUMMED = 2**15
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -55,10 +55,6 @@ class _WithSounds(Augmentation):
                 f"The corpus of noises or impulse responses has {list(schema.fields)}, but no "
                 "audio. If its files name some, open it with use='audio'."
             )
-        if schema.varying("audio").shape:
-            raise UsageError(
-                "The sounds must be mono. Choose a channel with the source's channel=."
-            )
 
     def load_settings(self) -> dict[str, Any]:
         is_loaded = isinstance(self.corpus, _SoundCorpus)
@@ -73,17 +69,25 @@ class _WithSounds(Augmentation):
     def _sound_words(self, draws: Draws) -> Any:
         return draws.word()
 
+    def _require_channels(self, audio: Field) -> None:
+        if (own := self.corpus.shape) not in ((), audio.shape):
+            raise UsageError(
+                f"The sounds have {own[0]} channels, but {self.field!r} is {audio}. They must be "
+                "mono or have its channels. Choose one with the source's channel=."
+            )
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class AddNoise(_WithSounds):
-    """Adds a random stretch of a randomly chosen noise to the audio, which stays (N,).
+    """Adds a random stretch of a randomly chosen noise to the audio, which keeps its shape.
 
     The noise is resampled if its rate differs, and looped if it is shorter than the record. Its
     level is set against the mean power of the record as it is here, so after any earlier `Crop`.
 
     Args:
-        corpus: The noises, in mono: a `Corpus`, or any sequence of records that have `audio` and
-            `sample_rate`.
+        corpus: The noises: a `Corpus`, or any sequence of records that have `audio` and
+            `sample_rate`. For audio of (N, channels), they have as many channels, or one that is
+            added to all.
         snr: The signal-to-noise ratio in decibels: one number, or a range `(low, high)` to draw
             from uniformly.
         probability: The chance, from 0 to 1, that a record is changed in a given epoch.
@@ -104,6 +108,7 @@ class AddNoise(_WithSounds):
         decibel_range("snr", self.snr)
 
     def contract(self, schema: Schema) -> Contract:
+        self._require_channels(schema.varying(self.field))
         noises = Input(self.corpus.view, "the noises", [Need(self.field, "audio", cuts=True)])
         return super().contract(schema)._replace(inputs=[noises], names_inputs=True)
 
@@ -160,7 +165,7 @@ class _Noisy(Measuring):
             if not self.is_measured:
                 self.measures[record] = _gain(noise, speech, -self._snrs.item(record))
             noise *= self.measures[record]
-            speech += noise
+            speech += noise if noise.ndim == speech.ndim else noise[:, None]
 
         ((operation, spans),), records = self.others(out.spans), out.spans.records
         run(operation, noises := operation.scratch(spans))
@@ -174,8 +179,11 @@ class Reverb(_WithSounds):
     The result keeps the record's length (N,) and its power. It is aligned on the peak of the
     response, so frame labels stay in step with the audio.
 
+    Responses of (R, channels), as from a microphone array, give audio of (N, channels), which keeps
+    the delays and the levels between them. A record that is not changed is copied to each channel.
+
     Args:
-        corpus: The impulse responses, in mono: a `Corpus`, or any sequence of records that have
+        corpus: The impulse responses: a `Corpus`, or any sequence of records that have
             `audio` and `sample_rate`. A response is resampled if its rate differs.
         probability: The chance, from 0 to 1, that a record is changed in a given epoch.
         field: The field that holds the audio.
@@ -190,7 +198,16 @@ class Reverb(_WithSounds):
     def contract(self, schema: Schema) -> Contract:
         need = Need(self.field, "audio", "convolves with all of it")
         responses = Input(self.corpus.view, "the impulse responses", [need])
-        return super().contract(schema)._replace(inputs=[responses], names_inputs=True)
+        if not (audio := schema.varying(self.field)).shape and self.corpus.shape:
+            audio = dataclasses.replace(audio, shape=self.corpus.shape)
+        self._require_channels(audio)
+        contract = super().contract(schema.with_field(self.field, audio))
+        return contract._replace(inputs=[responses], names_inputs=True)
+
+    def prepare(self, records: Records) -> None:
+        if self.corpus.shape and not records.schema.fields[self.field].shape:
+            records[self.field] = _OnEachChannel(records[self.field], row_shape=self.corpus.shape)
+        super().prepare(records)
 
     def _why_whole(self) -> str:
         return "keeps the whole record's power"
@@ -199,6 +216,11 @@ class Reverb(_WithSounds):
         (responses,) = records.inputs
         rates = self.corpus.rates(responses), records.rates(self.field)[responses.owners]
         return records.measured(_Reverberant(source, responses, *rates))
+
+
+class _OnEachChannel(Mapper):
+    def apply(self, values: Ragged, out: Ragged) -> None:
+        out.padded()[...] = values.padded()[..., None]
 
 
 class _Reverberant(Measuring):
@@ -214,9 +236,7 @@ class _Reverberant(Measuring):
         self._reach = reach(resampled_length(self._audio.lengths, own_rates, speech_rates))
 
     def needs(self, spans: Spans) -> Spans:
-        margins = self._reach[self._owners.searchsorted(spans.records)]
-        stops = np.minimum(spans.stops + margins, self.lengths[spans.records])
-        return Spans(spans.records, np.maximum(0, spans.starts - margins), stops)
+        return spans.widened(self._reach[self._owners.searchsorted(spans.records)], self.lengths)
 
     def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
         numbers = self._owners.searchsorted(spans.records)
@@ -244,7 +264,7 @@ class _Reverberant(Measuring):
             if not len(samples := samples if old == new else resample(samples, old, new)):
                 self._audio.request.fail(number, DataError(_EMPTY))
                 return None
-            if not samples[(response := Response.of(samples)).peak]:
+            if not samples[(response := Response.of(samples)).peak].any():
                 raise DataError("the impulse response that it drew is silent.")
             if keys:
                 memo.keep((keys[number], new), response, response.spectra.nbytes)
@@ -267,6 +287,7 @@ class _SoundCorpus:
     def __init__(self, records: Any) -> None:
         self._is_corpus = isinstance(records, HasView)
         self.view = view_of(records) if self._is_corpus else _Sequence(records)
+        self.shape = self.view.schema.varying("audio").shape
 
     def identity(self) -> str:
         ids = self.view.schema.ids.digest() if self._is_corpus else b""
@@ -284,10 +305,11 @@ class _Sequence(View):
     def __init__(self, items: Any) -> None:
         self._items, zeros = items, np.zeros(len(items), np.int64)
         ids, origins = Strings.of(map(str, range(len(items)))), Strings.of([""]).take(zeros)
-        self.schema = Schema(
-            ids, {"audio": Field(lengths=zeros), "sample_rate": Field()}, {}, origins
-        )
         self.is_repeatable = isinstance(items, list | tuple)  # Another may make up each item.
+        is_at_hand = self.is_repeatable and isinstance(items[0], Mapping)
+        self._shape = np.shape(items[0].get("audio", 0))[1:2] if is_at_hand else ()
+        audio = Field(self._shape, lengths=zeros)
+        self.schema = Schema(ids, {"audio": audio, "sample_rate": Field()}, {}, origins)
         self.applied = Applied(holds_records=not self.is_repeatable)
 
     def prepare(self, records: Records) -> None:
@@ -296,19 +318,14 @@ class _Sequence(View):
 
     def _item(self, row: int) -> Record:
         record = inference.standard_record(self._items[row])
-        if np.ndim(record.get("audio", 0)) != 1 or "sample_rate" not in record:
-            raise DataError("it needs mono 'audio' and a 'sample_rate'.")
+        shape = np.shape(record.get("audio", 0))
+        if not shape or shape[1:] != self._shape or "sample_rate" not in record:
+            kind = f"{self._shape[0]}-channel" if self._shape else "mono"
+            raise DataError(f"it needs {kind} 'audio' and a 'sample_rate'.")
         return record
 
 
 def _gain(samples: Array, reference: Array, decibels: float = 0) -> float:
     """The factor that puts `samples` that far above the power of `reference`. 0 for silence."""
-    return math.sqrt(_energy(reference) * 10 ** (decibels / 10) / (_energy(samples) or math.inf))
-
-
-def _energy(samples: Array) -> float:
-    """Float32 is too coarse for one long sum, so blocks are summed first."""
-    whole = len(samples) - len(samples) % _SAMPLES_SUMMED
-    blocks, rest = samples[:whole].reshape(-1, _SAMPLES_SUMMED), samples[whole:]
-    sums = np.einsum("ij,ij->i", blocks, blocks).tolist() if whole else []
-    return math.fsum([*sums, np.einsum("j,j", rest, rest)])
+    wanted = energy(reference) * 10 ** (decibels / 10) * (samples.size / reference.size)
+    return math.sqrt(wanted / (energy(samples) or math.inf))

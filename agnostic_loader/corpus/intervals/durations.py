@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.intervals.matching import MARGIN, Matched, clock_of, seconds_of
+from agnostic_loader.corpus.intervals.matching import Matched, seconds_of
 from agnostic_loader.corpus.intervals.targets import (
     ends_before_next,
-    first_frames,
     frames_field,
     label_ids,
     true_frames,
@@ -22,6 +21,7 @@ from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import View
 from agnostic_loader.schema.schema import FRAME_TOLERANCE, Field
+from agnostic_loader.schema.timelines import MARGIN, clock_of, first_frames
 from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 RATE, _TOKENS = "_rate", "_tokens"
@@ -147,7 +147,7 @@ def _moves_the_end(step: View, name: str) -> bool:
         clock.rate, rates
     )
     if (
-        step.applied.moved_in_time
+        clock_of(old) in step.moved
         or is_other_rate
         or (not is_same and is_transform and not had_audio)
         or np.abs(after.upper - before.upper).max(initial=0) >= FRAME_TOLERANCE

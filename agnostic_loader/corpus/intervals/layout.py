@@ -6,17 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.intervals.matching import (
-    OVERLAP_TOLERANCE_SECONDS,
-    Matched,
-    seconds_of,
-    whole_frames,
-)
+from agnostic_loader.corpus.intervals.matching import OVERLAP_TOLERANCE_SECONDS, Matched, seconds_of
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
-from agnostic_loader.schema.groups import occurrences
+from agnostic_loader.schema.groups import greedy_firsts, occurrences
 from agnostic_loader.schema.schema import rescale
+from agnostic_loader.schema.timelines import whole_frames
 
 _NAMED_INTERVALS = 5
 
@@ -153,11 +149,7 @@ class Layout:
         for starts, stops, limits in self._in_each_field(spans, max_seconds):
             latest_stops = np.maximum.accumulate(stops)
             reach = np.minimum(reach, latest_stops.searchsorted(starts + limits, "right"))
-        firsts, first = [], 0
-        while first < len(reach):
-            firsts.append(first)
-            first = max(reach.item(first), first + 1)
-        return spans.merged(np.array(firsts, np.int64))
+        return spans.merged(greedy_firsts(reach))
 
     def _without(
         self, spans: _Spans, mask: Array, fault: Callable[[int], str], reason: str

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,10 @@ from agnostic_loader.formats.intervals.table import Intervals
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import FRAME_TOLERANCE, Schema
 from agnostic_loader.schema.strings import Strings, positions_in
+from agnostic_loader.schema.timelines import MARGIN, clock_of
 
 OVERLAP_TOLERANCE_SECONDS = 0.02
 """Neighbours whose starts and durations were rounded apart may overlap by this much."""
-MARGIN = 1e-6
-"""Absorbs float error at a bound: 0.07 s x 100 comes out as 7.000000000000001."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,22 +183,10 @@ def _how_to_match(key: str, intervals: Intervals, is_general: bool) -> str:
     return ""
 
 
-def clock_of(schema: Schema) -> str:
-    """The name of the field that gives a record's duration: features or audio, not targets."""
-    aligned = schema.aligned_with(schema.primary).keys() & schema.timed
-    return next((name for name in ("features", "audio") if name in aligned), schema.primary)
-
-
 def seconds_of(schema: Schema) -> Array:
     field = schema.fields[clock_of(schema)].duration
     seconds: Array = field.upper / field.rate
     return seconds
-
-
-def whole_frames(rows: Any, ratio: Any) -> Array:
-    """How many frames `rows` rows fill, where there are `ratio` frames to a row."""
-    frames: Array = np.floor(rows * ratio + MARGIN).astype(np.int64)
-    return frames
 
 
 def _is_users_cut(view: View) -> bool:

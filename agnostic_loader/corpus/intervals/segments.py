@@ -15,14 +15,14 @@ from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.layout import Layout
 from agnostic_loader.corpus.intervals.matching import matched
 from agnostic_loader.corpus.pieces import Cuts, Pieces
-from agnostic_loader.corpus.selection import WithoutColumns
-from agnostic_loader.errors import UsageError, require_choice, require_positive
+from agnostic_loader.errors import require_choice, require_positive
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.intervals.reading import IntervalSource, as_intervals
 from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
+from agnostic_loader.schema.parts import TimedParts
 from agnostic_loader.schema.ragged import ranges_joined
-from agnostic_loader.schema.strings import JsonValues, Strings
+from agnostic_loader.schema.strings import Strings
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -65,12 +65,11 @@ class Segments(Pieces):
         if len(intervals.speakers.values):
             self._own["speaker"] = Strings(parts.speakers, len(self.schema))
         if layout.max_seconds is not None:
-            self._own["parts"] = JsonValues(parts.as_json, len(self.schema))
+            self._own["parts"] = TimedParts(parts.as_json, len(self.schema))
         schema = self.schema.without(*self._own)
         self.schema = dataclasses.replace(schema, columns={**schema.columns, **self._own})
         whole_only = self.structure.whole_only | (self._own.keys() - {"speaker"})
-        rules = self.structure.rules + ((without_stale_parts,) if "parts" in self._own else ())
-        self.structure = dataclasses.replace(self.structure, whole_only=whole_only, rules=rules)
+        self.structure = dataclasses.replace(self.structure, whole_only=whole_only)
         used_columns = self.applied.used_columns - self._own.keys()
         self.applied = self.applied._replace(used_columns=used_columns)
 
@@ -135,18 +134,3 @@ class Parts:
     def _of(self, pieces: Array) -> tuple[Array, Array]:
         placed, owners = ranges_joined(self.firsts[pieces], self.stops[pieces])
         return self.rows[placed], owners
-
-
-def without_stale_parts(before: View, after: View) -> View:
-    """Removes the column `parts` once frames are cut or moved, since its times are then wrong."""
-    has_moved = after.applied.moved_in_time and not before.applied.moved_in_time
-    if not (has_moved and "parts" in after.schema.columns):
-        return after
-    if "parts" in after.applied.used_columns:
-        raise UsageError(
-            "Tokens have been made from the times in 'parts', so the audio cannot be cut or "
-            "played at another speed: those times would be wrong."
-        )
-    view = WithoutColumns(after, ("parts",))
-    view.report = view.report.adding(note="'parts' is removed, since the frames have moved")
-    return view

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.intervals.matching import MARGIN, Matched, clock_of, whole_frames
+from agnostic_loader.corpus.intervals.matching import Matched
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.operation import Reader
 from agnostic_loader.execution.records import Records
@@ -19,15 +19,10 @@ from agnostic_loader.formats.intervals.table import GAP, Intervals
 from agnostic_loader.schema.ragged import Ragged, ranges_joined
 from agnostic_loader.schema.schema import Column, Field, Schema
 from agnostic_loader.schema.strings import JsonValues
+from agnostic_loader.schema.timelines import clock_of, first_frames, whole_frames
 from agnostic_loader.transforms.text.vocabulary import Vocabulary
 
 TargetKind = Literal["activity", "labels", "durations"]
-
-
-def first_frames(seconds: Array, rate: Any) -> Array:
-    """The first frame whose centre, at (frame + 0.5) / rate, is at or after each time."""
-    frames: Array = np.ceil(seconds * rate - 0.5 - MARGIN).astype(np.int64)
-    return frames
 
 
 def frames_field(schema: Schema, rate: Any) -> Field:
@@ -66,7 +61,7 @@ def label_ids(found: Matched, vocabulary: Vocabulary | None) -> tuple[int, Array
 def with_column(schema: Schema, name: str, column: Column) -> Schema:
     if name in (*schema.fields, *schema.columns):
         raise UsageError(f"The corpus already has {name!r}. Join under another name.")
-    return dataclasses.replace(schema, columns={**schema.columns, name: column})
+    return schema.with_column(name, column)
 
 
 class _Targets(View, abc.ABC):

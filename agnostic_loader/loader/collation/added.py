@@ -60,9 +60,9 @@ class AddedFields:
         }
 
     def values_of(self, records: Records) -> list[dict[str, Array]]:
-        """Each record's added values. The list is empty if no user code runs."""
-        if not records.columns:
-            return []
+        """Each record's added values."""
+        if not (records.columns and self._view.applied.runs_user_code):
+            return [{}] * len(records.request)
         return [each or {} for each in records.request.for_each(self._checked, records.columns)]
 
     def _checked(self, record: Record) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """The user's functions of a whole batch, which `Loader.map` adds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,11 @@ def applied(function: BatchFunction, batch: Batch) -> Batch:
     return {name: _as_array(function, name, values) for name, values in result.items()}
 
 
-def require_rows_first(batch: Batch, rows: int) -> None:
+def require_rows_first(batch: Batch, rows: int, places_a_row: Iterable[int]) -> None:
+    """`places_a_row` are those of the fields that are separate from packed rows."""
+    allowed = [(rows * places,) for places in (1, *places_a_row)]
     for name, values in batch.items():
-        if values.shape[:1] != (rows,):
+        if values.shape[:1] not in allowed:
             raise UsageError(
                 f"A sharding divides the first axis, so it must hold the batch's {rows} rows, but "
                 f"the loader's function gave {name!r} the shape {values.shape}."

@@ -14,7 +14,11 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.loader.checks import BOOKKEEPING
 from agnostic_loader.loader.collation.added import AddedFields
 from agnostic_loader.loader.collation.batch_functions import BatchFunction
-from agnostic_loader.loader.collation.padded_array import PaddedArray
+from agnostic_loader.loader.collation.padded_array import (
+    LONGER_THAN_PLANNED,
+    PaddedArray,
+    SeparateArray,
+)
 from agnostic_loader.planning.plan import BatchShape, Placement
 from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.ragged import ALL, Ragged, Spans
@@ -35,9 +39,10 @@ class Collator:
         masks: bool,
         mean_over: str | None,
         multiples: Mapping[str, int],
+        separate: Mapping[str, int],
     ) -> None:
-        """`multiples` is as a `Planner` has it."""
-        self.mean_over, self._multiples = mean_over, multiples
+        """`multiples` and `separate` are as a `Planner` has them."""
+        self.mean_over, self._multiples, self.separate = mean_over, multiples, separate
         self.view, self.stream, self.pad, self._masks = view, stream, pad, masks
         self._added = AddedFields(view, masks)
         self.functions: tuple[BatchFunction, ...] = ()
@@ -71,15 +76,23 @@ class Collator:
         shapes: Shapes = {}
         for name, field in self.view.schema.fields.items():
             outer = (shape.rows, shape.widths[name]) if name in shape.widths else per_record
+            if name in self.separate:
+                outer = shape.rows and shape.rows * self.separate[name], shape.widths[name]
             shapes[name] = ((*outer, *field.shape), np.dtype(field.dtype))
             if name in shape.widths:
-                shapes[f"{name}_lengths"] = (per_record, _INT32)
+                shapes[f"{name}_lengths"] = (
+                    outer[:1] if name in self.separate else per_record,
+                    _INT32,
+                )
                 if self._masks:
                     shapes[f"{name}_mask"] = (outer, _BOOL)
         shapes |= {name: (per_record, dtype) for name, dtype in BOOKKEEPING.items()}
-        for name, width in shape.widths.items() if shape.segments else ():
-            for suffix in ("segments", "positions"):
-                shapes[f"{name}_{suffix}"] = ((shape.rows, width), _INT32)
+        for name in shape.widths if shape.segments else ():
+            outer = shapes[name][0][: 1 if name in self.separate else 2]
+            for suffix in (
+                ("row", "segment") if name in self.separate else ("segments", "positions")
+            ):
+                shapes[f"{name}_{suffix}"] = (outer, _INT32)
         return shapes
 
     def _fill_rows(
@@ -92,14 +105,15 @@ class Collator:
                 batch[name], rows, self._multiples.get(name, 1), is_shared=bool(shape.segments)
             )
             for name in shape.widths
-        }
+        } | {name: SeparateArray(batch[name], rows, each) for name, each in self.separate.items()}
         # Small arrays are filled before the reads drive NumPy's code out of the CPU's cache.
         weight = self.weight_scale / max(placement.global_count, 1)
         _fill_bookkeeping(batch, slots, request.rows, weight)
         added = []
         for some, records in in_parts(self.view, request):
-            operations = {name: self._within_plan(records, name) for name in varying}
-            self._refuse_empty(operations)
+            operations = {n: self._within_plan(records, n, shape.widths[n]) for n in varying}
+            if operations:
+                self._refuse_empty(records)
             added += self._added.values_of(records)
             # All fields get their room first. A record that fails while it is read then leaves a
             # gap in each of them, and the fields of a packed row stay aligned.
@@ -125,10 +139,14 @@ class Collator:
             batch[name][~batch["valid"]] = self.pad.get(name, 0)
         for name, filled in varying.items():
             filled.pad(self.pad.get(name, 0), failed)
-            lengths = filled.real_lengths[not_failed]
-            _scatter(batch[f"{name}_lengths"], slots[not_failed], lengths, 0)
             if self._masks:
                 filled.mark(batch[f"{name}_mask"], not_failed)
+            if isinstance(filled, SeparateArray):
+                for suffix, values in filled.describe(not_failed).items():
+                    batch[f"{name}_{suffix}"][...] = values
+                continue
+            lengths = filled.real_lengths[not_failed]
+            _scatter(batch[f"{name}_lengths"], slots[not_failed], lengths, 0)
             if shape.segments:
                 filled.number(batch[f"{name}_segments"], batch[f"{name}_positions"], not_failed)
 
@@ -140,7 +158,7 @@ class Collator:
         assert offsets is not None and row_lengths is not None
         tokens = np.full((len(row_lengths), stream.length + 1), stream.blank, np.int32)
         for some, records in in_parts(self.view, request):
-            operation = self._within_plan(records, stream.field)
+            operation = records[stream.field]
             # Only the part of each transcript that lies within its row is read.
             bounds = np.array([-offsets[some], row_lengths[rows[some]] - offsets[some]])
             spans = Spans(np.arange(len(operation.lengths)), *bounds.clip(0, operation.lengths))
@@ -157,29 +175,21 @@ class Collator:
         for name in _STREAM_MASKS if self._masks else ():
             batch[name][...] = is_token
 
-    def _within_plan(self, records: Records, name: str) -> Operation:
+    def _within_plan(self, records: Records, name: str, width: int) -> Operation:
         """The field's operation with its true lengths, which must be within the planned ones."""
-        operation, field = records[name], self.view.schema.fields[name]
-        rows = records.request.rows
-        lengths, planned = operation.lengths, field.upper[rows]
-        is_wrong = lengths > planned
-        if field.rate is None:
-            is_wrong |= lengths < field.lower[rows]
-        for record in is_wrong.nonzero()[0].tolist():
-            message = (
-                f"{name!r} has {lengths[record]:,} rows, but {planned[record]:,} were planned. "
-                "A tokenizer must be deterministic, and text must be changed with with_column(), "
-                "not by a function."
-            )
-            records.request.fail(record, UsageError(message))
+        operation = records[name]
+        for record in (operation.lengths > width).nonzero()[0].tolist():
+            fault = f"{name!r} has {operation.lengths[record]:,} rows, but {width:,} were planned."
+            records.request.fail(record, UsageError(f"{fault} {LONGER_THAN_PLANNED}"))
         return operation
 
-    def _refuse_empty(self, operations: Mapping[str, Operation]) -> None:
-        name = self.view.schema.primary
-        if operations and 0 in (lengths := operations[name].lengths).tolist():
-            fault = DataError(f"its {name!r} has no rows: it is too short, or empty.")
-            for record in (lengths == 0).nonzero()[0].tolist():
-                operations[name].request.fail(record, fault)
+    def _refuse_empty(self, records: Records) -> None:
+        schema = self.view.schema
+        if 0 in (lengths := records[schema.primary].lengths).tolist():
+            fault = DataError(f"its {schema.primary!r} has no rows: it is too short, or empty.")
+            is_absent = schema.varying().absent[records.request.rows]
+            for record in ((lengths == 0) & ~is_absent).nonzero()[0].tolist():
+                records.request.fail(record, fault)
 
 
 def _fill_bookkeeping(batch: Batch, slots: Array, rows: Array, weight: float) -> None:

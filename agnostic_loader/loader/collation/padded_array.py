@@ -3,10 +3,13 @@
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.errors import UsageError
 from agnostic_loader.execution.operation import Operation, run
 from agnostic_loader.planning.plan import round_up
 from agnostic_loader.schema.groups import occurrences
 from agnostic_loader.schema.ragged import Choice, Ragged, Spans, are_evenly_spaced, ranges_joined
+
+LONGER_THAN_PLANNED = "A step must not give a record more rows where its input has fewer."
 
 
 class PaddedArray:
@@ -20,6 +23,7 @@ class PaddedArray:
     ) -> None:
         self._multiple = multiple
         self._array, self._rows, self._is_shared = array, rows, is_shared
+        self._has_own_rows = not is_shared
         self._offsets = rows * array.shape[1]
         self.lengths = np.zeros(len(rows), np.int64)
         """The rows reserved for each record so far. A record that had failed gets none."""
@@ -34,6 +38,8 @@ class PaddedArray:
             before = (sizes := round_up(self.lengths, self._multiple)).cumsum() - sizes
             in_row = before - before[self._rows.searchsorted(self._rows)]
             self._offsets = self._rows * self._array.shape[1] + in_row
+            if (in_row + self.lengths).max(initial=0) > self._array.shape[1]:
+                raise UsageError(f"A packed row is longer than was planned. {LONGER_THAN_PLANNED}")
 
     def note_padding(self, some: slice, real_lengths: Array) -> None:
         if self.real_lengths is self.lengths:
@@ -55,7 +61,7 @@ class PaddedArray:
             ends = round_up(self.lengths, self._multiple)
             gaps, _ = ranges_joined(self._offsets + self.lengths, self._offsets + ends)
             array.reshape(count * width, -1)[gaps] = value
-        if self._is_shared or len(ends) < count:
+        if len(ends) < count or not self._has_own_rows:
             ends = np.bincount(self._rows, ends, count).astype(np.int64)
         for row, end in enumerate(ends.tolist()):
             if end < width:
@@ -83,6 +89,34 @@ class PaddedArray:
         """Where the records `chosen` lie in `array`, which has this one's rows and width."""
         count, width, *row_shape = array.shape
         offsets, spans = self._offsets[chosen], Spans.whole(self.lengths[chosen])
-        is_regular = not self._is_shared and are_evenly_spaced(offsets, width)
+        is_regular = self._has_own_rows and are_evenly_spaced(offsets, width)
         values = array.reshape(count * width, *row_shape)
         return Ragged(values, offsets, spans, width if is_regular else 0)
+
+
+class SeparateArray(PaddedArray):
+    """A field that is not packed. Each packed row has `places` of this array's rows, in turn."""
+
+    def __init__(self, array: Array, packed_rows: Array, places: int) -> None:
+        super().__init__(array, packed_rows * places)
+        self._packed_rows, self._places_a_row = packed_rows, places
+        self._has_own_rows = False  # A record without the field has the row of another.
+
+    def reserve(self, some: slice, operation: Operation) -> None:
+        super().reserve(some, operation)
+        packed, before = self._packed_rows, (self.lengths > 0).cumsum() - (self.lengths > 0)
+        numbers = (before - before[packed.searchsorted(packed)]).clip(0, self._places_a_row - 1)
+        self._rows = packed * self._places_a_row + numbers
+        self._offsets = self._rows * self._array.shape[1]
+
+    def describe(self, not_failed: Choice) -> dict[str, Array]:
+        """For each of this array's rows, its length, and its packed row and segment."""
+        records = np.arange(len(self.lengths))[not_failed]
+        records = records[self.lengths[records] > 0]
+        owners = np.full(len(self._array), -1)
+        owners[self._rows[records]] = records
+        return {
+            "lengths": np.append(self.real_lengths, 0)[owners],
+            "row": np.append(self._packed_rows, -1)[owners],
+            "segment": np.append(1 + occurrences(self._packed_rows), 0)[owners],
+        }

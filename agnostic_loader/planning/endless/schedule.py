@@ -23,7 +23,6 @@ from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.schema.groups import group_rows, occurrences
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.storage.cache.entries import cached_array
 from agnostic_loader.storage.urls import name_of
 
 NO_END = 2**60
@@ -64,9 +63,6 @@ class EndlessSchedule(Schedule):
 
     def prepare(self, number: int) -> None:
         """Does nothing, since a window is quick to plan."""
-
-    def sample(self) -> tuple[Array, dict[str, Array]]:
-        return self.planner.sample(self.seed)
 
     @property
     def windows_held(self) -> int:  # type: ignore[override]
@@ -140,7 +136,8 @@ class EndlessSchedule(Schedule):
             names, rows = group_rows(schema.column(self._balance or "source"))
         else:
             names, rows = [""], [np.arange(len(schema))]
-        keys = _hashes(schema.ids, "places", may_repeat=self._view.structure.ids_may_repeat)
+        keys = schema.ids.hashes
+        keys = _told_apart(keys) if self._view.structure.ids_may_repeat else keys
         amounts = None
         if self.mixture and self.mixture.varies_in_records:
             amounts = microseconds(schema, is_typical=True)
@@ -156,7 +153,7 @@ class EndlessSchedule(Schedule):
             return None
         used, codes = np.unique(files.codes[records], return_inverse=True)
         names = Strings.of(map(name_of, files.paths.take(used)))
-        keys: Array = _hashes(names, "shards", may_repeat=True)[codes]
+        keys: Array = _told_apart(hashes("shards", names.arrow()))[codes]
         return keys
 
     @forks.cached_property
@@ -247,12 +244,9 @@ class _Part(Epoch):
         return min(steps + 1, _MOST_WINDOW_STEPS)
 
 
-def _hashes(names: Strings, salt: str, *, may_repeat: bool) -> Array:
-    def compute() -> Array:
-        return np.concatenate([hashes(salt, block) for block in names.blocks()])
-
-    found = cached_array(names.cache_key("hashes", salt), compute)
-    return found + occurrences(found).astype(np.uint64) if may_repeat else found
+def _told_apart(keys: Array) -> Array:
+    distinct: Array = keys + occurrences(keys).astype(np.uint64)
+    return distinct
 
 
 def _refuse_what_needs_epochs(

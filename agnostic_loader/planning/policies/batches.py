@@ -97,12 +97,14 @@ class Batches(Policy, Settings):
             )
         if self.group is not None and self.per_group:
             return _GroupPlanner(view, self.size, self.group, self.per_group, endless)
-        return _EndlessBatches(view, self) if endless else _BatchPlanner(view, self)
+        return _EndlessBatches(view, self) if endless else _BatchPlanner(view, self, lanes)
 
 
 class _BatchPlanner(Planner):
-    def __init__(self, view: View, policy: Batches) -> None:
-        super().__init__(view)
+    def __init__(
+        self, view: View, policy: Batches, lanes: int | None = None, *, endless: bool = False
+    ) -> None:
+        super().__init__(view, lanes, endless=endless)
         schema = view.schema
         self._policy, self._count = policy, len(schema)
         self._primary = schema.varying().upper if policy.by_length else None
@@ -128,7 +130,8 @@ class _BatchPlanner(Planner):
             if self._policy.drop_remainder:
                 share -= share % (size // len(self._groups))
             groups = [
-                epoch.window(rows, share, "balance", n) for n, rows in enumerate(self._groups)
+                records[epoch.window(rows, share, "balance", n)]
+                for n, rows in enumerate(self._groups)
             ]
         # One row for each group; a batch takes the same columns of all.
         table = np.stack(
@@ -138,10 +141,10 @@ class _BatchPlanner(Planner):
         by_batch = table[:, :whole].reshape(len(groups), -1, size // len(groups)).transpose(1, 0, 2)
         full, rest = by_batch.reshape(-1, size), table[:, whole:].reshape(1, -1)
         if self._primary is not None:
-            full = epoch.shuffled(self._longest_first(full), "steps")
-            rest = self._longest_first(rest)
+            full = epoch.shuffled(self._longest_first(full, epoch), "steps")
+            rest = self._longest_first(rest, epoch)
         records = np.append(full, rest[:, :0] if self._policy.drop_remainder else rest)
-        return self._padded_to_longest(records, size)
+        return self._steps_of_size(records, size, epoch)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
         size, widths = self._policy.size, self._shared_widths()
@@ -168,7 +171,7 @@ class _BatchPlanner(Planner):
         records = epoch.shuffled(records, "records", group)
         if self._primary is None:
             return records
-        records = records[np.argsort(-self._primary[records], kind="stable")]
+        records = records[np.argsort(-self._primary_of(records, epoch), kind="stable")]
         if (key := epoch.key("neighbours", group)) is None:
             return records
         # Records move by up to a batch, or half a percent of all, so that batches differ by epoch.
@@ -180,17 +183,20 @@ class _BatchPlanner(Planner):
         short = slice(start, start + len(records) % share)
         return np.append(np.delete(records, short), records[short])
 
-    def _longest_first(self, batches: Array) -> Array:
-        assert self._primary is not None
-        order = np.argsort(-self._primary[batches], axis=1, kind="stable")
+    def _longest_first(self, batches: Array, epoch: EpochSeed) -> Array:
+        order = np.argsort(-self._primary_of(batches, epoch), axis=1, kind="stable")
         return np.take_along_axis(batches, order, axis=1)
+
+    def _primary_of(self, records: Array, epoch: EpochSeed) -> Array:
+        lengths = self.lengths_in(epoch, records.reshape(-1))
+        return lengths[self.schema.primary].reshape(records.shape)
 
 
 class _EndlessBatches(_BatchPlanner):
     """One queue, or with `by_length` many narrow ones. With `balance`, each value is a source."""
 
     def __init__(self, view: View, policy: Batches) -> None:
-        super().__init__(view, dataclasses.replace(policy, drop_remainder=False))
+        super().__init__(view, dataclasses.replace(policy, drop_remainder=False), endless=True)
         self._rows = np.array([policy.size])
         if policy.by_length:
             count = min(max(1, len(self.schema) // policy.size), _MOST_QUEUES)
@@ -207,7 +213,7 @@ class _EndlessBatches(_BatchPlanner):
         return Turns(self._padded_to_longest(taken, self._policy.size, arrivals.lengths))
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        return [BatchShape(self._policy.size, self._shared_widths() | dict.fromkeys(self.drawn))]
+        return [BatchShape(self._policy.size, self._shared_widths())]
 
     def queue_room(self) -> int:
         return int(self._rows.sum())
@@ -217,8 +223,7 @@ class _GroupPlanner(Planner):
     """A *set* is `per_group` records of one group. A batch is sets of different groups."""
 
     def __init__(self, view: View, size: int, column: str, per_group: int, endless: bool) -> None:
-        super().__init__(view)
-        self._open = dict.fromkeys(self.drawn if endless else ())
+        super().__init__(view, endless=endless)
         schema = view.schema
         self._size, self.rows_together = size, per_group
         values, self._codes = group_codes(schema.column(column))
@@ -245,9 +250,10 @@ class _GroupPlanner(Planner):
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         per_group = self.rows_together
         records = epoch.shuffled(records, "records")
-        places = epoch.shuffled(np.arange(self._codes.max() + 1), "groups")[self._codes[records]]
+        rows = records % len(self.schema)
+        places = epoch.shuffled(np.arange(self._codes.max() + 1), "groups")[self._codes[rows]]
         # Weights may repeat a record. A set has only first copies, or only second ones, and so on.
-        copies = occurrences(records)
+        copies = occurrences(rows)
         _, layers, counts = np.unique(
             places * (copies.max() + 1) + copies, return_inverse=True, return_counts=True
         )
@@ -263,10 +269,10 @@ class _GroupPlanner(Planner):
         kept = np.sort(epoch.shuffled(np.arange(len(owners)), "sets")[:wanted])
         table = kept[_dealt(owners[kept].reshape(self._size // per_group, steps), epoch)]
         records = records[(firsts[table][..., None] + np.arange(per_group)).reshape(-1)]
-        return self._padded_to_longest(records, self._size)
+        return self._steps_of_size(records, self._size, epoch)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        return [BatchShape(self._size, self._shared_widths() | self._open)]
+        return [BatchShape(self._size, self._shared_widths())]
 
     def fingerprint(self) -> bytes:
         return self._codes.astype("<i4").tobytes()

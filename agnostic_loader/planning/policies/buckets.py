@@ -152,7 +152,7 @@ class Buckets(Policy, Settings):
             raise UsageError(f"max_rows={self.max_rows} is below row_multiple={self.row_multiple}.")
 
     def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
-        return _BucketPlanner(view, self, lanes or 1, endless)
+        return _BucketPlanner(view, self, lanes, endless)
 
 
 class _BucketPlanner(Planner):
@@ -161,26 +161,25 @@ class _BucketPlanner(Planner):
     _bucket: Array
     _rows: Array
 
-    def __init__(self, view: View, policy: Buckets, lanes: int, endless: bool) -> None:
-        super().__init__(view)
+    def __init__(self, view: View, policy: Buckets, lanes: int | None, endless: bool) -> None:
+        super().__init__(view, lanes, endless=endless)
         by = policy.by or self.schema.primary
         self._policy, self._names = policy, [by] if isinstance(by, str) else list(by)
         lengths = {name: self.schema.varying(name).upper for name in self._names}
-        self._is_drawn = endless and bool(self.drawn)
         # The last of these has every field's bound, which the largest shape must cover.
         self._sampled = self.lengths
-        if self._is_drawn:
+        if self.drawn:
             drawn = self.sample()[1].items()
             self._sampled = {n: np.append(own, self.lengths[n].max()) for n, own in drawn}
         if isinstance(policy.shapes, _Pairs):
-            edges, self._bucket, self._rows = self._given(policy.shapes, lengths, lanes)
+            edges, self._bucket, self._rows = self._given(policy.shapes, lengths, lanes or 1)
         else:
-            edges, self._bucket, self._rows = self._chosen(lengths, lanes)
+            edges, self._bucket, self._rows = self._chosen(lengths, lanes or 1)
         corners = np.array(list(edges.values())).T
         self._covers = np.triu((corners[:, None] >= corners).all(axis=2))
         """Whether the records of one bucket (the column) fit the shape of another (the row)."""
         self._widths = {name: self._widths_of(name, edges) for name in self.lengths}
-        self.edges = edges | {name: self._widths[name] for name in self.drawn if endless}
+        self.edges = edges | {name: self._widths[name] for name in self.drawn}
 
     def _given(
         self, shapes: _Pairs, lengths: dict[str, Array], lanes: int
@@ -201,7 +200,7 @@ class _BucketPlanner(Planner):
             ),
             Message("Add a larger shape, or use ", SHORTER_RECORDS, "."),
         )
-        return edges, buckets_of(self._sampled, edges) if self._is_drawn else buckets, rows
+        return edges, buckets_of(self._sampled, edges) if self.drawn else buckets, rows
 
     def _chosen(
         self, bounds: dict[str, Array], lanes: int
@@ -255,14 +254,17 @@ class _BucketPlanner(Planner):
 
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         records = epoch.shuffled(records, "records")
-        buckets = self._bucket[records]
+        if self.drawn:
+            buckets = buckets_of(self.lengths_in(epoch, records), self.edges).astype(np.uint16)
+        else:
+            buckets = self._bucket[records]
         records = records[np.argsort(buckets, kind="stable")]
         bucket, counts, (firsts, ends) = self._steps(buckets)
         if not np.array_equal(firsts[1:], ends[:-1]):
             records = records[ranges_joined(firsts, ends)[0]]
         plan = self._plan_of(records, bucket, counts)
         if epoch.seed is None:
-            return plan.taking(np.argsort(records[plan.starts], kind="stable"))
+            return plan.taking(np.argsort(records[plan.starts] % len(self.schema), kind="stable"))
         return plan.taking(epoch.shuffled(np.arange(len(plan)), "steps"))
 
     def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
@@ -279,7 +281,7 @@ class _BucketPlanner(Planner):
         return Plan(records, stops - counts, stops, self._rows[buckets], widths)
 
     def shapes(self, *, mixed: bool) -> list[BatchShape]:
-        used = range(len(self._rows)) if mixed else np.unique(self._usual_steps)
+        used = range(len(self._rows)) if mixed or self.drawn else np.unique(self._usual_steps)
         return [
             BatchShape(
                 int(self._rows[bucket]), {n: int(w[bucket]) for n, w in self._widths.items()}
@@ -326,7 +328,7 @@ class _BucketPlanner(Planner):
         widest, lengths = np.ones(len(self._rows), np.int64), self.lengths[name]
         # A record moves to a larger shape if a random length is too long, provided there is one.
         may_move = name in self.drawn and (self._policy.shapes is None or len(edges) == 1)
-        if self._is_drawn and not may_move:
+        if self.drawn and not may_move:
             for bucket in range(len(widest)):
                 fits = [self.schema.fields[n].lower <= own[bucket] for n, own in edges.items()]
                 widest[bucket] = lengths.max(initial=1, where=np.all(fits, axis=0))
@@ -335,9 +337,14 @@ class _BucketPlanner(Planner):
                 np.maximum.at(widest, self._bucket[some].astype(np.intp), self._sampled[name][some])
         # A batch may be topped up from other buckets, whose tokens can be longer.
         widths: Array = (self._covers * widest).max(axis=1)
-        rate, by_rate = (self.schema.fields[each].rate for each in (name, self._names[0]))
-        if rate and by_rate:
-            widths = np.maximum(widths, rescale(edges[self._names[0]], rate / by_rate))
+        fields, first = self.schema.fields, self._names[0]
+        if self._view.applied.is_composed:
+            alike = [by for by in edges if name in self.schema.aligned_with(by)]
+        else:
+            alike = [first] if fields[name].rate and fields[first].rate else []
+        for by in alike:  # The field lasts as long as the one that is measured.
+            ratio = (fields[name].rate or 1) / (fields[by].rate or 1)
+            widths = np.maximum(widths, rescale(edges[by], ratio))
         return widths
 
     def _most_frames(self, longest: int) -> int | None:

@@ -2,12 +2,15 @@
 
 import bisect
 import dataclasses
+import math
+from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
-from agnostic_loader.errors import require_int
+from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
 from agnostic_loader.planning.plan import (
@@ -34,6 +37,8 @@ from agnostic_loader.schema.schema import Schema
 _POOL = 4096
 _LOOKAHEAD = 256
 _CANDIDATES_TRIED = 8
+_ROOM_FOR_SEPARATE = 1.25
+"""Unused room for an audio costs a pass of the encoder, so rows get little more than they need."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -56,6 +61,11 @@ class Packed(Policy, Settings):
         length_multiple: Each record starts at a multiple of this many frames of `by`, such as the
             model's stride, and the length of a row is rounded down to one. Aligned fields start at
             the same instants, if those fall on their frames.
+        separate: Fields that are not packed, such as the features beside a language model's tokens.
+            Each is (audios, T, ...), where every row has room for the same number of audios.
+            `<field>_lengths`, `<field>_row` and `<field>_segment` are (audios,), and give each
+            one's length, row and segment number; or 0, -1 and 0 for room that is unused. A record
+            in which the field is empty takes no room.
 
     Examples:
         >>> corpus = al.synthetic_corpus().map(al.Fbank(80))
@@ -72,27 +82,35 @@ class Packed(Policy, Settings):
     frames: int | None = None
     by: str | None = None
     length_multiple: int = 1
+    separate: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         require_int("rows", self.rows)
         check_budget(self.seconds, self.frames)
         require_int("length_multiple", self.length_multiple)
+        if isinstance(self.separate, str):
+            raise UsageError(f"separate must be a list of field names, but is {self.separate!r}.")
+        object.__setattr__(self, "separate", tuple(self.separate))
 
     def planner(self, view: View, lanes: int | None = None, *, endless: bool = False) -> Planner:
         require_equal_parts("rows", self.rows, lanes)
-        return _PackPlanner(view, self)
+        return _PackPlanner(view, self, lanes, endless)
 
 
 class _PackPlanner(Planner):
-    def __init__(self, view: View, policy: Packed) -> None:
-        super().__init__(view)
+    def __init__(self, view: View, policy: Packed, lanes: int | None, endless: bool) -> None:
+        super().__init__(view, lanes, endless=endless)
         schema = view.schema
         self._rows, self._by = policy.rows, policy.by or schema.primary
         by, room = self._by, budget_in_rows(schema, self._by, policy.seconds, policy.frames)
         room -= room % policy.length_multiple
-        self.multiples = _multiples(schema, by, policy.length_multiple)
-        sizes = self._sizes(self.lengths)
-        lengths = sizes[by]
+        if by in policy.separate:
+            raise UsageError(f"{by!r} cannot be separate, since rows are filled with it. Pass by=.")
+        longest = {n: max(1, int(schema.varying(n).upper.max())) for n in policy.separate}
+        self.multiples = _multiples(schema.without(*longest), by, policy.length_multiple)
+        self.separate = dict.fromkeys(longest, 1)  # Their limits follow below.
+        bounds = self._sizes(self.lengths)
+        lengths = bounds[by]
         schema.refuse(
             lengths > room if room else np.ones(len(lengths), bool),
             lambda row: (
@@ -102,25 +120,29 @@ class _PackPlanner(Planner):
             Message("Make rows longer, or use ", SHORTER_RECORDS, "."),
         )
 
+        lengths = (sizes := self._sizes(self.sample()[1]))[by]
         total = int(lengths.sum()) + len(lengths) - int(np.count_nonzero(lengths))
 
         # The shape must be known in advance. So every other field, and the number of records in a
         # row, gets a limit that packing keeps to: `times` what an average row needs, or less if no
         # row could need that much.
-        def limit(needs: Array, times: int) -> int:
+        def limit(needs: Array, times: float) -> int:
             densest = max(
                 int((-(-room * needs[some] // np.maximum(lengths[some], 1))).max())
                 for some in slices(len(lengths))
             )
-            ample = -(-times * room * int(needs.sum()) // total)
-            return max(1, int(needs.max()), min(densest, ample, int(needs.sum())))
+            ample = math.ceil(Fraction(times) * room * int(needs.sum()) / total)
+            return max(1, min(densest, ample, int(needs.sum())))
 
-        others = {
-            name: round_up(limit(needs, 2), self.multiples.get(name, 1))
-            for name, needs in sizes.items()
-            if name != by
-        }
-        self._widths = {by: room, **others}
+        self._limits = {by: room}
+        for name in (name for name in sizes if name != by):
+            most = limit(sizes[name], _ROOM_FOR_SEPARATE if name in longest else 2)
+            if view.applied.is_composed and _are_alike(schema, by, name):
+                most = room
+            most = max(most, int(bounds[name].max()))
+            self._limits[name] = round_up(most, self.multiples.get(name, 1))
+        self.separate = {name: self._limits[name] for name in longest}
+        self._widths = self._limits | longest
         ones = np.broadcast_to(1, len(lengths))
         self._slots = min(limit(ones, 4), room // max(1, int(lengths.min())))
         self.usual_records = max(1, self._rows * min(self._slots, room * len(lengths) // total))
@@ -132,11 +154,11 @@ class _PackPlanner(Planner):
 
     def plan(self, records: Array, epoch: EpochSeed) -> Plan:
         records = epoch.shuffled(records, "records")
-        order, row_starts = self._pack(records)
+        order, row_starts = self._pack(records, epoch)
         return self._plan_of(records[order], row_starts)
 
     def in_turn(self, arrivals: Arrivals, steps: int) -> Turns:
-        sizes, limits = self._sizes(arrivals.lengths), list(self._widths.values())
+        sizes, limits = self._sizes(arrivals.lengths), list(self._limits.values())
         pool = np.arange(end := self.lookahead)
         order, row_sizes = [pool[:0]], [np.zeros(1, np.int64)]
         while len(order) <= steps and end <= len(arrivals.records):
@@ -161,13 +183,21 @@ class _PackPlanner(Planner):
         widths = {name: np.array([width]) for name, width in self._widths.items()}
         return LaneRules(np.array([self._rows]), widths, segments=self._slots, pack=self._pack)
 
-    def _pack(self, records: Array) -> tuple[Array, Array]:
-        sizes = self._sizes({name: self.lengths[name][records] for name in self._widths})
-        return pack(list(sizes.values()), list(self._widths.values()), self._slots)
+    def _pack(self, records: Array, epoch: EpochSeed | None = None) -> tuple[Array, Array]:
+        sizes = self._sizes(self.lengths_in(epoch, records))
+        return pack([sizes[n] for n in self._limits], list(self._limits.values()), self._slots)
 
     def _sizes(self, lengths: dict[str, Array]) -> dict[str, Array]:
-        """The room that records of those lengths take."""
-        return lengths | {n: round_up(lengths[n], each) for n, each in self.multiples.items()}
+        """The room that records of those lengths take. A separate field takes one place or none."""
+        sizes = lengths | {n: round_up(lengths[n], each) for n, each in self.multiples.items()}
+        return sizes | {name: lengths[name].clip(0, 1) for name in self.separate}
+
+
+def _are_alike(schema: Schema, one: str, other: str) -> bool:
+    """Whether two fields have a row for each of the other's."""
+    return (
+        other in schema.aligned_with(one) and schema.fields[one].rate == schema.fields[other].rate
+    )
 
 
 def _multiples(schema: Schema, by: str, multiple: int) -> dict[str, int]:

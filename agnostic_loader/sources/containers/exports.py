@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.intervals.durations import RATE, SumsToFrames
-from agnostic_loader.corpus.intervals.segments import without_stale_parts
 from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import (
     DataError,
@@ -202,8 +201,6 @@ def _with_rules(view: View) -> View:
     """Restores the corpus's `Structure.rules`, which an export stores as names in `whole_only`."""
     names = sorted(view.structure.whole_only)
     rules: list[Any] = [SumsToFrames(n.removesuffix(RATE)) for n in names if n.endswith(RATE)]
-    if "parts" in names:
-        rules.append(without_stale_parts)
     if rules:
         view = Annotated(view)
         view.structure = dataclasses.replace(view.structure, rules=tuple(rules))

@@ -1,4 +1,4 @@
-"""What all front ends do to a record: mono audio goes, and frames of features come."""
+"""What all front ends do to a record: audio goes, and frames of features come."""
 
 import abc
 import functools
@@ -11,10 +11,12 @@ from agnostic_loader.basics.engines import ENGINES, Engine
 from agnostic_loader.basics.imports import import_extra
 from agnostic_loader.dsp.extractor import Extractor
 from agnostic_loader.errors import DataError, UsageError, require_choice
+from agnostic_loader.execution.channels import for_each_channel
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.view import Need
 from agnostic_loader.schema.schema import Schema
+from agnostic_loader.schema.timelines import is_waveform
 from agnostic_loader.transforms.base import BuiltIn, Contract
 from agnostic_loader.transforms.frontends.engines import BlocksOfFrames, CompiledFrames
 
@@ -33,10 +35,9 @@ class FrontEnd(BuiltIn):
 
     def contract(self, schema: Schema) -> Contract:
         audio, name = schema.varying(self.field), self.stored_name or type(self).__name__
-        if audio.shape:
+        if audio.shape and (len(audio.shape) > 1 or not is_waveform(audio)):
             raise UsageError(
-                f"{name} takes mono audio, but {self.field!r} is {audio}. "
-                "Choose a channel with the source's channel=."
+                f"{name} takes audio of (N,) or (N, channels), but {self.field!r} is {audio}."
             )
         rate = schema.single_rate(self.field)
         if not len(schema):
@@ -54,7 +55,7 @@ class FrontEnd(BuiltIn):
         extractor = _shared_extractor(self, rate)
         features = audio.resized(
             functools.partial(self._frame_count, extractor),
-            shape=(extractor.width,),
+            shape=(*audio.shape, extractor.width),
             dtype="float32",
             rate=rate / extractor.shift,
         )
@@ -63,6 +64,11 @@ class FrontEnd(BuiltIn):
         return Contract(declared, needs, draws=bool(extractor.options.dither), engine=self.engine)
 
     def prepare(self, records: Records) -> None:
+        if records.schema.fields[self.field].shape:
+            return for_each_channel(records, self.field, self.into, self._prepare_mono)
+        return self._prepare_mono(records)
+
+    def _prepare_mono(self, records: Records) -> None:
         audio = records[self.field]
         extractor = _shared_extractor(self, records.schema.fields[self.field].rate)
         keys = records.draws().word() if extractor.options.dither else np.zeros_like(audio.lengths)

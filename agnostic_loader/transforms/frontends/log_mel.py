@@ -259,8 +259,7 @@ class Whisper(LogMel):
         return contract._replace(schema=dataclasses.replace(declared, columns=columns))
 
     def prepare(self, records: Records) -> None:
-        records.numbers[self._column] = samples = records[self.field].lengths
-        records.set_column(self._column, samples.tolist())
+        records.add_number(self._column, records[self.field].lengths)
         super().prepare(records)
 
     @property

@@ -126,14 +126,24 @@ class Tokenize(BuiltIn):
             tokenized.rejecting(failed, f"{' and '.join(self._names)} cannot be tokenized"),
             [Need(self.into, None)],
             columns=self._names,
+            needs_columns=any(name in schema.drawn for name in self._names),
             has_outside_data=type(self.tokenizer) is not Vocabulary,
         )
 
     def prepare(self, records: Records) -> None:
-        def encode(*values: object) -> Array:
-            return cast(np.asarray(self._encode(*values)), np.dtype(np.int32))
+        def encode(planned: int, *values: object) -> Array:
+            if len(tokens := self._encode(*values)) != planned:
+                raise UsageError(
+                    f"{self.into!r} has {len(tokens):,} rows, but {planned:,} were planned. A "
+                    "tokenizer must be deterministic, and text must be changed with with_column(), "
+                    "not by a function."
+                )
+            return cast(np.asarray(tokens), np.dtype(np.int32))
 
-        tokens = records.request.for_each_by_user(encode, *map(records.column, self._names))
+        if records.request.execution.is_dry_run:
+            return records.declare(self.into)
+        lengths = records.declared.fields[self.into].upper[records.request.rows].tolist()
+        tokens = records.request.for_each(encode, lengths, *map(records.column, self._names))
         records[self.into] = Loaded(records.request, tokens, (), np.int32)
 
     @property
@@ -142,7 +152,8 @@ class Tokenize(BuiltIn):
         return not hasattr(self.tokenizer, "encode")
 
     def _column(self, schema: Schema, name: str) -> Column:
-        column = schema.column(name)
+        # Times that are drawn must not change the number of tokens, as with Whisper's timestamps.
+        column = schema.columns[name] if schema.drawn.get(name) == "times" else schema.column(name)
         if not isinstance(column, Strings) and (column.ndim > 1 or not self._is_function):
             raise UsageError(f"Tokenize needs text, but the column {name!r} holds numbers.")
         return column
@@ -150,7 +161,7 @@ class Tokenize(BuiltIn):
     def _count(self, schema: Schema, rows: Array) -> Array:
         """Each row's token count, or -1 if it cannot be encoded; then the total of unknowns."""
         counts, unknown = np.full(len(rows) + 1, -1), _unknown_token(self.tokenizer)
-        unknown_total, columns = 0, list(map(schema.column, self._names))
+        unknown_total, columns = 0, [self._column(schema, name) for name in self._names]
         for first in range(0, len(rows), _TEXTS_AT_ONCE):
             values = [column.take(rows[first:][:_TEXTS_AT_ONCE]).tolist() for column in columns]
             is_plain = type(self.tokenizer) is Vocabulary and None not in values[0]
@@ -189,7 +200,9 @@ class Tokenize(BuiltIn):
 
     def _refuse(self, schema: Schema, row: int) -> None:
         try:
-            self._encode(*(schema.column(name)[row : row + 1].tolist()[0] for name in self._names))
+            self._encode(
+                *(self._column(schema, name)[row : row + 1].tolist()[0] for name in self._names)
+            )
         except DataError as error:
             raise DataError(
                 f"{schema.where(row)}: {error} Tokenize(on_error='drop') leaves such records "
