@@ -34,6 +34,10 @@ def _append(corpus: al.Corpus, _: Path) -> al.Corpus:
     return corpus.map(al.Append(["features", "ivector"]))
 
 
+def _paired(corpus: al.Corpus) -> al.Corpus:
+    return corpus.attach("b", al.concat([corpus], prefixes=["b"]))
+
+
 def _keep_voiced(corpus: al.Corpus, _: Path) -> al.Corpus:
     decisions = (np.float32(np.arange(frames) % 100 >= 10) for frames in corpus.lengths())
     return corpus.map(al.KeepVoiced(dict(zip(corpus.ids, decisions, strict=True))))
@@ -68,6 +72,14 @@ TRANSFORMS: dict[str, Row] = {
     "Gain": _mapped("audio", al.Gain()),
     "AddNoise": Row("audio", lambda c, folder: c.map(al.AddNoise(al.open(corpora.noises(folder))))),
     "Reverb": Row("audio", lambda c, folder: c.map(al.Reverb(al.open(corpora.responses(folder))))),
+    "LowPass": _mapped("audio", al.LowPass((3000, 7000))),
+    **{
+        f"Codec {name}": _mapped("audio", al.Codec(name), sizes=("short", "chunks"))
+        for name in ("mp3", "opus", "gsm", "mulaw")
+    },
+    "OneOf": _mapped("audio", al.OneOf(al.Gain(), al.Gain(3))),
+    "Mix": Row("audio", lambda c, _: _paired(c).map(al.Mix("audio", "b_audio", snr=(0, 5)))),
+    "Chain": Row("features", lambda c, _: c.map(al.Chain([0], "features", into="features"))),
     "Frame": _mapped("audio", al.Frame(400, 160)),
     "Copy": _mapped("audio", al.Copy("audio", into="second")),
     "Crop audio": Row("audio", _crop),

@@ -36,6 +36,8 @@ class Job:
     """A part of the work done alone, or our own run of an easier job."""
     is_masked: bool = False
     """Whether random masks make some values 0, which are then not compared."""
+    field: str = "features"
+    """The field whose seconds are counted."""
 
 
 def _bucketed(corpus: al.Corpus) -> al.Loader:
@@ -247,6 +249,55 @@ def _recipe(folder: Path, crop: int | None = None) -> Job:
     return Job(title, loader, items, contenders, unlike=tuple(contenders))
 
 
+def _with_speakers(folder: Path) -> tuple[al.Corpus, list[tuple[str, int, int]]]:
+    speech, items = _sounds(corpora.audio_files(folder, "wav"))
+    speakers = [number % 20 for number in range(len(items))]
+    items = [(*item, speaker) for item, speaker in zip(items, speakers, strict=True)]
+    return speech.with_column("speaker", speakers), items
+
+
+def _prompt(folder: Path) -> Job:
+    speech, items = _with_speakers(folder)
+    prompts = speech.map(al.Crop(seconds=3), al.Fbank(80))
+    corpus = speech.map(al.Fbank(80)).attach("prompt", prompts, same="speaker")
+    loader = _bucketed(corpus.map(al.Chain("prompt_features", "features", into="features")))
+    by_speaker = {item[2]: [other for other in items if other[2] == item[2]] for item in items}
+    contenders = {
+        "torch + Lhotse": partial(peers.torch_loader, partial(peers.prompted, by_speaker))
+    }
+    title = "WAV, fbank 80, after a 3 s prompt of the same speaker"
+    return Job(title, loader, items, dict(contenders), unlike=tuple(contenders))
+
+
+def _mixing(folder: Path, crop: int | None = None) -> Job:
+    speech, items = _with_speakers(folder)
+    speech = speech.map(al.Crop(crop)) if crop else speech
+    corpus = speech.attach("other", speech, different="speaker")
+    corpus = corpus.map(al.Mix("audio", "other_audio", snr=(-5, 5), sources="sources"))
+    loader = al.Loader(corpus, al.Batches(32)) if crop else _bucketed(corpus)
+    contenders: dict[str, Contender] = {"torch + NumPy": partial(peers.mixing_loader, items, crop)}
+    title = f"two speakers mixed, with their sources{', 4 s each' if crop else ''}"
+    return Job(title, loader, items, contenders, unlike=tuple(contenders), field="audio")
+
+
+def _speaker(folder: Path) -> Job:
+    speech, items = _sounds(corpora.audio_files(folder, "wav"))
+    (noises, noise_items), rooms = _sounds(corpora.noises(folder)), corpora.responses(folder)
+    corpus = speech.map(
+        al.Speed(*peers.SPEEDS, choice="speed"),
+        al.Crop(32240, short="wrap"),
+        al.OneOf(al.Reverb(al.open(rooms)), al.AddNoise(noises), probability=0.6),
+        al.Fbank(80, dither=1.0),
+        al.Cmvn(variance=False),
+    )
+    read = partial(peers.as_wespeaker, corpora.locations(rooms), noise_items, 32240)
+    contenders: dict[str, Contender] = {
+        "torch + soxr + SciPy + Lhotse": partial(peers.torch_loader, read)
+    }
+    loader = al.Loader(corpus, al.Batches(64))
+    return Job("WeSpeaker's recipe", loader, items, contenders, unlike=tuple(contenders))
+
+
 JOBS: dict[str, Callable[[Path], Job]] = {
     "float": _float,
     "sources": _forty_sources,
@@ -265,6 +316,10 @@ JOBS: dict[str, Callable[[Path], Job]] = {
     "masked-clips": _masked_clips,
     "recipe": _recipe,
     "recipe-crops": partial(_recipe, crop=2 * corpora.RATE),
+    "prompt": _prompt,
+    "mixing": _mixing,
+    "mixing-crops": partial(_mixing, crop=4 * corpora.RATE),
+    "speaker": _speaker,
 }
 
 

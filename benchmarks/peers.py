@@ -227,17 +227,68 @@ def augmented(
     rooms: list[str], noises: list[tuple[str, int]], crop: int | None, item: tuple[str, int]
 ) -> np.ndarray:
     """As `Speed`, `Crop`, `Reverb` and `AddNoise`. Only what is used of a file is read."""
+    return _noisy(noises, _reverberant(rooms, _at_some_speed(item, crop)))
+
+
+def as_wespeaker(
+    rooms: list[str], noises: list[tuple[str, int]], crop: int, item: tuple[str, int]
+) -> np.ndarray:
+    samples, chance = np.resize(_at_some_speed(item, crop), crop), random.random()
+    if chance < 0.6:
+        samples = _reverberant(rooms, samples) if chance < 0.3 else _noisy(noises, samples)
+    features = _lhotse_extractor(80, dither=1.0).extract(samples, RATE)
+    return features - features.mean(axis=0)
+
+
+def prompted(by_speaker: dict[int, list[Any]], item: tuple[str, int, int]) -> np.ndarray:
+    while (other := random.choice(by_speaker[item[2]])) == item:
+        pass
+    both = _stretch(*other[:2], 3 * RATE), _samples(item[0])
+    return np.concatenate([_lhotse_extractor(80).extract(each, RATE) for each in both])
+
+
+def mixing_loader(items: list[Any], crop: int | None, batches: Batches, workers: int) -> Epoch:
+    """The sources are added once for each batch, after padding."""
+
+    def read(item: tuple[str, int, int]) -> np.ndarray:
+        while (other := random.choice(items))[2] == item[2]:
+            pass
+        first, second = (_stretch(*each[:2], crop or each[1]) for each in (item, other))
+        ratio = _energy(first) / len(first) / (_energy(second) / len(second))
+        sources = np.zeros((2, max(len(first), len(second))), np.float32)
+        np.multiply(first, 1 / 32768, out=sources[0, : len(first)])
+        gain = (ratio / 10 ** (random.uniform(-5, 5) / 10)) ** 0.5 / 32768
+        np.multiply(second, gain, out=sources[1, : len(second)])
+        return sources
+
+    def join(rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        sources = torch.zeros(len(rows), 2, max(row.shape[1] for row in rows))
+        for target, row in zip(sources, rows, strict=True):
+            target[:, : row.shape[1]] = row
+        return sources[:, 0] + sources[:, 1], sources
+
+    return torch_loader(read, batches, workers, join)
+
+
+def _at_some_speed(item: tuple[str, int], crop: int | None) -> np.ndarray:
     rate = round(RATE * random.choice(SPEEDS))
     dry = _stretch(*item, -(-crop * rate // RATE)) if crop else _samples(item[0])
-    dry = (dry if rate == RATE else soxr.resample(dry, rate, RATE))[:crop]
-    room, energy = _samples(random.choice(rooms)), _energy(dry)
+    return (dry if rate == RATE else soxr.resample(dry, rate, RATE))[:crop]
+
+
+def _reverberant(rooms: list[str], dry: np.ndarray) -> np.ndarray:
+    room = _samples(random.choice(rooms))
     wet = scipy.signal.fftconvolve(dry, room)[np.abs(room).argmax() :][: len(dry)]
-    wet *= (energy / _energy(wet)) ** 0.5
-    noise = _stretch(*random.choice(noises), len(dry))
-    noise = noise if len(noise) == len(dry) else np.resize(noise, len(dry))
-    noise *= (energy / _energy(noise) / 10 ** (random.uniform(10, 20) / 10)) ** 0.5
-    wet += noise
+    wet *= (_energy(dry) / _energy(wet)) ** 0.5
     return wet
+
+
+def _noisy(noises: list[tuple[str, int]], samples: np.ndarray) -> np.ndarray:
+    noise = _stretch(*random.choice(noises), len(samples))
+    noise = noise if len(noise) == len(samples) else np.resize(noise, len(samples))
+    noise *= (_energy(samples) / _energy(noise) / 10 ** (random.uniform(10, 20) / 10)) ** 0.5
+    samples += noise
+    return samples
 
 
 def _stretch(path: str, length: int, count: int) -> np.ndarray:
@@ -249,8 +300,8 @@ def _energy(samples: np.ndarray) -> float:
 
 
 @functools.cache
-def _lhotse_extractor(bins: int) -> lhotse.Fbank:
-    config = lhotse.FbankConfig(num_mel_bins=bins, snip_edges=True, high_freq=0)
+def _lhotse_extractor(bins: int, dither: float = 0) -> lhotse.Fbank:
+    config = lhotse.FbankConfig(num_mel_bins=bins, snip_edges=True, high_freq=0, dither=dither)
     return lhotse.Fbank(config)
 
 

@@ -54,7 +54,10 @@ def rehearse(job: Job) -> list[tuple[list[Any], float]]:
     """For each batch of some epochs, what a peer reads and the seconds of audio in it."""
     loader = job.loader
     return [
-        ([job.items[row] for row in batch["index"] if row >= 0], audio_seconds(loader, batch))
+        (
+            [job.items[row] for row in batch["index"] if row >= 0],
+            audio_seconds(loader, batch, job.field),
+        )
         for batch in loader.iterate(math.ceil(3 * LEAST_BATCHES / loader.steps()))
     ]
 
@@ -80,7 +83,7 @@ def at_its_best(contender: Contender, steps: list[tuple[list[Any], float]]) -> t
 
 
 def run(job: Job, repeats: int) -> dict[str, Any]:
-    steps, ours, workers = rehearse(job), loaders_rate(job.loader), {}
+    steps, ours, workers = rehearse(job), loaders_rate(job.loader, job.field), {}
     runs = {OURS: ours, NUMPY: with_numpy_alone(ours)}
     runs[NUMPY]()  # The rehearsal has warmed the other engine up.
     for name, contender in [*job.peers.items(), *filter(None, [job.ceiling])]:

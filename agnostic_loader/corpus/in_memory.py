@@ -60,6 +60,10 @@ class InMemory(View):
         )
 
     def prepare(self, records: Records) -> None:
+        if records.request.execution.only_lengths:  # A lazy sequence may decode each item.
+            for name in self.schema.fields:
+                records.declare(name)
+            return
         items = records.request.for_each(self._checked_item, records.request.rows.tolist())
         records.load(items, self.schema, inference.standard_values)
 

@@ -14,7 +14,7 @@ from agnostic_loader.errors import UsageError, require_fraction, require_positiv
 from agnostic_loader.execution.history import Applied
 from agnostic_loader.execution.pipeline import prepare
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Annotated, InputRequest, View
+from agnostic_loader.execution.view import InputRequest, View
 from agnostic_loader.schema.chaining import drawn_in_any, field_kinds
 from agnostic_loader.schema.parts import TimedParts
 from agnostic_loader.schema.schema import Field, Schema
@@ -98,8 +98,7 @@ class _Ways(Mapped):
     """Each way is a chain of views on the parent. It gets only the records that have drawn it."""
 
     def __init__(self, parent: View, step: OneOf) -> None:
-        self._step = step
-        self._base: View = Annotated(parent)
+        self._step, self._base = step, View(parent)
         count = parent.applied.transform_count + 1  # The ways' draws must differ from the choice.
         self._base.applied = parent.applied._replace(transform_count=count, is_composed=True)
         self._ways = [functools.reduce(mapped, way, self._base) for way in step._ways()]

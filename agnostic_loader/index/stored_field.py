@@ -73,6 +73,8 @@ class FieldLayout:
     timeline: int = 0
     unpadded: tuple[str, float] | None = None
     """For a field with padding of its own: its `length_column`, and the rate of those lengths."""
+    may_be_absent: bool = False
+    """Whether a record with no rows lacks the field on purpose."""
 
     def open(self) -> Format:
         return FORMATS[self.format](**self.options)
@@ -120,7 +122,8 @@ class StoredField:
         if self.layout.unpadded:
             column, sample_rate = self.layout.unpadded
             field = field.padded_from(Field(lengths=numbers[column], rate=sample_rate), column)
-        return dataclasses.replace(field, _timeline=self.layout.timeline)
+        absent = lengths == 0 if self.layout.may_be_absent else None
+        return dataclasses.replace(field, _timeline=self.layout.timeline, _absent=absent)
 
     @property
     def rates(self) -> Array:

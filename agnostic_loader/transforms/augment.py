@@ -48,7 +48,8 @@ class Augmentation(BuiltIn):
     def _draws(self, records: Records) -> tuple[Array, Draws]:
         """Which records are changed, and the random choices of the change."""
         chances, keys = records.draws().words(2)
-        return (chances >> 11) / 2**53 < self.probability, Draws(keys)
+        has_rows = records.arrays[self.field].lengths > 0
+        return has_rows & ((chances >> 11) / 2**53 < self.probability), Draws(keys)
 
     def _why_whole(self) -> str:
         return ""

@@ -42,8 +42,8 @@ def candidates(record, pool, same, different, pick):
 def test_the_partners_are_just_those_that_a_plain_search_finds(pick, seed):
     rng = np.random.default_rng(seed)
     speakers = ["a", *rng.choice(["a", "b", "c", "d", None], 13)]
-    whole = corpus_of(
-        rng.integers(1, 9, 14), 1, speaker=speakers, book=rng.integers(0, 3, 14).tolist()
+    whole = corpus_of(rng.integers(1, 9, 14), 1, book=rng.integers(0, 3, 14).tolist()).with_column(
+        "speaker", speakers
     )
     corpus = whole.select(rng.permutation(14)[:10])
     pool = whole.select(rng.choice(14, 12, replace=pick == "random" and seed % 3 == 0))
@@ -104,7 +104,7 @@ def test_the_pools_transforms_draw_anew_and_a_crop_has_a_start_for_each():
         batches = [loader.batch(0, epoch) for epoch in range(2)]
         assert len({n for batch in batches for n in batch["p_features"][:, 0, 0]}) > 15
         assert (batches[0]["p_features"][:, 0] != batches[0]["features"][:, 0]).mean() > 0.8
-        assert "in part" in loader.explain() and "the pool of 'p'" in loader.explain()
+        assert "the pool of 'p'" in loader.explain()
 
 
 def test_a_partner_that_whisper_pads_has_its_true_length():

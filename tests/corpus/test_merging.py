@@ -121,7 +121,7 @@ def test_a_state_notices_another_layout_and_an_export_keeps_parts(tmp_path):
 
 
 def test_refusals():
-    corpus = clips([800] * 3, speaker=["a", None, "a"])
+    corpus = clips([800] * 3).with_column("speaker", ["a", None, "a"])
     turns = {id_: [(0, 0.05, "", id_)] for id_ in corpus.ids}
     for given, options, cause in [
         (corpus, {"by": "speaker"}, "'u1'.*no 'speaker'"),

@@ -94,3 +94,27 @@ def test_a_vocoders_samples_are_joined_with_none_added(tmp_path, hop):
 def test_each_overlapping_window_keeps_its_one_vector(tmp_path):
     found = written(tmp_path, TALK.chunk(seconds=10, hop=5), 1, np.ones_like)
     np.testing.assert_array_equal(found, np.arange(0, 55, 5))
+
+
+@pytest.mark.parametrize(
+    ("overlap", "expected"),
+    [
+        ("first", [0, 0, 0, 0, 0, 0, 2, 2, 4, 4]),
+        ("mean", [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]),
+        ("centre", [0, 0, 0, 0, 2, 2, 4, 4, 4, 4]),
+    ],
+)
+def test_overlapping_windows(tmp_path, overlap, expected):
+    windows = corpus_of([10]).chunk(6, hop=2)
+    with al.Writer(windows, overlap=overlap, out=al.Stream(tmp_path, ".npy")) as writer:
+        for batch in al.Loader(windows, al.Batches(2)):
+            starts = windows.column("start")[batch["index"]]
+            writer.write(batch, batch["features"] * starts[:, None, None].astype("f4"))
+    assert np.load(tmp_path / "u0.npy").T.tolist() == [expected] * 4
+
+
+def test_labels_have_no_mean(tmp_path):
+    windows = corpus_of([10]).chunk(6, hop=2)
+    writer = al.Writer(windows, overlap="mean", out=al.Stream(tmp_path, ".npy"))
+    with pytest.raises(al.UsageError, match="needs floats"):
+        writer.write(al.Loader(windows, al.Batches(3)).batch(0), np.ones((3, 6), "i4"))

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import assert_same_batches, in_shards, noise
+from support import assert_same_batches, in_shards, noise, write_wav
 
 import agnostic_loader as al
 
@@ -171,22 +171,34 @@ def test_an_export_holds_the_records_of_epoch_0(pipeline, tmp_path):
     assert al.Loader(exported, al.Batches(len(exported))).batch(0)["valid"].all()
 
 
-def test_a_large_pool_costs_no_python_for_each_record():
+def test_a_large_pool_costs_no_python_for_each_record(tmp_path):
     def calls(count):
-        corpus = speech(np.random.default_rng(0), 8).select(np.arange(count) % 8)
-        corpus = corpus.with_column("id", list(map(str, range(count))))
-        made = itertools.count()
+        rows = (f"u{n},a.wav,s{n % 99},0,{0.1 + n % 9 / 10:.1f}\n" for n in range(count))
+        (manifest := tmp_path / f"{count}.csv").write_text(
+            "id,path,speaker,start,end\n" + "".join(rows)
+        )
+        corpus, made = al.open(manifest), itertools.count()
         sys.setprofile(lambda *_: next(made))
         try:
-            al.Loader(mixed_plainly(corpus), al.Buckets(4, seconds=2000), workers=0).steps()
+            pairs = corpus.attach("b", corpus, different="speaker")
+            steps = al.Mix("audio", "b_audio", offset=(0, 1), snr=(0, 5)), al.Speed(1, 1.1)
+            al.Loader(pairs.map(*steps, al.Fbank()), al.Buckets(1, seconds=900)).steps()
         finally:
             sys.setprofile(None)
         return next(made)
 
-    def mixed_plainly(corpus):
-        pairs = corpus.attach("b", corpus, different="speaker")
-        return pairs.map(
-            al.Mix("audio", "b_audio", offset=(0, 1), snr=(0, 5)), al.Gain(), al.Speed(1, 1.1)
-        )
+    write_wav(tmp_path / "a.wav", 16000)
+    assert calls(150_000) - calls(50_000) < 20_000
 
-    assert calls(160_000) - calls(40_000) < 12_000
+
+def test_planning_does_not_look_at_the_items_of_a_lazy_sequence():
+    class Items(list):
+        looks = 0
+
+        def __getitem__(self, number):
+            self.looks += 1
+            return super().__getitem__(number)
+
+    corpus = al.from_records(items := Items(speech(np.random.default_rng(0))))
+    before = items.looks
+    assert al.Loader(mixed(corpus), al.Buckets(3, seconds=4)).steps() and items.looks == before

@@ -248,6 +248,30 @@ def test_sounds_in_a_bucket_are_foreseen(server, bucket, tmp_path, small_cache, 
     assert 0 < server.reset()["bytes"] < size_of(tmp_path, "*.tar") / 2 and not late
 
 
+@pytest.mark.parametrize(
+    "compose",
+    [
+        lambda speech, pool: speech.attach("p", pool, probability=0.5),
+        lambda speech, pool: speech.attach("p", pool).map(
+            al.Mix("audio", "p_audio", snr=0, sources="s")
+        ),
+        lambda speech, pool: speech.attach("p", pool).map(
+            al.Chain("p_audio", "audio", into="both")
+        ),
+        lambda speech, pool: speech.map(al.OneOf(al.AddNoise(pool), al.Reverb(pool), al.Gain())),
+        lambda speech, pool: pool.merge(4, seed=0)[:8],
+    ],
+)
+def test_partners_in_a_bucket_are_foreseen(server, bucket, tmp_path, small_cache, late, compose):
+    pool = [{"audio": noise(9000 + n, n), "sample_rate": 8000} for n in range(40)]
+    local = al.export(al.from_records(pool), tmp_path, format="tar")
+    remote = al.open(upload(tmp_path, bucket))
+    speech = al.from_records([{"audio": noise(900, n), "sample_rate": 8000} for n in range(24)])
+    server.reset()
+    assert_same_batches(*(epoch(compose(speech, each)) for each in (remote, local)))
+    assert 0 < server.reset()["bytes"] < 0.8 * size_of(tmp_path, "*.tar") and not late
+
+
 def test_stretches_of_long_noises_are_foreseen(server, bucket, tmp_path, small_cache, monkeypatch):
     local = al.open(put_tar(tmp_path / "a.tar", [("a.wav", noise(2_200_000))]))
     remote = al.open(upload(tmp_path, bucket) + "/a.tar")

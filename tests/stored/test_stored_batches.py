@@ -1,6 +1,7 @@
 """The batches and states of pipelines, and an export of intervals, as a release gave them.
 
-stored/batches-1.json and stored/export-1-intervals were written by d5523e0. Never rewrite them.
+stored/batches-1.json and stored/export-1-intervals were written by d5523e0, and
+stored/batches-1-composed.json when records could first be put together. Never rewrite them.
 """
 
 import json
@@ -106,6 +107,21 @@ def loaders():
     }
 
 
+def composed_loaders():
+    audio, letters = speech(), al.Tokenize(al.Vocabulary(" ab"))
+    pairs = audio.attach("b", audio.map(al.Speed(0.9, 1.1)), different="speaker", probability=0.8)
+    mix = al.Mix("audio", "b_audio", snr=(0, 9), offset=(0, 0.3), sources="s", activity="who")
+    ways = al.OneOf(al.Gain(), al.LowPass((900, 3000)), al.Speed(0.8, 1.2), choice="way")
+    chain = al.Chain("b_tokens", al.Placeholders(9, "features", lambda n: n // 9), into="ids")
+    chat = audio.map(al.Fbank(8)).attach("b", audio.map(letters).without("audio")).map(chain)
+    return {
+        "mixtures": al.Loader(pairs.map(mix), al.Buckets(2, seconds=3)),
+        "one of": al.Loader(audio.map(ways), al.Batches(4, by_length=True)),
+        "merged": al.Loader(audio.merge(1.2, gap=(0, 0.1), seed=1), al.Batches(2)),
+        "chat": al.Loader(chat, al.Packed(2, frames=40, by="ids", separate=["features"])),
+    }
+
+
 def outline(batch):
     """Each array's shape, its magnitude, and a sum that shows where its values lie."""
     found = {}
@@ -124,10 +140,11 @@ def export_of_intervals(folder):
 
 @pytest.fixture(scope="module")
 def all_loaders():
-    return loaders()
+    return loaders() | composed_loaders()
 
 
 PINNED = json.loads((STORED / "batches-1.json").read_text(encoding="utf-8"))
+PINNED |= json.loads((STORED / "batches-1-composed.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.filterwarnings("ignore:.*do not divide evenly")

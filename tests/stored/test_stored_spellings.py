@@ -93,6 +93,16 @@ def pipelines():
         "select": audio.select([3, 0, 0]),
         "split": audio.select(["u1", "u3"]),  # As split(0.5, by="speaker") once gave them.
         "with_column": audio.with_column("label", [1, 2, 3, 4]),
+        "attach": (pairs := audio.attach("b", audio, different="speaker", probability=0.5)),
+        "Mix": pairs.map(al.Mix("audio", "b_audio", snr=(0, 5), offset=0.1, activity="who")),
+        "merge": audio.merge(1.5, by="speaker", gap=(0, 0.1), seed=1),
+        "Chain": features.map(al.Chain([0], "features", into="features")),
+        "Placeholders": features.map(al.Chain(al.Placeholders(3, "features", abs), into="ids")),
+        "OneOf": audio.map(
+            al.OneOf(al.Gain(), [al.Speed(2), al.Gain()], weights=[1, 2], choice="way")
+        ),
+        "Codec": audio.map(al.Codec("mp3", (16_000, 32_000))),
+        "LowPass": audio.map(al.LowPass(3400, probability=0.5)),
         "a long pipeline": features.map(*[al.SpecAugment(time_masks=1)] * 30),
     }
 

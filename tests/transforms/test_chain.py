@@ -53,7 +53,9 @@ def test_placeholders_are_as_many_as_qwen2_audios_processor_gives(endless):
     assert batch["input_ids"].shape[1] == batch["input_ids_lengths"].max()
     for row, samples in enumerate(batch["heard_lengths"]):
         heard = batch["heard"][row, :samples]
-        expected = processor(text="<|AUDIO|>", audio=heard, sampling_rate=16000)["input_ids"][0]
+        expected = processor(
+            text="<|audio_bos|><|AUDIO|><|audio_eos|>", audio=heard, sampling_rate=16000
+        )["input_ids"][0]
         assert batch["input_ids"][row, : batch["input_ids_lengths"][row]].tolist() == expected
 
 

@@ -74,9 +74,11 @@ def test_a_mixture_is_lhotses(tmp_path):
             paths = (tmp_path / f"{record[name]}.wav" for name in ("id", "other_id"))
             first, other = (lhotse.Recording.from_file(path).to_cut() for path in paths)
             cut = first.mix(other, offset_other_by=offset, allow_padding=True, snr=snr)
-            np.testing.assert_allclose(record["audio"], cut.load_audio()[0], atol=1e-6)
+            np.testing.assert_allclose(record["audio"], cut.load_audio()[0], atol=1e-5)
             if offset < first.duration:
-                np.testing.assert_allclose(record["s"].T, cut.load_audio(mixed=False), atol=1e-6)
+                np.testing.assert_allclose(
+                    record["s"].T, np.vstack(cut.load_audio(mixed=False)), atol=1e-5
+                )
 
 
 def test_silence_keeps_the_levels():

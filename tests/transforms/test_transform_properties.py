@@ -49,6 +49,10 @@ ON_AUDIO = {
     "Reverb": lambda r, c: al.Reverb(
         [{"audio": noise(count(r, 9, 999), n), "sample_rate": 8000} for n in range(3)]
     ),
+    "Codec": lambda r, c: al.Codec(any_of(r, "mp3", "opus", "gsm", "mulaw"), probability=0.7),
+    "LowPass": lambda r, c: al.LowPass((count(r, 200, 3000), 3900)),
+    "OneOf": lambda r, c: al.OneOf(al.Gain(), al.LowPass(900), al.Crop(count(r, 9000, 30000))),
+    "Mix": lambda r, c: al.Mix("audio", "other", snr=any_of(r, None, 3, (0, 9)), sources="tracks"),
     "Frame": lambda r, c: al.Frame(count(r, 1, 400), count(r, 30, 200)),
 }
 ON_FEATURES = {
@@ -62,6 +66,7 @@ ON_FEATURES = {
     "Cmvn": lambda r, c: any_of(
         r, al.Cmvn(), al.Cmvn(al.compute_stats(c)), al.Cmvn(window=count(r, 2, 400))
     ),
+    "Chain": lambda r, c: al.Chain([1] * count(r, 0), "features", "features", into="features"),
     "KeepVoiced": lambda r, c: al.KeepVoiced(frames(c, r)),
     "Tokenize": lambda r, c: al.Tokenize(al.Vocabulary.from_text(c.column("text"), upper=True)),
 }
@@ -78,6 +83,8 @@ def random_corpus(name, rng):
     if name in ON_AUDIO:
         lengths = [n * 80 - count(rng, 0, 80) for n in sizes]
         corpus = al.from_records([{"audio": noise(n, n), "sample_rate": 8000} for n in lengths])
+        if name == "Mix":
+            return corpus.map(al.Copy("audio", into="other"), al.Gain(field="other"))
         # A function takes whole records, so that chunks are not resampled by themselves.
         of_random_length = corpus.map(al.Speed(0.9, 1.1), lambda record: record)
         return of_random_length if rng.random() < 0.3 else corpus
@@ -91,6 +98,8 @@ def random_corpus(name, rng):
         | ({} if name == "KeepVoiced" else {"fine": np.arange(int(n * 2.5) - count(rng, 0, 2))})
         for n in sizes
     ]
+    if name == "Chain":
+        return al.from_records(records).without("pdfs", "fine")
     return al.from_records(records, rates={} if name == "KeepVoiced" else {"fine": 250})
 
 
@@ -123,7 +132,7 @@ def test_declared_shapes_are_true_and_a_chunk_is_a_slice(name, seed, engine):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("name", [*ON_AUDIO, *ON_FEATURES])
+@pytest.mark.parametrize("name", [name for name in (*ON_AUDIO, *ON_FEATURES) if name != "OneOf"])
 def test_a_contract_says_what_the_operations_do(name, seed, monkeypatch):
     rng = np.random.default_rng([seed, *name.encode()])
     corpus = al.synthetic_corpus().map(al.Resample(8000))
@@ -131,6 +140,8 @@ def test_a_contract_says_what_the_operations_do(name, seed, monkeypatch):
     if name in ON_FEATURES:
         record = {"features": rng.normal(size=(3000, 3)), "vector": [1.5, 2.5], "text": "a"}
     corpus = al.from_records([record] * 9)
+    if name == "Mix":
+        corpus = corpus.map(al.Copy("audio", into="other"))
     step = (ON_AUDIO | ON_FEATURES)[name](rng, corpus)
     contract, mapped = loaded(step).contract(corpus.schema), corpus.map(step)
 

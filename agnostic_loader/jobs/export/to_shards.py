@@ -75,6 +75,8 @@ class ToShards(Target):
             }
             if field.timeline:
                 arrays[name]["timeline"] = field.timeline
+            if field.lengths is not None and field.absent.any():
+                arrays[name]["may_be_absent"] = True
             if field.length_column in job.scalars:
                 arrays[name]["unpadded"] = (field.length_column, field.duration.rate)
         summary: dict[str, Any] = {}

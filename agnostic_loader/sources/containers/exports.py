@@ -159,6 +159,7 @@ def _index_of(table: dict[str, Any], about: dict[str, Any], folder: str, inputs:
             format, options, field["row_shape"], field["dtype"], fixed=field["fixed"]
         )
         layout.timeline, layout.unpadded = field.get("timeline", 0), field.get("unpadded")
+        layout.may_be_absent = field.get("may_be_absent", False)
         numbers = {key: table[f"{name}/{key}"] for key in NUMBERS if f"{name}/{key}" in table}
         if checksums is not None:
             numbers["encoding"] = checksums

@@ -245,8 +245,8 @@ def test_records_that_have_moved_in_time_are_refused(step):
         recordings(talk=4).map(step).segment({"talk": TALK})
 
 
-@pytest.mark.parametrize("step", [al.Speed(0.9, 1.1), al.Crop(seconds=0.1)])
-def test_the_times_of_parts_do_not_outlast_a_step_that_moves_the_audio(step):
+@pytest.mark.parametrize("step", [al.Trim(400), al.Crop(seconds=0.1)])
+def test_the_times_of_parts_do_not_outlast_a_step_that_cuts_the_audio(step):
     speech = al.synthetic_corpus()[:1]
     windows = speech.segment({speech.ids[0]: [(0, 0.2, "a"), (0.3, 0.4, "b")]}, max_seconds=1)
     moved = windows.map(step)
