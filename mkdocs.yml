@@ -16,6 +16,7 @@ nav:
       - corpus.md
       - long-recordings.md
       - transforms.md
+      - composing.md
       - bad-records.md
   - Training:
       - batching.md

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 _MASK = 2**64 - 1
 # The increment and multipliers of the SplitMix64 generator.
-_STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+STEP, FIRST, SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def derive(*parts: int | str) -> int:
@@ -49,7 +49,7 @@ def hashes(salt: str, names: pa.Array) -> NDArray[np.uint64]:
     places, left = ends[rows], left[rows]
     while rows.size:
         spare_bits = (8 * (8 - left).clip(0)).astype(np.uint64)
-        keys[rows] = _mixed((keys[rows] + np.uint64(_STEP)) ^ (eights[places] << spare_bits))
+        keys[rows] = _mixed((keys[rows] + np.uint64(STEP)) ^ (eights[places] << spare_bits))
         more = left > 8
         rows, places, left = rows[more], places[more] + 8, left[more] - 8
     return keys
@@ -58,7 +58,7 @@ def hashes(salt: str, names: pa.Array) -> NDArray[np.uint64]:
 def words(key: int, count: int, start: int = 0) -> NDArray[np.uint64]:
     """Words `start` to `start + count` of the stream that `key` names."""
     state = np.arange(start + 1, start + count + 1, dtype=np.uint64)
-    state *= np.uint64(_STEP)
+    state *= np.uint64(STEP)
     state += np.uint64(key)
     return _mixed(state)
 
@@ -99,9 +99,9 @@ class Draws:
     def word(self) -> Any:
         if not isinstance(self._state, int):
             return self.words(1)[0]
-        value = self._state = (self._state + _STEP) & _MASK
-        value = (value ^ value >> 30) * _FIRST & _MASK
-        value = (value ^ value >> 27) * _SECOND & _MASK
+        value = self._state = (self._state + STEP) & _MASK
+        value = (value ^ value >> 30) * FIRST & _MASK
+        value = (value ^ value >> 27) * SECOND & _MASK
         return value ^ value >> 31
 
     def words(self, count: int) -> NDArray[np.uint64]:
@@ -131,11 +131,11 @@ def below(word: Any, stop: Any) -> Any:
 
 @functools.lru_cache(64)
 def _steps(count: int) -> NDArray[np.uint64]:
-    return np.arange(1, count + 1, dtype=np.uint64)[:, None] * np.uint64(_STEP)
+    return np.arange(1, count + 1, dtype=np.uint64)[:, None] * np.uint64(STEP)
 
 
 def _mixed(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    for shift, multiplier in ((30, _FIRST), (27, _SECOND)):
+    for shift, multiplier in ((30, FIRST), (27, SECOND)):
         state ^= state >> shift
         state *= multiplier
     state ^= state >> 31

@@ -1,4 +1,4 @@
-"""The compiled forms of `normalisation.py` and `masking.py`, which take one utterance at a time.
+"""The compiled forms of `normalisation.py`, `masking.py` and `mixing.py`, for one record at a time.
 
 `values` is a flat float32 array. `bounds` is (2, utterances): where each starts and stops in it.
 """
@@ -18,7 +18,7 @@ from agnostic_loader.dsp.normalisation import (
     window_bounds,
 )
 
-_VALUES_A_FOLD = 256
+_VALUES_A_FOLD, _SAMPLES_A_BLOCK = 256, 1024
 _window_bounds = step(window_bounds)
 
 
@@ -148,3 +148,31 @@ def mask(values: Array, bounds: Array, width: int, masks: Array, times: int, fil
             for first in range(start, len(own), width):
                 for n in range(np.uint64(first), np.uint64(first + stop - start)):
                     own[n] = fill
+
+
+@compiled
+def lay_tracks(tracks: tuple[Array, ...], firsts: Array, gains: Array, out: Array) -> None:
+    """`lay_tracks` in `mixing.py`, for mono tracks, with `out` as (samples, 1) for their sum."""
+    # The number of tracks is known at compilation, so the loops over them are unrolled.
+    block, flat = np.empty((len(tracks), _SAMPLES_A_BLOCK), np.float32), out.reshape(-1)
+    for start in range(0, len(out), _SAMPLES_A_BLOCK):
+        count = min(_SAMPLES_A_BLOCK, len(out) - start)
+        for track in range(len(tracks)):
+            left = min(max(0, firsts[track] - start), count)
+            samples = tracks[track][max(0, start - firsts[track]) :][: count - left]
+            row, gain = block[track, left:], gains[track]
+            block[track, :left] = 0
+            row[len(samples) :] = 0
+            for n in range(len(samples)):
+                row[n] = samples[n] * gain
+        target = flat[start * out.shape[1] :]
+        if out.shape[1] > 1:
+            for n in range(count):
+                for track in range(len(tracks)):
+                    target[n * len(tracks) + track] = block[track, n]
+            continue
+        for n in range(count):
+            total = block[0, n]
+            for track in range(1, len(tracks)):
+                total += block[track, n]
+            target[n] = total

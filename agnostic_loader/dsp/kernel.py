@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.basics.randomness import FIRST, SECOND, STEP
 from agnostic_loader.basics.simd import LANES, broadcast, compiled, load, step, store, transpose
 from agnostic_loader.dsp.kernel_tables import Tables
 
-_F = np.float32
+_F, _U = np.float32, np.uint64
 
 
 @compiled
-def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Array) -> None:
+def features(tables: Tables, samples: Array, spans: Array, dither: float, out: Array) -> None:
     """Fills rows of `out` with the features of spans of frames.
 
     Args:
-        spans: a row for each span: its first sample in `samples`, its number of frames, and its
-            first row of `out`.
-        noise: the dither, as (frames of all spans, frame length), or an array with no rows.
+        spans: a row for each span: its first sample in `samples`, its number of frames, its
+            first row of `out`, the number of its first frame, and the key of its dither.
+        dither: the standard deviation of the dither, in the units of `samples`.
     """
     length, size, bins = len(tables.window), 2 * len(tables.places), len(tables.mel.firsts)
     memory = np.zeros((2 * size + 2 * bins + 4) * LANES, _F)
@@ -31,22 +32,45 @@ def features(tables: Tables, samples: Array, spans: Array, noise: Array, out: Ar
     work = work[: len(work) // LANES * LANES].reshape(-1, LANES)
     frames, spare, results = work[:size], work[size : 2 * size], work[2 * size :]
     starts, rows = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
+    seeds, angles = np.empty(LANES, np.uint64), np.empty(length * LANES, _F)
     places, done, count = np.arange(0, length * LANES, LANES), 0, spans[:, 1].sum()
     for span in range(len(spans)):
-        first, frame_count, row = spans[span]
+        first, frame_count, row, number, key = spans[span]
         for frame in range(frame_count):
             lane, done = done % LANES, done + 1
             starts[lane], rows[lane] = first + frame * tables.shift, (row + frame) * out.shape[1]
+            seeds[lane] = _U(key) + _U((number + frame) * length) * _U(STEP)
             if done == count:  # Spare lanes repeat the last frame.
-                starts[lane:], rows[lane:] = starts[lane], rows[lane]
+                starts[lane:], rows[lane:], seeds[lane:] = starts[lane], rows[lane], seeds[lane]
             elif lane < LANES - 1:
                 continue
             transpose(samples, starts, frames.reshape(-1), places)
-            for each in range(LANES if len(noise) else 0):
-                for n in range(length):
-                    frames[n, each] += noise[done - 1 - max(0, lane - each), n]
+            if dither:
+                _add_dither(
+                    seeds, _F(dither), frames.reshape(-1), spare[:length].reshape(-1), angles
+                )
             _compute(tables, frames, spare, results)
             transpose(results.reshape(-1), tables.columns, out.reshape(-1), rows)
+
+
+@step
+def _add_dither(seeds: Array, scale: float, frames: Array, radii: Array, angles: Array) -> None:
+    """Adds the values of `randomness.normals`. Each of `seeds` is the state before a frame's."""
+    for n in range(len(radii) // LANES):
+        shift, own_radii, own_angles = _U(n + 1) * _U(STEP), radii[n * LANES :], angles[n * LANES :]
+        for lane in range(len(seeds)):
+            word = seeds[lane] + shift
+            word = (word ^ word >> _U(30)) * _U(FIRST)
+            word = (word ^ word >> _U(27)) * _U(SECOND)
+            word ^= word >> _U(31)
+            own_radii[lane] = _F(np.int32(word >> _U(40)) + np.int32(1)) * _F(2.0**-24)
+            own_angles[lane] = _F(np.int32(word & _U(2**24 - 1))) * _F(2.0**-24)
+    _log(radii, _F(0), _F(0))
+    for n in range(len(radii)):
+        x = (abs(angles[n] - _F(0.5)) - _F(0.25)) * _F(2 * np.pi)  # Its sine is the angle's cosine.
+        z = x * x
+        series = _F(1 / 120) - z * (_F(1 / 5040) - z * (_F(1 / 362880) - z * _F(1 / 39916800)))
+        frames[n] += np.sqrt(_F(-2) * radii[n]) * x * (_F(1) - z * (_F(1 / 6) - z * series)) * scale
 
 
 @step

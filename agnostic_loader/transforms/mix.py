@@ -5,12 +5,14 @@ import itertools
 import json
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, Range
 from agnostic_loader.basics.memo import memo
+from agnostic_loader.dsp.mixing import lay_tracks
 from agnostic_loader.dsp.normalisation import energy
 from agnostic_loader.errors import UsageError, require_range
 from agnostic_loader.execution.common import Placed
@@ -155,11 +157,9 @@ class Mix(BuiltIn):
         records.remove(
             *self.fields[1:], *filter(None, (parts_column(schema, n) for n in self.fields))
         )
-        records[first] = _Mixture(scaled, lengths, tracks[0].operation.row_shape)
+        records[first] = _Laid(scaled, lengths, is_apart=False)
         if self.sources:
-            records[self.sources] = _Sources(
-                scaled, lengths, (len(tracks), *records[first].row_shape)
-            )
+            records[self.sources] = _Laid(scaled, lengths, is_apart=True)
         if self.activity:
             frames = whole_frames(lengths, DEFAULT_FRAME_RATE / rate)
             records[self.activity] = _Activity(tracks, parts, frames, rate)
@@ -204,12 +204,17 @@ def _end(lengths: Sequence[Array], offsets: Any) -> Array:
     return end
 
 
-Pieces = list[tuple[int, int, Array]]
-"""For some tracks of one record: the track's number, its first row in the mixture, its samples."""
+class _Pieces(NamedTuple):
+    """What has been read of one record's tracks."""
+
+    samples: tuple[Array, ...]
+    firsts: Array
+    """The row of the mixture at which each of `samples` starts."""
+    gains: Array
 
 
 class _Tracks:
-    """Reads and scales the tracks, once for both the mixture and the sources."""
+    """Reads and measures the tracks, once for both the mixture and the sources."""
 
     def __init__(
         self,
@@ -221,113 +226,100 @@ class _Tracks:
         """With `keys`, the records are pieces, which share the gains of their whole mixture."""
         self.tracks, self._decibels, self._keys = tracks, decibels, keys
         self._room = _MOST_VALUES_HELD if readers > 1 else 0
-        self._held: dict[tuple[int, int, int], Pieces] = {}
+        self._held: dict[tuple[int, int, int], _Pieces] = {}
 
     def needs(self, spans: Spans) -> Spans:
         """Which rows are read depends on the record alone, since resampled rows round together."""
-        if self._decibels is None or self._keys:
-            return spans
-        return Spans(spans.records, np.zeros_like(spans.starts), np.full_like(spans.stops, 2**62))
+        return spans if self._decibels is None or self._keys else _whole(spans.records)
 
-    def read(self, spans: Spans) -> Iterator[Pieces]:
+    def read(self, spans: Spans) -> Iterator[_Pieces]:
         needed = self.needs(spans)
         keys = list(
             zip(needed.records.tolist(), needed.starts.tolist(), needed.stops.tolist(), strict=True)
         )
         is_new = np.array([key not in self._held for key in keys])
-        new = iter(self._scaled(needed[is_new]) if is_new.any() else ())
+        new = iter(self._pieces(needed[is_new]) if is_new.any() else ())
         for key in keys:
             if key in self._held:
                 yield self._held.pop(key)
                 continue
             pieces = next(new)
-            if (size := sum(samples.size for _, _, samples in pieces)) <= self._room:
+            if self._decibels is not None:
+                pieces.gains[...] = (
+                    self._known_gains(key[0]) if self._keys else self._gains(key[0], pieces)
+                )
+            if (size := sum(samples.size for samples in pieces.samples)) <= self._room:
                 self._held[key], self._room = pieces, self._room - size
             yield pieces
 
-    def _scaled(self, spans: Spans) -> list[Pieces]:
-        found = self._unscaled(spans)
-        for record, pieces in zip(spans.records.tolist(), found, strict=True):
-            if self._decibels is not None:
-                gains = self._known_gains(record) if self._keys else self._gains(record, pieces)
-                for track, _, samples in pieces:
-                    if track:
-                        samples *= gains[track]
-        return found
-
-    def _unscaled(self, spans: Spans) -> list[Pieces]:
-        found: list[Pieces] = [[] for _ in spans.records]
+    def _pieces(self, spans: Spans) -> list[_Pieces]:
+        shape = len(spans.records), len(self.tracks)
+        nothing = np.empty((0, *self.tracks[0].operation.row_shape), np.float32)
+        found, firsts = [[nothing] * shape[1] for _ in range(shape[0])], np.zeros(shape, np.int64)
         for number, track in enumerate(self.tracks):
-            own, of_spans, firsts = track.within(spans)
+            own, of_spans, rows = track.within(spans)
             if len(of_spans):
                 run(track.operation, values := track.operation.scratch(own))
-                rows = (spans.starts[of_spans] + firsts).tolist()
-                for span, row, samples in zip(
-                    of_spans.tolist(), rows, values.arrays(), strict=True
-                ):
-                    found[span].append((number, row, samples))
-        return found
+                firsts[of_spans, number] = spans.starts[of_spans] + rows
+                for span, samples in zip(of_spans.tolist(), values.arrays(), strict=True):
+                    found[span][number] = samples
+        return list(map(_Pieces, map(tuple, found), firsts, np.ones(shape, np.float32)))
 
-    def _gains(self, record: int, whole: Pieces) -> Array:
+    def _gains(self, record: int, whole: _Pieces) -> Array:
         """A track keeps its level if it is silent, or if the first is."""
         assert self._decibels is not None
-        powers = {track: energy(samples) / samples.size for track, _, samples in whole}
-        gains = np.ones(len(self.tracks), np.float32)
-        for track, power in powers.items():
-            if power and powers.get(0):
-                gains[track] = math.sqrt(
-                    powers[0] / power * 10 ** (-self._decibels.item(track, record) / 10)
-                )
-        return gains
+        powers = [energy(samples) / max(1, samples.size) for samples in whole.samples]
+        pairs = zip(powers, self._decibels[:, record].tolist(), strict=True)
+        return np.array(
+            [
+                math.sqrt(powers[0] / power / 10 ** (db / 10)) if power and powers[0] else 1
+                for power, db in pairs
+            ]
+        )
 
     def _known_gains(self, record: int) -> Array:
         assert self._keys
         if (gains := memo.get(self._keys[record])) is None:
-            (whole,) = self._unscaled(
-                Spans(np.array([record]), np.zeros(1, int), np.array([2**62]))
-            )
-            gains, request = self._gains(record, whole), self.tracks[0].operation.request
+            gains = self._gains(record, *self._pieces(_whole(np.array([record]))))
+            request = self.tracks[0].operation.request
             if request.positions[record] not in request.execution.faults:
                 memo.keep(self._keys[record], gains, gains.nbytes)
         known: Array = gains
         return known
 
 
-class _FromTracks(Reader):
+def _whole(records: Array) -> Spans:
+    return Spans(records, np.zeros_like(records), np.full_like(records, 2**62))
+
+
+class _Laid(Reader):
+    """The mixture, or with `is_apart` its sources."""
+
     computes = True
 
-    def __init__(self, tracks: _Tracks, lengths: Array, row_shape: tuple[int, ...]) -> None:
-        super().__init__(tracks.tracks[0].operation.request, lengths, row_shape, np.float32)
-        self._tracks = tracks
+    def __init__(self, tracks: _Tracks, lengths: Array, *, is_apart: bool) -> None:
+        first = tracks.tracks[0].operation
+        self._tracks, self._shape = (
+            tracks,
+            (len(tracks.tracks) if is_apart else 1, *first.row_shape),
+        )
+        super().__init__(first.request, lengths, self._shape[0 if is_apart else 1 :], np.float32)
 
     def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
         needed = self._tracks.needs(spans)
         return [(track.operation, track.within(needed)[0]) for track in self._tracks.tracks]
 
     def read(self, out: Ragged) -> None:
+        lay = lay_tracks
+        if len(self._shape) == 1 and self.request.execution.is_compiled:
+            with forks.postponed:
+                from agnostic_loader.dsp import compiled
+
+            lay = compiled.lay_tracks
         with np.errstate(all="ignore"):  # The samples of a record that has failed are undefined.
-            given = zip(
-                self._tracks.read(out.spans), out.spans.starts.tolist(), out.arrays(), strict=True
-            )
-            for pieces, start, target in given:
-                target[...] = 0
-                for track, first, samples in pieces:
-                    place = target[max(0, first - start) :]
-                    samples = samples[max(0, start - first) :][: len(place)]
-                    self._put(track, samples, place[: len(samples)])
-
-    def _put(self, track: int, samples: Array, place: Array) -> None:
-        raise NotImplementedError
-
-
-class _Mixture(_FromTracks):
-    def _put(self, track: int, samples: Array, place: Array) -> None:
-        place += samples
-
-
-class _Sources(_FromTracks):
-    def _put(self, track: int, samples: Array, place: Array) -> None:
-        place[:, track] = samples
+            given = self._tracks.read(out.spans), out.spans.starts.tolist(), out.arrays()
+            for (samples, firsts, gains), start, target in zip(*given, strict=True):
+                lay(samples, firsts - start, gains, target.reshape(len(target), *self._shape))
 
 
 class _Activity(Reader):

@@ -1,6 +1,7 @@
 """Real Whisper and wav2vec2 models on our batches, and the examples that fine-tune them."""
 
 import re
+import runpy
 import subprocess
 import sys
 
@@ -97,6 +98,34 @@ def test_whispers_end_token_is_not_taken_for_unknown_and_a_doubled_start_is_refu
     with pytest.raises(al.UsageError, match="start token, 50258, which the model adds again"):
         loss(tokenizer)
     assert loss(lambda text: tokenizer.encode(text)[1:]) > 0
+
+
+def test_packed_chats_have_the_loss_of_each_chat_alone(pretrained):
+    script, name = runpy.run_path(ROOT / "examples/speech_llm.py"), "distilbert/distilgpt2"
+    language_model = transformers.AutoModelForCausalLM.from_pretrained(pretrained(name))
+    encoder = transformers.WhisperModel.from_pretrained(pretrained(WHISPER)).encoder
+    projection = torch.nn.Linear(5 * 384, 768)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    corpus = script["chats"](al.synthetic_corpus()[:4], tokenizer, 80)
+    policy = al.Packed(2, frames=64, by="ids", separate=["features"])
+    batch = next(iter(to_torch(al.Loader(corpus, policy))))
+    assert batch["valid"].sum(1).max() > 1
+
+    losses = []
+    with torch.no_grad():
+        packed = script["loss_of"](
+            {"encoder": encoder, "projection": projection}, language_model, batch
+        )
+        for record in map(corpus.__getitem__, batch["index"][batch["valid"]].tolist()):
+            ids, parts, features = (
+                torch.tensor(record[n]) for n in ("ids", "ids_parts", "features")
+            )
+            heard = projection(encoder(features.T[None]).last_hidden_state.reshape(300, -1))
+            embeddings = language_model.transformer.wte(ids)
+            embeddings[parts == 2] = heard[: (parts == 2).sum()]
+            scores = language_model(inputs_embeds=embeddings[None]).logits[0].log_softmax(-1)
+            losses += [-scores[n - 1, ids[n]].item() for n in range(len(ids)) if parts[n] > 2]
+    assert packed.item() == pytest.approx(sum(losses) / len(losses), rel=1e-4)
 
 
 def example(name, *arguments):

@@ -102,3 +102,27 @@ def test_torchrun_trains_on_the_same_global_batches(tmp_path):
     one = losses(train([sys.executable, *script, tmp_path / "one"]))
     assert len(one) > 5
     assert list(map(float, two.values())) == pytest.approx(list(map(float, one.values())), rel=1e-3)
+
+
+def test_a_separation_model_learns_and_resumes_with_identical_losses(tmp_path):
+    options = [sys.executable, ROOT / "examples/separation.py", "--steps=120", "--log-every=1"]
+    options += ["--save-every=20", "--checkpoints"]
+    unbroken = train([*options, tmp_path / "unbroken"])
+    before, after = map(float, re.findall(r"SNR \w+: (\S+)", unbroken))
+    assert after > before + 1
+
+    kill_at(70, [*options, tmp_path / "killed"])
+    resumed = train([*options, tmp_path / "killed"])
+    saved = int(re.search(r"resumed after step (\d+)", resumed)[1])
+    assert saved < 120 and list(losses(resumed).items()) == list(losses(unbroken).items())[saved:]
+    assert resumed.splitlines()[-1] == unbroken.splitlines()[-1]
+
+
+def test_a_killed_speech_llm_resumes_with_identical_losses(tmp_path, pretrained):
+    options = [sys.executable, ROOT / "examples/speech_llm.py", "--steps=4", "--save-every=2"]
+    options += ["--encoder", pretrained("openai/whisper-tiny"), "--rows=1", "--tokens=40"]
+    options += ["--language-model", pretrained("distilbert/distilgpt2"), "--checkpoint"]
+    unbroken = train([*options, tmp_path / "unbroken.pt"])
+    kill_at(3, [*options, tmp_path / "killed.pt"])
+    resumed = train([*options, tmp_path / "killed.pt"])
+    assert losses(resumed) == {step: losses(unbroken)[step] for step in (3, 4)}

@@ -25,7 +25,7 @@ def power(samples):
 
 @pytest.mark.parametrize("channels", [None, 2])
 @pytest.mark.parametrize("snr", [None, 3, (-5, 5)])
-def test_three_tracks_against_numpy(snr, channels):
+def test_three_tracks_against_numpy(snr, channels, engine):
     corpus = voices(np.random.default_rng(0).integers(900, 9000, 12), channels)
     three = corpus.attach("b", corpus).attach("c", corpus, probability=0.6)
     step = al.Mix(
@@ -113,7 +113,7 @@ def test_a_conversation_is_active_only_within_its_utterances_at_any_speed():
 
 @pytest.mark.parametrize("room", [mix._MOST_VALUES_HELD, 0])
 @pytest.mark.parametrize("snr", [None, 5])
-def test_tracks_are_read_once_and_in_part_where_no_power_is_needed(monkeypatch, snr, room):
+def test_tracks_are_read_once_and_in_part_where_no_power_is_needed(monkeypatch, snr, room, engine):
     monkeypatch.setattr(mix, "_MOST_VALUES_HELD", room)
     corpus, asked, real = voices([40_000] * 4), [], Loaded.read
     mixed = corpus.attach("b", corpus).map(al.Mix("audio", "b_audio", snr=snr, sources="s"))

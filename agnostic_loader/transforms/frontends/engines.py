@@ -35,19 +35,11 @@ class CompiledFrames(_MelFrames):
             from agnostic_loader.dsp import kernel, kernel_tables
 
         extractor, spans = self._extractor, out.spans
-        table = np.array([values.offsets, spans.lengths, out.offsets], np.int64).T.copy()
-        tables, no_noise = kernel_tables.tables_of(extractor), np.empty((0, 0), np.float32)
-        if not extractor.options.dither:
-            kernel.features(tables, values.values, table, no_noise, out.values)
-            return
-        keys = self._dither_keys[spans.records].tolist()
-        for key, first, span in zip(keys, spans.starts.tolist(), table.tolist(), strict=True):
-            start, frames, row = span
-            for at in range(0, frames, _FRAMES_A_CALL):  # This bounds the noise's memory.
-                count = min(_FRAMES_A_CALL, frames - at)
-                part = np.array([[start + at * extractor.shift, count, row + at]])
-                noise = extractor.noise(key, first + at, count).reshape(count, -1)
-                kernel.features(tables, values.values, part, noise, out.values)
+        keys = self._dither_keys[spans.records].view(np.int64)
+        table = np.array([values.offsets, spans.lengths, out.offsets, spans.starts, keys], np.int64)
+        dither = extractor.options.dither / extractor.options.scale
+        tables = kernel_tables.tables_of(extractor)
+        kernel.features(tables, values.values, table.T.copy(), dither, out.values)
 
 
 class BlocksOfFrames(_MelFrames):

@@ -161,7 +161,7 @@ class _MelFeatures(FrontEnd):
 class Fbank(_MelFeatures):
     """Computes log mel filterbank energies, as Kaldi's `compute-fbank-feats` does.
 
-    It replaces the mono `audio` (N,) with `features` (T, bins) of float32. The options have Kaldi's
+    It replaces `audio` (N,) with `features` (T, bins) of float32. The options have Kaldi's
     names and defaults, except that `dither` is off and the sample rate is the corpus's.
     `Fbank.from_conf` reads them from a Kaldi option file.
 
@@ -213,7 +213,7 @@ class Fbank(_MelFeatures):
 class Mfcc(_MelFeatures):
     """Computes mel-frequency cepstral coefficients, as Kaldi's `compute-mfcc-feats` does.
 
-    It replaces the mono `audio` (N,) with `features` (T, ceps) of float32. The options have Kaldi's
+    It replaces `audio` (N,) with `features` (T, ceps) of float32. The options have Kaldi's
     names and defaults, except that `dither` is off and the sample rate is the corpus's.
     `Mfcc.from_conf` reads them from a Kaldi option file.
 

@@ -33,7 +33,7 @@ _NEMO_STD_OFFSET = 1e-5
 class LogMel(FrontEnd):
     """Computes the natural log of a mel spectrogram, as librosa defines it.
 
-    It replaces the mono `audio` (N,) with `features` (T, bins) of float32, where T is
+    It replaces `audio` (N,) with `features` (T, bins) of float32, where T is
     `1 + N // hop` for centred frames. The values are
     `log(max(librosa.feature.melspectrogram(...), amin)).T`. The options have librosa's names and
     defaults, except for `bins`, `n_fft` and `hop`, which suit speech at 16 kHz.
