@@ -279,3 +279,20 @@ def test_an_endless_run_goes_on_with_half_the_batch_and_twice_the_accumulation(t
             assert sorted(np.ravel(train(3, steps, step))) == sorted(np.ravel(seen[step:]))
     with pytest.raises(al.StateError, match="on_change='continue'"):
         train(3, 4, 3, "raise")
+
+
+def test_audio_beside_packed_tokens_reaches_the_model_with_its_rows(tmp_path):
+    class Listener(Recorder):
+        def forward(self, ids, index, features, features_row, features_segment):
+            used = features_row >= 0
+            owners = index[features_row[used].long(), features_segment[used].long() - 1]
+            self.seen += zip(owners.tolist(), features[used, 0, 0].tolist(), strict=True)
+            return {"loss": self.scale.sum()}
+
+    corpus = al.from_records([{"features": np.full((4 + n, 2), n, "f4")} for n in range(21)])
+    corpus = corpus.map(al.Chain(al.Placeholders(1, "features", lambda n: n // 2), into="ids"))
+    policy = al.Packed(4, frames=24, by="ids", separate=["features"])
+    given = arguments(tmp_path, num_train_epochs=1, save_strategy="no")
+    loader = al.Loader(corpus, policy, steps_per_epoch=al.Loader(corpus, policy).steps())
+    Trainer(model := Listener(), given, train_dataset=loader).train()
+    assert sorted(model.seen) == [(n, n) for n in range(21)]
