@@ -23,7 +23,7 @@ def frames_a_second(batches: Iterator[Any], seconds: float, workers: int) -> flo
         next(batches)
     frames, started = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
-        frames += int(next(batches)["features_lengths"].sum())
+        frames += next(int(v.sum()) for k, v in next(batches).items() if k.endswith("_lengths"))
     time.sleep(seconds / 2)  # While the workers make batches ahead again.
     return frames / elapsed
 

@@ -1,4 +1,4 @@
-"""The compiled forms of `normalisation.py`, `masking.py` and `mixing.py`, for one record at a time.
+"""The compiled forms of `normalisation.py`, `masking.py` and `mixing.py`.
 
 `values` is a flat float32 array. `bounds` is (2, utterances): where each starts and stops in it.
 """
@@ -151,28 +151,50 @@ def mask(values: Array, bounds: Array, width: int, masks: Array, times: int, fil
 
 
 @compiled
-def lay_tracks(tracks: tuple[Array, ...], firsts: Array, gains: Array, out: Array) -> None:
-    """`lay_tracks` in `mixing.py`, for mono tracks, with `out` as (samples, 1) for their sum."""
-    # The number of tracks is known at compilation, so the loops over them are unrolled.
-    block, flat = np.empty((len(tracks), _SAMPLES_A_BLOCK), np.float32), out.reshape(-1)
-    for start in range(0, len(out), _SAMPLES_A_BLOCK):
-        count = min(_SAMPLES_A_BLOCK, len(out) - start)
-        for track in range(len(tracks)):
-            left = min(max(0, firsts[track] - start), count)
-            samples = tracks[track][max(0, start - firsts[track]) :][: count - left]
-            row, gain = block[track, left:], gains[track]
-            block[track, :left] = 0
-            row[len(samples) :] = 0
-            for n in range(len(samples)):
-                row[n] = samples[n] * gain
-        target = flat[start * out.shape[1] :]
-        if out.shape[1] > 1:
+def energies(values: Array, bounds: Array) -> Array:
+    found, sums = np.zeros(bounds.shape[1]), np.empty(_VALUES_A_FOLD)
+    for number in range(len(found)):
+        own, sums[:] = values[bounds[0, number] : bounds[1, number]], 0
+        for first in range(0, len(own), _VALUES_A_FOLD):
+            fold = own[first : first + _VALUES_A_FOLD]
+            for n in range(len(fold)):
+                sums[n] += np.float64(fold[n]) * fold[n]
+        found[number] = sums.sum()
+    return found
+
+
+@compiled
+def lay_tracks(
+    tracks: tuple[Array, ...],
+    places: Array,
+    gains: Array,
+    out: Array,
+    bounds: Array,
+    shape: tuple[int, int],
+) -> None:
+    """For mono tracks. Their number is known at compilation, so loops over them are unrolled."""
+    block = np.empty((len(tracks), _SAMPLES_A_BLOCK), np.float32)
+    for record in range(len(places)):
+        length = (bounds[1, record] - bounds[0, record]) // shape[0]
+        for start in range(0, length, _SAMPLES_A_BLOCK):
+            count = min(_SAMPLES_A_BLOCK, length - start)
+            for track in range(len(tracks)):
+                begin, end, first = places[record, track]
+                left = min(max(0, first - start), count)
+                samples = tracks[track][begin + max(0, start - first) : end][: count - left]
+                row, gain = block[track, left:], gains[record, track]
+                block[track, :left] = 0
+                row[len(samples) :] = 0
+                for n in range(len(samples)):
+                    row[n] = samples[n] * gain
+            target = out[bounds[0, record] + start * shape[0] :]
+            if shape[0] > 1:
+                for n in range(count):
+                    for track in range(len(tracks)):
+                        target[n * len(tracks) + track] = block[track, n]
+                continue
             for n in range(count):
-                for track in range(len(tracks)):
-                    target[n * len(tracks) + track] = block[track, n]
-            continue
-        for n in range(count):
-            total = block[0, n]
-            for track in range(1, len(tracks)):
-                total += block[track, n]
-            target[n] = total
+                total = block[0, n]
+                for track in range(1, len(tracks)):
+                    total += block[track, n]
+                target[n] = total

@@ -4,16 +4,15 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, Range
 from agnostic_loader.basics.memo import memo
-from agnostic_loader.dsp.mixing import lay_tracks
-from agnostic_loader.dsp.normalisation import energy
+from agnostic_loader.dsp import mixing
 from agnostic_loader.errors import UsageError, require_range
 from agnostic_loader.execution.common import Placed
 from agnostic_loader.execution.operation import Operation, Reader, run
@@ -204,12 +203,12 @@ def _end(lengths: Sequence[Array], offsets: Any) -> Array:
     return end
 
 
-class _Pieces(NamedTuple):
-    """What has been read of one record's tracks."""
+@dataclasses.dataclass(eq=False)
+class _Pieces:
+    """What has been read of some records' tracks, as `lay_tracks` takes it."""
 
     samples: tuple[Array, ...]
-    firsts: Array
-    """The row of the mixture at which each of `samples` starts."""
+    places: Array
     gains: Array
 
 
@@ -226,61 +225,63 @@ class _Tracks:
         """With `keys`, the records are pieces, which share the gains of their whole mixture."""
         self.tracks, self._decibels, self._keys = tracks, decibels, keys
         self._room = _MOST_VALUES_HELD if readers > 1 else 0
-        self._held: dict[tuple[int, int, int], _Pieces] = {}
+        self._held: dict[tuple[int, int, int], tuple[_Pieces, int]] = {}
+        self.form: Any = mixing
+        if (first := tracks[0].operation).request.execution.is_compiled and not first.row_shape:
+            with forks.postponed:
+                from agnostic_loader.dsp import compiled
+
+            self.form = compiled
 
     def needs(self, spans: Spans) -> Spans:
         """Which rows are read depends on the record alone, since resampled rows round together."""
         return spans if self._decibels is None or self._keys else _whole(spans.records)
 
-    def read(self, spans: Spans) -> Iterator[_Pieces]:
+    def read(self, spans: Spans) -> list[tuple[_Pieces, int]]:
+        """For each span, the pieces that hold it, and its place among them."""
         needed = self.needs(spans)
         keys = list(
             zip(needed.records.tolist(), needed.starts.tolist(), needed.stops.tolist(), strict=True)
         )
-        is_new = np.array([key not in self._held for key in keys])
-        new = iter(self._pieces(needed[is_new]) if is_new.any() else ())
-        for key in keys:
-            if key in self._held:
-                yield self._held.pop(key)
-                continue
-            pieces = next(new)
+        new = {key: number for number, key in enumerate(keys) if key not in self._held}
+        found = {key: self._held.pop(key) for key in keys if key in self._held}
+        if new:
+            pieces = self._pieces(needed := needed[np.array(list(new.values()))])
             if self._decibels is not None:
-                pieces.gains[...] = (
-                    self._known_gains(key[0]) if self._keys else self._gains(key[0], pieces)
-                )
-            if (size := sum(samples.size for samples in pieces.samples)) <= self._room:
-                self._held[key], self._room = pieces, self._room - size
-            yield pieces
+                known = self._keys and list(map(self._known_gains, needed.records.tolist()))
+                pieces.gains[...] = known or self._gains(needed.records, pieces)
+            found |= (fresh := {key: (pieces, number) for number, key in enumerate(new)})
+            if (size := sum(map(len, pieces.samples))) <= self._room:
+                self._held, self._room = self._held | fresh, self._room - size
+        return [found[key] for key in keys]
 
-    def _pieces(self, spans: Spans) -> list[_Pieces]:
-        shape = len(spans.records), len(self.tracks)
-        nothing = np.empty((0, *self.tracks[0].operation.row_shape), np.float32)
-        found, firsts = [[nothing] * shape[1] for _ in range(shape[0])], np.zeros(shape, np.int64)
+    def _pieces(self, spans: Spans) -> _Pieces:
+        shape, samples = (len(spans.records), len(self.tracks)), []
+        places = np.zeros((*shape, 3), np.int64)
         for number, track in enumerate(self.tracks):
             own, of_spans, rows = track.within(spans)
+            flat = np.empty(0, np.float32)
             if len(of_spans):
                 run(track.operation, values := track.operation.scratch(own))
-                firsts[of_spans, number] = spans.starts[of_spans] + rows
-                for span, samples in zip(of_spans.tolist(), values.arrays(), strict=True):
-                    found[span][number] = samples
-        return list(map(_Pieces, map(tuple, found), firsts, np.ones(shape, np.float32)))
+                flat, bounds = values.flat()
+                places[of_spans, number] = np.stack([*bounds, spans.starts[of_spans] + rows], 1)
+            samples.append(flat)
+        return _Pieces(tuple(samples), places, np.ones(shape, np.float32))
 
-    def _gains(self, record: int, whole: _Pieces) -> Array:
+    def _gains(self, records: Array, whole: _Pieces) -> Array:
         """A track keeps its level if it is silent, or if the first is."""
         assert self._decibels is not None
-        powers = [energy(samples) / max(1, samples.size) for samples in whole.samples]
-        pairs = zip(powers, self._decibels[:, record].tolist(), strict=True)
-        return np.array(
-            [
-                math.sqrt(powers[0] / power / 10 ** (db / 10)) if power and powers[0] else 1
-                for power, db in pairs
-            ]
-        )
+        bounds = whole.places[..., :2].transpose(1, 2, 0).copy()
+        energies = list(map(self.form.energies, whole.samples, bounds))
+        powers = energies / (bounds[:, 1] - bounds[:, 0]).clip(1)
+        # NumPy's own power may round by the value's place in the array.
+        ratios = [[10 ** (db / 10) for db in own] for own in self._decibels[:, records].tolist()]
+        return np.where((powers > 0) & (powers[0] > 0), np.sqrt(powers[0] / powers / ratios), 1).T
 
     def _known_gains(self, record: int) -> Array:
         assert self._keys
         if (gains := memo.get(self._keys[record])) is None:
-            gains = self._gains(record, *self._pieces(_whole(np.array([record]))))
+            gains = self._gains(records := np.array([record]), self._pieces(_whole(records)))[0]
             request = self.tracks[0].operation.request
             if request.positions[record] not in request.execution.faults:
                 memo.keep(self._keys[record], gains, gains.nbytes)
@@ -299,27 +300,25 @@ class _Laid(Reader):
 
     def __init__(self, tracks: _Tracks, lengths: Array, *, is_apart: bool) -> None:
         first = tracks.tracks[0].operation
-        self._tracks, self._shape = (
-            tracks,
-            (len(tracks.tracks) if is_apart else 1, *first.row_shape),
-        )
-        super().__init__(first.request, lengths, self._shape[0 if is_apart else 1 :], np.float32)
+        count, self._tracks = len(tracks.tracks) if is_apart else 1, tracks
+        self._shape = count, math.prod(first.row_shape)
+        row_shape = (count, *first.row_shape) if is_apart else first.row_shape
+        super().__init__(first.request, lengths, row_shape, np.float32)
 
     def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
         needed = self._tracks.needs(spans)
         return [(track.operation, track.within(needed)[0]) for track in self._tracks.tracks]
 
     def read(self, out: Ragged) -> None:
-        lay = lay_tracks
-        if len(self._shape) == 1 and self.request.execution.is_compiled:
-            with forks.postponed:
-                from agnostic_loader.dsp import compiled
-
-            lay = compiled.lay_tracks
+        (values, bounds), done = out.flat(), 0
         with np.errstate(all="ignore"):  # The samples of a record that has failed are undefined.
-            given = self._tracks.read(out.spans), out.spans.starts.tolist(), out.arrays()
-            for (samples, firsts, gains), start, target in zip(*given, strict=True):
-                lay(samples, firsts - start, gains, target.reshape(len(target), *self._shape))
+            # Records that were read together are laid in one call, which hands the GIL over once.
+            for pieces, group in itertools.groupby(self._tracks.read(out.spans), lambda at: at[0]):
+                rows = [row for _, row in group]
+                own, places = slice(done, done := done + len(rows)), pieces.places[rows]
+                places[..., 2] -= out.spans.starts[own, None]
+                given = pieces.samples, places, pieces.gains[rows]
+                self._tracks.form.lay_tracks(*given, values, bounds[:, own].copy(), self._shape)
 
 
 class _Activity(Reader):
