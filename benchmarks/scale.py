@@ -77,6 +77,14 @@ def start(manifest: Path, share: float = 0) -> dict:
     return {}
 
 
+def with_partners(manifest: Path, **options: str) -> dict:
+    corpus = main_corpus(manifest)
+    corpus = corpus.attach("prompt", corpus, **options)
+    corpus = corpus.map(al.Chain("prompt_features", "features", into="features"))
+    al.Loader(corpus, al.Buckets(8, seconds=600)).batch(0)
+    return {"options": options}
+
+
 def save_endless(manifest: Path) -> dict:
     """Plans every earlier step, as a run would have, but reads none."""
     state = run_of(endless_job(manifest)).state_at(0, _ENDLESS_STEP)
@@ -132,6 +140,8 @@ STAGES = IN_LANES | {
     "first start": start,
     "start": start,
     "resume at 90%": lambda manifest: start(manifest, 0.9),
+    "start with partners": with_partners,
+    "start with like partners": functools.partial(with_partners, same="text"),
     "change of epoch": change_of_epoch,
     "whole epoch": whole_epoch,
     "plan an endless run": save_endless,
@@ -182,6 +192,8 @@ def run(count: int, manifest: Path, *, with_whole_epoch: bool) -> None:
     for stage in rounds[0]:
         report(stage, [each[stage] for each in rounds])
     stages = [
+        "start with partners",
+        "start with like partners",
         "plan an endless run",
         "resume it",
         "resume it with half the batch",
