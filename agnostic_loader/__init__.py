@@ -11,6 +11,8 @@ from agnostic_loader.corpus.one_of import OneOf
 from agnostic_loader.errors import DataError, LoaderError, StateError, UsageError
 from agnostic_loader.formats.intervals.reading import read_intervals
 from agnostic_loader.formats.kaldi.table import read_kaldi
+from agnostic_loader.jobs.column_writer import ColumnWriter
+from agnostic_loader.jobs.duplicates import duplicates
 from agnostic_loader.jobs.export.exporting import export
 from agnostic_loader.jobs.statistics import compute_stats
 from agnostic_loader.jobs.validation import validate
@@ -20,6 +22,7 @@ from agnostic_loader.planning.policies.batches import Batches
 from agnostic_loader.planning.policies.buckets import Buckets
 from agnostic_loader.planning.policies.packed import Packed
 from agnostic_loader.planning.policies.token_stream import TokenStream
+from agnostic_loader.recipes.reading import from_recipe
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.sources.containers.exports import from_shards
 from agnostic_loader.sources.containers.parquet import from_parquet
@@ -30,7 +33,7 @@ from agnostic_loader.sources.detect import open
 from agnostic_loader.sources.kaldi.directory import from_kaldi
 from agnostic_loader.sources.layouts.folder import from_folder
 from agnostic_loader.sources.layouts.streams import Stream, from_streams
-from agnostic_loader.sources.manifests.manifest import from_manifest
+from agnostic_loader.sources.manifest import from_manifest
 from agnostic_loader.sources.records import from_records
 from agnostic_loader.sources.synthetic import synthetic_corpus
 from agnostic_loader.transforms.append import Append
@@ -60,6 +63,7 @@ __all__ = [
     "Chain",
     "Cmvn",
     "Codec",
+    "ColumnWriter",
     "Copy",
     "Corpus",
     "Crop",
@@ -99,11 +103,13 @@ __all__ = [
     "compute_stats",
     "concat",
     "ctc_feasible",
+    "duplicates",
     "export",
     "from_folder",
     "from_kaldi",
     "from_manifest",
     "from_parquet",
+    "from_recipe",
     "from_records",
     "from_shards",
     "from_streams",

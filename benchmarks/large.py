@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 import agnostic_loader as al
 from agnostic_loader.sources.containers.exports import read_parquet
-from agnostic_loader.sources.containers.indexes import index_writer
+from agnostic_loader.index.parquet import index_writer
 
 _FRAMES = range(200, 1700, 3)
 _LINKS = 150

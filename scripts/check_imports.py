@@ -16,11 +16,14 @@ LAYERS = [
     "execution",
     "transforms",
     "index",
+    "tables",
     "corpus",
     "sources",
     "planning",
     "loader",
     "jobs",
+    "recipes",
+    "report",
     "__init__",
     "cli",
     "adapters",
@@ -34,7 +37,7 @@ ONLY_IN: dict[str, str | tuple[str, ...]] = {
 PACKAGE = "agnostic_loader"
 # The core knows no particular transform, and only the planning knows of lanes.
 HIDDEN = {
-    "transforms": ("transforms/", "__init__.py", "sources/dataframes.py"),
+    "transforms": ("transforms/", "__init__.py", "sources/dataframes.py", "report/"),
     "planning.lanes": ("planning/",),
 }
 """Packages that only those files may import. A dataset's own cast to a rate needs `Resample`."""

@@ -11,7 +11,7 @@ from agnostic_loader.basics import forks
 FRAMEWORKS = ("grain", "jax", "torch")
 # What the library's own parts call on each other.
 INTERNAL = set(
-    """aligned_with blame duration identity choose contract from_dict length_column origins planner
+    """aligned_with blame duration identity choose contract length_column origins planner
     prepare rate_of rates_of record_files refuse refuse_to_cut rejections row_shape rows_covering
     single_rate starts stored_name take timeline where without_padding
     load_settings padded_from stored_order

@@ -57,7 +57,7 @@ class Passes:
         return f"to_torch({self.loader!r}) at epoch {self._epoch}, step {self.step}"
 
     def __len__(self) -> int:
-        return self.loader.steps(self.epoch)
+        return self._steps(self.epoch) if self._differs_by_rank else self.loader.steps(self.epoch)
 
     def __iter__(self) -> Generator[Tensors, None, None]:
         # Nothing happens before the first `next`: Lightning calls set_epoch() after iter().
@@ -70,7 +70,7 @@ class Passes:
         elif not self._restored and not self._run.maker.schedule.is_endless:
             self.step = 0
         self._restored = self._confirmed = False
-        epoch, steps = self._epoch, self._run.steps(self._epoch)
+        epoch, steps = self._epoch, self._steps(self._epoch)
         if self.step == steps:
             return
         self.check_length(epoch)
@@ -99,7 +99,7 @@ class Passes:
     @property
     def is_finished(self) -> bool:
         """Whether the batch that was last handed out ended its epoch."""
-        return self.step > 0 and self.step == self._run.steps(self._epoch)
+        return self.step > 0 and self.step == self._steps(self._epoch)
 
     def warmup(self) -> Iterator[Tensors]:
         transfer, batches = Transfer(self._device), self._own_run().maker.warmup()
@@ -168,6 +168,13 @@ class Passes:
     def _weight_scale(self) -> int:
         """The factor on `weight` that undoes a framework's averaging over its ranks."""
         return self._ranks()[1] if self.framework_ranks else 1
+
+    @property
+    def _differs_by_rank(self) -> bool:
+        return self._run.maker.collator.view.applied.differs_by_rank
+
+    def _steps(self, epoch: int) -> int:
+        return (self._own_run() if self._differs_by_rank else self._run).steps(epoch)
 
     def _own_run(self) -> Run:
         run, (rank, count) = self._run, self._ranks()

@@ -1,16 +1,15 @@
-"""Transforms and policies as plain data: built from a dict, and named in saved states."""
+"""Transforms and policies as plain data, which is named in saved states."""
 
 import dataclasses
 import inspect
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from agnostic_loader.errors import UsageError
 
-_NAMES_ELSEWHERE = {
+NAMES_ELSEWHERE = {
     "batch_size": "the policy al.Batches(size)",
     "collate_fn": "pad=, masks= and loader.map(function)",
     "drop_last": "al.Batches(size, drop_remainder=True)",
@@ -31,11 +30,9 @@ class KnowsOtherNames:
     if not TYPE_CHECKING:  # Hidden from mypy, which would otherwise accept any arguments.
 
         def __new__(cls, *arguments, **options):
-            for name in options.keys() & _NAMES_ELSEWHERE.keys():
+            for name in options.keys() & NAMES_ELSEWHERE.keys():
                 if name not in inspect.signature(cls.__init__).parameters:
-                    raise UsageError(
-                        f"{cls.__name__} has no {name}=. Use {_NAMES_ELSEWHERE[name]}."
-                    )
+                    raise UsageError(f"{cls.__name__} has no {name}=. Use {NAMES_ELSEWHERE[name]}.")
             return super().__new__(cls)
 
 
@@ -46,14 +43,6 @@ class Settings(KnowsOtherNames):
     """The name under which states and exports store an internal class."""
     stored_order = ""
     """The options that states list first, in this order. The others follow alphabetically."""
-
-    @classmethod
-    def from_dict(cls, settings: Mapping[str, Any]) -> Self:
-        """Builds one from arguments by name. A parameter such as `*factors` takes a list."""
-        parameters = inspect.signature(cls.__init__).parameters.values()
-        listed = [each.name for each in parameters if each.kind is each.VAR_POSITIONAL]
-        values = [value for name in listed for value in settings.get(name, ())]
-        return cls(*values, **{n: value for n, value in settings.items() if n not in listed})
 
     def identity(self) -> str:
         """The call as text, without default values, so a new option leaves old states valid."""

@@ -7,9 +7,11 @@ import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
-from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
-from agnostic_loader.cli.options.source import Source, source_options
+from agnostic_loader.cli.options.pipeline import pipeline_options
+from agnostic_loader.cli.options.recipe import recipe_options
+from agnostic_loader.cli.options.source import Source
 from agnostic_loader.corpus.description import format_duration, hours
+from agnostic_loader.recipes.recipe import Recipe
 from agnostic_loader.storage.stores import sizes_in
 from agnostic_loader.storage.urls import absolute
 
@@ -21,9 +23,8 @@ def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], 
 
 
 @click.command()
-@source_options()
+@recipe_options(pipeline_options(default_bins=0), keep_stored=True)
 @click.argument("directory")
-@pipeline_options(default_bins=0)
 @_choice(
     "--format", "shards", "tar", "kaldi", help="ArrayRecord, WebDataset, or a Kaldi directory."
 )
@@ -34,9 +35,9 @@ def _choice(flag: str, *choices: str, help: str) -> Callable[[options.Command], 
 @click.option("--shuffle", is_flag=True, help="Put the records in a fixed random order.")
 @options.workers_option
 @options.json_option
-def export(source: Source, pipeline: Pipeline, directory: str, as_json: bool, **how: Any) -> None:
-    """Write PATHS to DIRECTORY as shards. Run it again to finish one that was interrupted."""
-    corpus = pipeline.applied(source.open(), keep_stored=True)
+def export(recipe: Recipe, source: Source, directory: str, as_json: bool, **how: Any) -> None:
+    """Write PATHS or a recipe to DIRECTORY as shards. A rerun finishes an interrupted export."""
+    corpus = recipe.corpus
     written = al.export(
         corpus, directory, on_error=source.on_error, executor=source.executor, **how
     )

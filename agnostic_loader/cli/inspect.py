@@ -1,16 +1,24 @@
 """The commands that only open and check a corpus: `inspect`, `index` and `validate`."""
 
+import collections
+import re
+
 import click
 import numpy as np
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
+from agnostic_loader.cli.options.recipe import recipe_options
 from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.corpus.description import format_duration, hours, lengths_of
 from agnostic_loader.execution.history import UNINDEXED
-from agnostic_loader.sources.suffixes import TAR_INDEX
+from agnostic_loader.recipes.recipe import Recipe
+from agnostic_loader.tables.suffixes import TAR_INDEX
 
 _BINS, _BAR_WIDTH = 10, 40
+_LISTED_OF_A_CAUSE = 5
+# A fault's record, and the paths, numbers and quoted values in its cause.
+_PARTICULARS = re.compile(r"""^record .*?\): |'[^']*'|"[^"]*"|\S*/.*?(?=\.\w+\b|\s)\S*|\d[\d,.]*""")
 
 
 @click.command()
@@ -49,19 +57,31 @@ def index(source: Source, as_json: bool) -> None:
 
 
 @click.command()
-@source_options()
+@recipe_options(on_error="drop")
 @options.workers_option
 @options.json_option
-def validate(source: Source, workers: int | None, as_json: bool) -> None:
-    """Read all of PATHS, and list every bad record with its cause."""
-    corpus = source._replace(on_error="drop").open()
+def validate(recipe: Recipe, source: Source, workers: int | None, as_json: bool) -> None:
+    """Read all of PATHS or of a recipe, and list the bad records by their cause."""
+    corpus = recipe.corpus
     faults = [
         fault for entry in corpus.dropped if entry.reason == UNINDEXED for fault in entry.examples
     ]
     total = len(corpus) + len(faults)
     faults += al.validate(corpus, workers=workers, executor=source.executor).values()
     faults = [options.with_flags(fault, validate) for fault in faults]
-    lines = faults or [f"All {total:,} records are sound."]
+    lines = _by_cause(faults) or [f"All {total:,} records are sound."]
     options.report({"records": total, "bad": len(faults), "faults": faults}, lines, as_json)
     if faults:
         raise al.DataError(f"{len(faults):,} of {total:,} records are bad.")
+
+
+def _by_cause(faults: list[str]) -> list[str]:
+    groups = collections.defaultdict(list)
+    for fault in faults:
+        groups[_PARTICULARS.sub("", fault)].append(fault)
+    lines = []
+    for group in groups.values():
+        if len(group) > _LISTED_OF_A_CAUSE:
+            group[1:] = [f"  The same goes for {len(group) - 1:,} more, which --json lists."]
+        lines += group
+    return lines

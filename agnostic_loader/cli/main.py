@@ -8,6 +8,7 @@ import click
 from agnostic_loader.cli.bench import bench
 from agnostic_loader.cli.cache import cache
 from agnostic_loader.cli.demo import demo
+from agnostic_loader.cli.duplicates import duplicates
 from agnostic_loader.cli.export import export
 from agnostic_loader.cli.inspect import index, inspect, validate
 from agnostic_loader.cli.options import with_flags
@@ -35,7 +36,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, inspect, validate, plan, show, stats, export, index, bench, cache],
+    commands=[demo, inspect, validate, duplicates, plan, show, stats, export, index, bench, cache],
 )
 @click.version_option(package_name="agnostic-loader")
 def main() -> None:

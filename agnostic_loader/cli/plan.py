@@ -3,37 +3,35 @@
 import click
 
 from agnostic_loader.cli import options
-from agnostic_loader.cli.options.batching import Batching, batching_options
-from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
-from agnostic_loader.cli.options.source import Source, source_options
+from agnostic_loader.cli.options.batching import batching_options
+from agnostic_loader.cli.options.pipeline import pipeline_options
+from agnostic_loader.cli.options.recipe import is_from_flags, recipe_options
+from agnostic_loader.cli.options.source import Source
 from agnostic_loader.loader.description import format_source, paddings
+from agnostic_loader.recipes.recipe import Recipe
 
 _COUNTS = (1, 2, 4, 8, 16, 30, 60)
 _SHOWN = ("steps", "padding", "padding_by_field", "padding_at_most", "cells", "sources")
 
 
 @click.command()
-@source_options()
-@pipeline_options()
+@recipe_options(pipeline_options(), batching_options, only_with_flags=["buckets"])
 @click.option("--buckets", type=options.POSITIVE, multiple=True, help="Repeat to compare.")
-@batching_options
 @options.json_option
-def plan(
-    source: Source, pipeline: Pipeline, batching: Batching, buckets: tuple[int, ...], as_json: bool
-) -> None:
-    """Compare the padding of PATHS for several numbers of shapes. No audio is read."""
-    corpus = batching.with_tokens(pipeline.applied(batching.open(source)))
-    seconds, plans = batching.buckets["seconds"], []
-    if batching.batches:  # There is only one plan.
-        description = batching.loader(corpus, 1).describe()
+def plan(recipe: Recipe, source: Source, buckets: tuple[int, ...], as_json: bool) -> None:
+    """Describe a recipe's batches, or compare numbers of shapes for PATHS. No audio is read."""
+    if not is_from_flags(source) or options.is_given("size"):  # There is only one plan.
+        description = recipe.loader.describe()
         options.report(description.figures, description.splitlines(), as_json)
         return
+    assert recipe.make_loader
+    corpus, seconds, plans = recipe.corpus, click.get_current_context().params["seconds"], []
     lines = [
         f"{len(corpus):,} records, {seconds:g} s a batch",
         "buckets  shapes     steps  largest/mean cells  padding",
     ]
     for count in buckets or _COUNTS:
-        figures = batching.loader(corpus, count).describe().figures
+        figures = recipe.make_loader(corpus, count).describe().figures
         shapes, steps, sizes = len(figures["shapes"]), figures["steps"], figures["cells"]
         plans.append({"buckets": count, "shapes": shapes, **{n: figures[n] for n in _SHOWN}})
         padding = ", ".join(f"{text} of {name}" for name, text in paddings(figures).items())

@@ -1,19 +1,22 @@
 """`agnostic-loader stats`."""
 
+import dataclasses
+import itertools
 from typing import Literal
 
 import click
 
 import agnostic_loader as al
 from agnostic_loader.cli import options
-from agnostic_loader.cli.options.pipeline import Pipeline, pipeline_options
-from agnostic_loader.cli.options.source import Source, source_options
+from agnostic_loader.cli.options.pipeline import pipeline_options
+from agnostic_loader.cli.options.recipe import recipe_options
+from agnostic_loader.cli.options.source import Source
+from agnostic_loader.recipes.recipe import Recipe
 from agnostic_loader.storage.writing import refuse_existing
 
 
 @click.command()
-@source_options()
-@pipeline_options()
+@recipe_options(pipeline_options())
 @click.option("--field", help="[default: features]")
 @click.option("--positive-only", is_flag=True, help="Count only values above 0, as for F0.")
 @click.option("--output", "-o", type=click.Path(dir_okay=False), help="A file to save them in.")
@@ -24,8 +27,8 @@ from agnostic_loader.storage.writing import refuse_existing
 @options.workers_option
 @options.json_option
 def stats(
+    recipe: Recipe,
     source: Source,
-    pipeline: Pipeline,
     field: str | None,
     positive_only: bool,
     output: str | None,
@@ -34,9 +37,13 @@ def stats(
     workers: int | None,
     as_json: bool,
 ) -> None:
-    """Compute the mean and deviation of each feature column of PATHS."""
+    """Compute the mean and deviation of each feature column of PATHS, or of a recipe.
+
+    A recipe's transforms are applied up to its first Cmvn, which these statistics are for.
+    """
     refuse_existing(output, overwrite)
-    corpus = pipeline.applied(source.open())
+    steps = itertools.takewhile(lambda step: getattr(step, "__name__", "") != "Cmvn", recipe.steps)
+    corpus = dataclasses.replace(recipe, steps=list(steps)).corpus
     found = al.compute_stats(
         corpus,
         field or corpus.schema.primary,

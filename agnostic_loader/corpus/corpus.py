@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from agnostic_loader.basics.aliases import Array, Range, Record
+from agnostic_loader.basics.aliases import Array, PathLike, Range, Record
 from agnostic_loader.corpus.attaching import Attaching, attached
 from agnostic_loader.corpus.concatenation import Concatenation, completed
 from agnostic_loader.corpus.description import Description, describe
@@ -17,16 +17,25 @@ from agnostic_loader.corpus.join import Joining, join
 from agnostic_loader.corpus.mapped import Step, by_the_rules, mapped
 from agnostic_loader.corpus.merging import Merged, Merging
 from agnostic_loader.corpus.pieces import Chunking, Chunks
+from agnostic_loader.corpus.saving import save
 from agnostic_loader.corpus.selection import (
     Selected,
-    WithColumn,
     WithoutColumns,
     rows_chosen,
+    with_column,
+    with_table,
     without,
 )
 from agnostic_loader.corpus.splitting import split_mask
 from agnostic_loader.corpus.tables import Table
-from agnostic_loader.errors import UsageError, require_choice, require_fraction, require_int
+from agnostic_loader.corpus.toolkits import save_for_lhotse, save_for_nemo
+from agnostic_loader.errors import (
+    DataError,
+    UsageError,
+    require_choice,
+    require_fraction,
+    require_int,
+)
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.pipeline import prepare, read_or_raise
@@ -36,7 +45,11 @@ from agnostic_loader.formats.intervals.reading import IntervalSource
 from agnostic_loader.formats.kaldi.objects import Kind
 from agnostic_loader.schema.schema import Column, Schema
 from agnostic_loader.schema.strings import Strings, row_numbers
+from agnostic_loader.storage.urls import absolute
+from agnostic_loader.storage.writing import refuse_existing
 from agnostic_loader.transforms.text.vocabulary import Vocabulary
+
+_SAVERS = {"parquet": save, "nemo": save_for_nemo, "lhotse": save_for_lhotse}
 
 
 class Corpus(HasView):
@@ -277,7 +290,67 @@ class Corpus(HasView):
             >>> al.Loader(corpus, al.Batches(4)).batch(0)["label"]
             array([4, 3, 0, 1], dtype=int32)
         """
-        return Corpus(WithColumn(self._view, name, values))
+        return Corpus(with_column(self._view, name, values))
+
+    def with_columns(
+        self,
+        table: Any,
+        *,
+        missing: Literal["raise", "drop", "empty"] = "raise",
+        encoding: str = "utf-8",
+    ) -> "Corpus":
+        """Adds the columns of a table, whose rows are matched to the records by its column `id`.
+
+        A column replaces the one of its name. New columns do not go into the batch.
+
+        Args:
+            table: The folder of a `ColumnWriter`; a Parquet, CSV, TSV or JSON Lines file; an Arrow
+                table, a pandas or Polars frame, or a dict of columns.
+            missing: What happens to a record that has no row. "raise" stops, "drop" leaves it out
+                and counts it in `dropped`, and "empty" gives it None, or NaN for numbers.
+            encoding: The encoding of a text file, such as "cp949".
+
+        Examples:
+            >>> scores = {"id": ["m1-01", "m1-00"], "score": [0.25, 0.5]}
+            >>> al.synthetic_corpus().with_columns(scores, missing="drop").column("score")
+            array([0.5 , 0.25])
+        """
+        return Corpus(with_table(self._view, table, missing, encoding))
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        format: Literal["parquet", "nemo", "lhotse"] = "parquet",
+        overwrite: bool = False,
+    ) -> None:
+        """Writes the records' ids, columns, files and times to one file, and copies no audio.
+
+        `open` then gives the same records, for which the same loader states hold. It also does so
+        after the file and the audio have been moved together. Transforms cannot be saved, and nor
+        can values that lie in no file. The file appears whole or not at all.
+
+        Args:
+            path: The file to write, or a URL.
+            format: "parquet" holds any corpus that lies in files. "nemo" and "lhotse" are JSON
+                Lines for those toolkits, gzipped if the name ends in ".gz". They have absolute
+                paths, and hold only audio that lies in files of its own.
+            overwrite: Whether to replace a file that exists. Otherwise that is an error.
+
+        Examples:
+            >>> al.open("talks").segment("talks.stm")[:2].save("segments.parquet")
+            >>> list(al.open("segments.parquet").column("text"))
+            ['shall we start', 'yes let us']
+        """
+        require_choice("format", format, _SAVERS)
+        if format == "parquet" and str(path).endswith((".json", ".jsonl", ".gz", ".csv", ".tsv")):
+            raise UsageError(
+                "save() writes Parquet by default. Name a .parquet file, or pass format=."
+            )
+        if not len(self):
+            raise DataError("The corpus has no records, so there is nothing to save.")
+        refuse_existing(path := absolute(path), overwrite)
+        _SAVERS[format](self._view, path, "replace" if overwrite else "raise")
 
     def without(self, *names: str) -> "Corpus":
         """Removes columns or fields. A field that nothing else is made from is then not read.

@@ -13,7 +13,7 @@ from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.durations import Durations
 from agnostic_loader.corpus.intervals.matching import matched
 from agnostic_loader.corpus.intervals.targets import Activity, Labels, TargetKind
-from agnostic_loader.corpus.selection import WithColumn, without
+from agnostic_loader.corpus.selection import with_column, without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
 from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
 from agnostic_loader.execution.records import Records
@@ -63,7 +63,7 @@ def join(view: View, name: str, table: Any, how: Joining) -> View:
     where = f" ({_format_table(table)})" if isinstance(table, str | os.PathLike) else ""
     view, positions = _matched(view, keys, source, f"the table of {name!r}{where}", how)
     if VALUE in source.schema.columns:
-        return WithColumn(view, name, source.schema.column(VALUE).take(positions))
+        return with_column(view, name, source.schema.column(VALUE).take(positions))
 
     field = source.schema.fields[VALUE].take(positions)
     if field.lengths is None:

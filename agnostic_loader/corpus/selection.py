@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.errors import DataError, UsageError, require_choice
 from agnostic_loader.execution.common import Loaded
 from agnostic_loader.execution.history import Dropped
 from agnostic_loader.execution.records import Records
@@ -18,6 +18,7 @@ from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.groups import Copies
 from agnostic_loader.schema.schema import PLACE, Column, Field
 from agnostic_loader.schema.strings import JsonValues, Strings, positions_in, repeats, row_numbers
+from agnostic_loader.tables.keyed import keyed_columns
 
 
 class Selected(View):
@@ -95,62 +96,111 @@ class WithoutColumns(View):
         return self._names
 
 
-class WithColumn(View):
-    def __init__(self, parent: View, name: str, values: Any) -> None:
+class WithColumns(View):
+    """Adds or replaces columns. Those of numbers that `fields` names go into the batch too."""
+
+    def __init__(
+        self, parent: View, columns: dict[str, Column], fields: Collection[str] = ()
+    ) -> None:
         super().__init__(parent)
-        self._name, old = name, parent.schema
-        if name == "sample_rate" or (name in old.fields and old.fields[name].lengths is not None):
-            raise UsageError(f"with_column cannot replace {name!r}; a transform can change it.")
-        if name in parent.applied.used_columns and name in old.columns:
-            raise UsageError(
-                f"A transform has already used {name!r}, so its tokens would be those of the old "
-                "text. Call with_column() before it."
-            )
-        self._values = _as_column(name, values, len(old))
-        self.needs, self.summary = [Need(name, None)], f"add the column {name}"
-        schema = old.without(name)
-        if isinstance(self._values, np.ndarray):
-            column: Column = self._values
-            schema = schema.with_field(name, Field(self._values.shape[1:], self._values.dtype))
-        else:
-            column = Strings.of(self._values)
-        if name != "id":
-            self.schema = schema.with_column(name, column)
-        elif not isinstance(column, Strings) or len(repeats(self._values)[0]):
-            raise DataError("The new ids must be strings, and all different.")
-        else:
-            self.schema = dataclasses.replace(schema, ids=column)
-            is_renamed = self.applied.is_random
-            self.applied = self.applied._replace(is_renamed_since_random=is_renamed)
+        old, self._columns = parent.schema, columns
+        self.needs = [Need(name, None) for name in columns]
+        self.summary = f"add the column {', '.join(columns)}"
+        self.keeps_lengths = not fields
+        self.schema = old.without(*columns)
+        for name, column in columns.items():
+            if name == "sample_rate" or (
+                name in old.fields and old.fields[name].lengths is not None
+            ):
+                raise UsageError(f"A column cannot replace {name!r}; a transform can change it.")
+            if name in parent.applied.used_columns and name in old.columns:
+                raise UsageError(
+                    f"A transform has already used {name!r}, so its tokens would be those of the "
+                    "old text. Call with_column() before it."
+                )
+            if name in fields and isinstance(column, np.ndarray):
+                columns[name] = column = cast(column, batch_dtype(column.dtype))
+                self.schema = self.schema.with_field(name, Field(column.shape[1:], column.dtype))
+            if isinstance(column, np.ndarray):
+                column.flags.writeable = False
+            if name != "id":
+                self.schema = self.schema.with_column(name, column)
+            elif not isinstance(column, Strings) or len(repeats(column.arrow())[0]):
+                raise DataError("The new ids must be strings, and all different.")
+            else:
+                self.schema = dataclasses.replace(self.schema, ids=column)
+                self.applied = self.applied._replace(is_renamed_since_random=self.applied.is_random)
 
     def prepare(self, records: Records) -> None:
-        name, rows = self._name, records.request.rows
-        records.remove(name)
-        if not isinstance(self._values, np.ndarray):
-            if records.columns:
-                records.set_column(name, self._values.take(rows).to_pylist())
-        elif (values := self._values[rows]).ndim > 1:
-            records[name] = Loaded(records.request, list(values), values.shape[2:], values.dtype)
-        else:
-            records.add_number(name, values)
+        rows = records.request.rows
+        records.remove(*self._columns)
+        for name, column in self._columns.items():
+            if name not in self.schema.fields:
+                records.set_column(name, _values(column, rows) if records.columns else ())
+            elif (values := np.asarray(column)[rows]).ndim > 1:
+                records[name] = Loaded(
+                    records.request, list(values), values.shape[2:], values.dtype
+                )
+            else:
+                records.add_number(name, values)
 
     def provenance(self, request: Request) -> object:
-        values, rows = self._values, request.rows
-        own = values[rows] if isinstance(values, np.ndarray) else values.take(rows)
-        return self._name, own.tolist()
+        return [(name, column[request.rows].tolist()) for name, column in self._columns.items()]
 
 
-def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:
+def _values(column: Column, rows: Array) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        return list(column[rows])
+    return column[rows].tolist()
+
+
+def with_column(view: View, name: str, values: Any) -> View:
+    return WithColumns(view, {name: _as_column(name, values, view.size)}, fields=[name])
+
+
+def with_table(view: View, table: Any, missing: str, encoding: str) -> View:
+    require_choice("missing", missing, ("raise", "drop", "empty"))
+    texts = [n for n, column in view.schema.columns.items() if type(column) is Strings]
+    ids, columns = keyed_columns(table, encoding, texts)
+    positions = positions_in(view.schema.ids.arrow(), ids)
+    if missing == "raise":
+        view.schema.refuse(
+            positions < 0,
+            lambda _: f"the table has no row for it, among ids such as {ids[:3].to_pylist()}",
+            "With missing='drop' such records are left out, and with 'empty' they get no value.",
+        )
+    if missing == "drop":
+        view, positions = (
+            without(view, positions < 0, "not in the table"),
+            positions[positions >= 0],
+        )
+    columns = {name: _taken(column, positions) for name, column in columns.items()}
+    return WithColumns(view, columns, fields=columns.keys() & view.schema.fields.keys())
+
+
+def _taken(column: Column, positions: Array) -> Column:
+    """The values at `positions`, and for -1 None or NaN."""
+    if (positions >= 0).all():
+        return column[positions]
+    if isinstance(column, np.ndarray) and (column.dtype != bool or column.ndim > 1):
+        gap = np.full((1, *column.shape[1:]), np.nan, np.result_type(column, np.float32))
+        return np.concatenate([column, gap])[positions]
+    if isinstance(column, np.ndarray):
+        column = JsonValues.of(pa.array(column).cast(pa.large_string()))
+    return type(column).of(column.arrow().take(pa.array(positions, mask=positions < 0)))
+
+
+def _as_column(name: str, values: Any, count: int) -> Column:
     if isinstance(values, str | dict) or not hasattr(values, "__len__") or len(values) != count:
         raise UsageError(
             f"The column {name!r} needs a sequence of one value for each of the {count:,} "
             f"records, in their order, not {values!r:.60}. join() matches values by id."
         )
     if isinstance(values, Strings) and not isinstance(values, JsonValues):
-        return values.arrow()
+        return Strings(values.fetch, count, (values,), values.values_at)
     try:
         if isinstance(next((v for v in values if v is not None), None), str):
-            return pa.array(list(values), pa.large_string())
+            return Strings.of(pa.array(list(values), pa.large_string()))
         numbers = np.array(values)
         if numbers.dtype.kind not in "fiub":
             raise ValueError(f"their type is {numbers.dtype}")
@@ -159,6 +209,4 @@ def _as_column(name: str, values: Any, count: int) -> Array | pa.Array:
             f"The values of {name!r} must be all strings, all numbers, or arrays of one shape "
             f"({error}). join() adds arrays that vary in length."
         ) from None
-    numbers = cast(numbers, batch_dtype(numbers.dtype))
-    numbers.flags.writeable = False
     return numbers

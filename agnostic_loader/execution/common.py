@@ -115,14 +115,14 @@ class Cut(Mapper):
         super().__init__(source, np.maximum(0, np.minimum(stops, source.lengths) - starts))
         if source.min_lengths is not None:
             self.min_lengths = np.maximum(0, np.minimum(self.lengths, source.min_lengths - starts))
-        self._starts, self._stops = np.minimum(starts, source.lengths), stops
+        self.starts, self._stops = np.minimum(starts, source.lengths), stops
 
     def with_header_lengths(self) -> Operation:
         source = self.source.with_header_lengths()
-        return self if source is self.source else Cut(source, self._starts, self._stops)
+        return self if source is self.source else Cut(source, self.starts, self._stops)
 
     def needs(self, spans: Spans) -> Spans:
-        return spans.shifted(self._starts[spans.records])
+        return spans.shifted(self.starts[spans.records])
 
 
 class Repeat(Mapper):
@@ -195,17 +195,17 @@ class Combined(Reader):
         return self if is_same else Combined(self.request, parts, self._places)
 
     def others(self, spans: Spans) -> list[tuple[Operation, Spans]]:
-        return [(part, own) for part, own, _ in self._by_part(spans)]
+        return [(part, own) for part, own, _ in self.by_part(spans)]
 
     def read(self, out: Ragged) -> Missing:
         missing = {}
-        for part, spans, is_own in self._by_part(out.spans):
+        for part, spans, is_own in self.by_part(out.spans):
             target = out[is_own]
             for number, rows in run(part, target.holding(spans)).items():
                 missing[target.spans.records[spans.records == number].item()] = rows
         return missing
 
-    def _by_part(self, spans: Spans) -> Iterator[tuple[Operation, Spans, Array]]:
+    def by_part(self, spans: Spans) -> Iterator[tuple[Operation, Spans, Array]]:
         """Yields each part that `spans` use, its spans in its own numbering, and a mask of them."""
         sources = self._sources[spans.records]
         renumbered = Spans(self._numbers[spans.records], spans.starts, spans.stops)

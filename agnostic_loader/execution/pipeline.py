@@ -32,7 +32,7 @@ def prepare(view: View, request: Request, base: tuple[View, Records] | None = No
     execution = request.execution
     execution.with_columns |= view.applied.needs_columns and not execution.only_lengths
     execution.named_engines |= view.applied.engines
-    steps, time = _down(view, request, base and base[0]), execution.stopwatch.time
+    steps, time = requests_down(view, request, base and base[0]), execution.stopwatch.time
     records = base[1] if base else Records(request, steps[-1][0].schema)
     for each, own_request in reversed(steps[:-1] if base else steps):
         records.request, records.random_keys = own_request, each.random_keys
@@ -132,7 +132,7 @@ def read_or_raise(
 def provenance(view: View, request: Request) -> list[object] | None:
     """The provenance of each view that these records come through, or None if one has none."""
     found: list[object] = []
-    for each, own_request in _down(view, request):
+    for each, own_request in requests_down(view, request):
         if (own := each.provenance(own_request)) is None:
             return None
         found.append(own)
@@ -141,7 +141,9 @@ def provenance(view: View, request: Request) -> list[object] | None:
     return None if None in found else found
 
 
-def _down(view: View, request: Request, last: View | None = None) -> list[tuple[View, Request]]:
+def requests_down(
+    view: View, request: Request, last: View | None = None
+) -> list[tuple[View, Request]]:
     """Each view of the chain, down to `last` or the source, with what is asked of it."""
     steps = [(view, request)]
     while view.parent and view is not last:

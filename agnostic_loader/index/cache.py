@@ -16,7 +16,7 @@ from agnostic_loader.storage.cache.entries import is_intact, note_as_intact
 from agnostic_loader.storage.cache.folder import cache_path, locked, mark_as_used
 from agnostic_loader.storage.writing import written_whole
 
-INDEX_VERSION = 16
+INDEX_VERSION = 17
 """Raise it whenever the same files would give another index. Old entries are then passed over."""
 _WORTH_RELEASING = 2**27
 

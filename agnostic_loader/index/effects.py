@@ -40,22 +40,22 @@ def reader(stored: StoredField, request: Request) -> Operation:
         return StoredReader(stored, request)
     has_effects = stored.extras["new_length"][request.rows] >= 0
     if has_effects.all():
-        return _Applied(stored, request)
+        return WithEffects(stored, request)
     if not has_effects.any():
         return StoredReader(stored, request)
-    parts = [StoredReader(stored, request[~has_effects]), _Applied(stored, request[has_effects])]
+    parts = [StoredReader(stored, request[~has_effects]), WithEffects(stored, request[has_effects])]
     return Combined(request, parts, np.argsort(np.argsort(has_effects, kind="stable")))
 
 
-class _Applied(Reader):
+class WithEffects(Reader):
     """Reads audio and applies its effects. It reads only what it needs, and pads to the length."""
 
     computes = True
 
     def __init__(self, stored: StoredField, request: Request) -> None:
-        rows, self._file = request.rows, StoredReader(stored, request)
+        rows, self.file = request.rows, StoredReader(stored, request)
         lengths = stored.extras["new_length"][rows]
-        super().__init__(request, lengths, self._file.row_shape, self._file.dtype)
+        super().__init__(request, lengths, self.file.row_shape, self.file.dtype)
         rates = stored.numbers["rate"][rows].tolist()
         self._effects = list(map(_loaded, stored.texts("effects", rows), rates))
 
@@ -64,9 +64,9 @@ class _Applied(Reader):
             spans.records.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True
         )
         starts, stops = np.array([self._stretches(*each)[0] for each in asked]).reshape(-1, 2).T
-        lengths = self._file.lengths[spans.records]
+        lengths = self.file.lengths[spans.records]
         starts = np.minimum(starts, lengths - 1).clip(0)
-        return [(self._file, Spans(spans.records, starts, np.minimum(stops, lengths)))]
+        return [(self.file, Spans(spans.records, starts, np.minimum(stops, lengths)))]
 
     def read(self, out: Ragged) -> None:
         def fill(record: int, first: int, samples: Array, start: int, target: Array) -> None:

@@ -12,9 +12,6 @@ from agnostic_loader.formats.base import Format
 from agnostic_loader.index.stored_field import NUMBERS, FieldLayout, StoredField, StoredReader
 from agnostic_loader.storage.versions import Versions
 
-_MOST_RECORDS = 4096
-"""A larger request is for planning. It reads nothing, so copying its places would be wasted."""
-
 
 class Gathering:
     """Combines the operations of a concatenation's sources."""
@@ -32,7 +29,7 @@ class Gathering:
             and part.is_plain
             and part.request.execution is request.execution  # Partners have faults of their own.
         ]
-        if 1 < len(readers) == len(parts) and len(request) <= _MOST_RECORDS:
+        if 1 < len(readers) == len(parts) and not request.execution.only_lengths:
             layout = readers[0].stored.layout
             if all(reader.stored.layout == layout for reader in readers):
                 stored = _Gathered(readers, self._format(layout))

@@ -9,6 +9,7 @@ import functools
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agnostic_loader.errors import UsageError
 from agnostic_loader.errors.redaction import ANY_SECRET, HIDDEN, IS_SIGNED, UNSIGNING, secrets_in
 from agnostic_loader.index.index import Index
 from agnostic_loader.schema.long_columns import blockwise, each_block
@@ -53,6 +54,16 @@ def unsigned(ids: pa.Array) -> pa.Array:
         return pc.if_else(_are_urls_with(IS_SIGNED, block), bare, block)
 
     return blockwise(without_signatures, ids) if _has_url_with(IS_SIGNED, ids) else ids
+
+
+def require_none(paths: pa.Array) -> pa.Array:
+    """`paths`, if they can be written to a user's file."""
+    if _has_url_with(IS_SIGNED, paths):
+        raise UsageError(
+            "The records lie at URLs with a signature or a password, which are never written to a "
+            "file. Open them by an address such as s3://, or copy them with al.export."
+        )
+    return paths
 
 
 def _are_urls_with(pattern: str, values: pa.Array) -> pa.Array:

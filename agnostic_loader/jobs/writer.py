@@ -14,7 +14,7 @@ from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.view import view_of
 from agnostic_loader.jobs.sinks import Archive, Files
 from agnostic_loader.jobs.stitching import Overlap, Stitcher
-from agnostic_loader.loader.global_arrays import held_rows, spans_hosts, take_rows
+from agnostic_loader.loader.global_arrays import as_numpy, held_rows, spans_hosts, take_rows
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.sources.layouts.streams import Stream
@@ -259,9 +259,5 @@ def _as_array(values: Any, rows: Array | None) -> Array:
         values = take_rows(values, np.arange(len(values)) if rows is None else rows)
     elif rows is not None:
         values = np.asarray(values)[rows]
-    if hasattr(values, "detach"):  # A torch tensor, which NumPy takes only from the CPU.
-        values = values.detach().cpu()
-        values = (values.float() if values.is_floating_point() else values).numpy()
-    array = np.asarray(values)
-    # NumPy sees JAX's bfloat16 as a void type.
-    return cast(array, np.dtype("float32") if array.dtype.kind == "V" else batch_dtype(array.dtype))
+    array = as_numpy(values)
+    return cast(array, batch_dtype(array.dtype))

@@ -10,7 +10,7 @@ from agnostic_loader.execution.view import View
 from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.sources import splits
+from agnostic_loader.tables import splits
 
 BOOKKEEPING = {"index": np.dtype("int32"), "valid": np.dtype("bool"), "weight": np.dtype("float32")}
 """The arrays that a batch has besides its records' fields."""
@@ -20,7 +20,7 @@ MAX_RECORDS = 2**31 - 1
 
 def check_corpus(view: View, stream: TokenStream | None, *, skip: bool, masks: bool) -> None:
     schema = view.schema
-    if not len(schema):
+    if not len(schema) and not view.applied.differs_by_rank:
         causes = "".join(f" Dropped: {entry}." for entry in view.report.dropped if entry.count)
         raise DataError(f"The corpus has no records.{causes}")
     if len(schema) > MAX_RECORDS:

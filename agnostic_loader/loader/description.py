@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.engines import engine_for
 from agnostic_loader.corpus.description import Description, format_duration, hours, lengths_of
 from agnostic_loader.errors.messages import Message
@@ -12,7 +13,7 @@ from agnostic_loader.execution.request import Execution
 from agnostic_loader.execution.view import View
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.run import Tally
-from agnostic_loader.planning.plan import round_up
+from agnostic_loader.planning.plan import Plan, round_up
 from agnostic_loader.schema.groups import group_codes
 from agnostic_loader.schema.schema import Schema
 
@@ -21,16 +22,10 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     schedule, view, world_size = maker.schedule, maker.collator.view, maker.rank.world_size
     planner, batching = schedule.planner, repr(schedule.policy)
     schema, plans = planner.schema, list(schedule.epoch(epoch).plans)
-    masks = [plan.used() for plan in plans]
-    used = np.concatenate([plan.records[mask] for plan, mask in zip(plans, masks, strict=True)])
-    drawn = {}
-    if planner.drawn:
-        copies = [np.asarray(p.occurrences)[mask] for p, mask in zip(plans, masks, strict=True)]
-        execution = Execution(schema, used, skip=True, only_lengths=True)
-        request = execution.request(
-            schedule.seed, 0 if schedule.is_endless else epoch, np.concatenate(copies)
-        )
-        drawn = drawn_lengths(view, request, planner.lengths, real=True)
+    if not plans:
+        return Description.of({"records": 0, "steps": 0}, {"records": ["none remain"]})
+    used = np.concatenate([plan.records[plan.used()] for plan in plans])
+    lengths = real_lengths(maker, plans, epoch)
     distinct = int(np.count_nonzero(np.bincount(used, minlength=1)))
     planned_rows = np.concatenate([plan.rows for plan in plans])
     rows = round_up(planned_rows, world_size * planner.rows_together)
@@ -41,12 +36,9 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     for name in plans[0].widths:
         room = int(rows @ np.concatenate([plan.widths[name] for plan in plans]))
         room *= planner.separate.get(name, 1)
+        lower, upper = lengths[name]
         if name in planner.separate and maker.drops_filler:
-            present = drawn[name] if drawn else schema.fields[name].upper[used]
-            room = max(1, np.count_nonzero(present)) * plans[0].widths[name].item(0)
-        field = schema.fields[name].without_padding()
-        upper = drawn[name] if drawn else field.upper[used]
-        lower = upper if drawn and not execution.has_taken_bounds else field.lower[used]
+            room = max(1, np.count_nonzero(upper)) * plans[0].widths[name].item(0)
         least_paddings[name] = max(0.0, 1 - int(upper.sum()) / room)
         if (most := 1 - int(lower.sum()) / room) > least_paddings[name]:
             most_paddings[name] = most
@@ -99,6 +91,26 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
         name for name in ("balance", "drop_remainder", "group") if f"{name}=" in batching
     ]
     return Description.of(figures, _sections(figures))
+
+
+def real_lengths(
+    maker: BatchMaker, plans: list[Plan], epoch: int
+) -> dict[str, tuple[Array, Array]]:
+    """For each field, the least and the greatest length of each record that those plans use."""
+    schedule, view, masks = maker.schedule, maker.collator.view, [plan.used() for plan in plans]
+    used = np.concatenate([plan.records[mask] for plan, mask in zip(plans, masks, strict=True)])
+    fields = {name: view.schema.fields[name].without_padding() for name in plans[0].widths}
+    if not schedule.planner.drawn:
+        return {name: (field.lower[used], field.upper[used]) for name, field in fields.items()}
+    copies = [np.asarray(plan.occurrences)[mask] for plan, mask in zip(plans, masks, strict=True)]
+    execution = Execution(view.schema, used, skip=True, only_lengths=True)
+    request = execution.request(
+        schedule.seed, 0 if schedule.is_endless else epoch, np.concatenate(copies)
+    )
+    return {
+        name: (fields[name].lower[used] if execution.has_taken_bounds else drawn, drawn)
+        for name, drawn in drawn_lengths(view, request, fields, real=True).items()
+    }
 
 
 def _unbatched(view: View) -> list[str]:

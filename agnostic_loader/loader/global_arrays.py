@@ -35,3 +35,15 @@ def take_rows(values: Any, rows: Array) -> Array:
             "the batch's sharding first, as with jax.jit(model, out_shardings=batch_sharding)."
         )
     return taken
+
+
+def as_numpy(values: Any) -> Array:
+    """A NumPy, JAX or torch array in this host's memory, with the rows that this host holds."""
+    if spans_hosts(values):
+        values = take_rows(values, held_rows(values))
+    if hasattr(values, "detach"):  # A torch tensor, which NumPy takes only from the CPU.
+        values = values.detach().cpu()
+        is_narrow = values.is_floating_point() and values.element_size() < 4
+        values = (values.float() if is_narrow else values).numpy()
+    array = np.asarray(values)
+    return array.astype(np.float32) if array.dtype.kind == "V" else array  # JAX's bfloat16.

@@ -71,7 +71,8 @@ class BatchIterator:
         if self._closed:
             raise UsageError("This iterator is closed. loader.iterate() makes a new one.")
         epoch, step = (self.epoch + 1, 0) if self._at_epoch_end else (self.epoch, self.step)
-        if self._stop_epoch is not None and epoch >= self._stop_epoch:
+        is_idle = self._workers is None and self._run.is_idle
+        if is_idle or (self._stop_epoch is not None and epoch >= self._stop_epoch):
             self._halt()
             raise StopIteration
         started = time.perf_counter()

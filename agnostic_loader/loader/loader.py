@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from agnostic_loader.basics.aliases import Batch, Shapes
+from agnostic_loader.basics.aliases import Array, Batch, Shapes
 from agnostic_loader.basics.settings import KnowsOtherNames
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.description import Description
@@ -39,8 +39,10 @@ from agnostic_loader.parallel.cores import usable_cores
 from agnostic_loader.planning.endless.schedule import NO_END, EndlessSchedule
 from agnostic_loader.planning.mixing import Mixture, Weights
 from agnostic_loader.planning.plan import Policy
+from agnostic_loader.planning.policies.batches import Batches
 from agnostic_loader.planning.policies.token_stream import TokenStream
 from agnostic_loader.planning.rank import Share
+from agnostic_loader.planning.remainder import Remainder
 from agnostic_loader.planning.schedule import Schedule
 from agnostic_loader.transforms.base import Transform
 
@@ -164,6 +166,10 @@ class Loader(KnowsOtherNames):
             max_skipped = min(max(25, count // 100), max(1, count // 2))
         if workers is None:
             workers = min(usable_cores(), _MOST_DEFAULT_WORKERS)
+        if (
+            view.applied.differs_by_rank and not count
+        ):  # Nothing is left, and no shape can be fitted.
+            batching = Batches(1)
         stream = batching if isinstance(batching, TokenStream) else None
         check_corpus(view, stream, skip=on_error == "skip", masks=bool(masks))
         if mean_over is not None:
@@ -185,7 +191,8 @@ class Loader(KnowsOtherNames):
                 ".",
             )
 
-        schedule = (EndlessSchedule if endless else Schedule)(
+        kind = Remainder if view.applied.differs_by_rank else Schedule
+        schedule = (EndlessSchedule if endless else kind)(
             view,
             batching,
             mixture,
@@ -363,8 +370,10 @@ class Loader(KnowsOtherNames):
             )
         if spans_hosts(index := batch["index"]):
             index = take_rows(index, held_rows(index))
-        index = np.array(index.tolist(), np.int64).reshape(-1)
-        return self._corpus.ids[index[index >= 0]].tolist()
+        index = np.array(index.tolist(), np.int64)
+        ids = BatchIds(self._corpus.ids[index[index >= 0]])
+        ids.valid = index >= 0
+        return ids
 
     def describe(self, epoch: int = 0) -> Description:
         """Summarises an epoch: its records, hours, steps, shapes and padding.
@@ -458,6 +467,11 @@ class Loader(KnowsOtherNames):
         changed = copy.copy(self)
         changed._run, changed._was_looped_over = run, False
         return changed
+
+
+class BatchIds(list[str]):
+    valid: Array
+    """Which of the batch's rows they belong to, so that a `ColumnWriter` can leave filler out."""
 
 
 class _NoSuchStepError(UsageError, IndexError):

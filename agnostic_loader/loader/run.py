@@ -10,6 +10,7 @@ from typing import NamedTuple
 from agnostic_loader.loader.maker import BatchMaker
 from agnostic_loader.loader.state import Fingerprints, State
 from agnostic_loader.planning.rank import Share
+from agnostic_loader.planning.remainder import Remainder
 from agnostic_loader.planning.schedule import Schedule
 
 _log = logging.getLogger("agnostic_loader")
@@ -41,6 +42,11 @@ class Run(NamedTuple):
     processes: bool
     max_skipped: int
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no record remains for this rank."""
+        return isinstance(self.maker.schedule, Remainder) and not self.steps(0)
+
     def steps(self, epoch: int) -> int:
         return len(self.maker.schedule.epoch(epoch))
 
@@ -67,7 +73,16 @@ class Run(NamedTuple):
 
     def shared(self, share: Share) -> "Run":
         """This run, reading only `share` of its rows."""
-        maker = dataclasses.replace(self.maker, shares=(*self.maker.shares, share))
+        maker = self.maker
+        if isinstance(maker.schedule, Remainder) and share.interleaved:
+            schedule, whole = (
+                maker.schedule.divided(share.owned[0], share.parts),
+                Share(1, (0,), True),
+            )
+            return self._replace(
+                maker=dataclasses.replace(maker, schedule=schedule, shares=(whole,))
+            )
+        maker = dataclasses.replace(maker, shares=(*maker.shares, share))
         maker.rank.warn_of_waste(drops_filler=maker.drops_filler)
         return self._replace(maker=maker)
 

@@ -15,26 +15,25 @@ import pyarrow as pa
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.fitted import with_recordings_apart
-from agnostic_loader.errors import UsageError, printable
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.listing import Inputs, OnError
 from agnostic_loader.sources.containers.embedded import audio_columns, members_of
 from agnostic_loader.sources.containers.spool import Spool
-from agnostic_loader.sources.manifests.arrow_rows import tabulate_arrow
-from agnostic_loader.sources.options import Columns, Options, Use
-from agnostic_loader.sources.rows.indexing import index_table
-from agnostic_loader.sources.rows.roles import normalised
-from agnostic_loader.sources.rows.table import (
+from agnostic_loader.sources.several import warn_of_findings
+from agnostic_loader.storage.cache import leases
+from agnostic_loader.storage.cache.folder import spool_path
+from agnostic_loader.tables.arrow_rows import as_arrow, tabulate_arrow
+from agnostic_loader.tables.indexing import index_table
+from agnostic_loader.tables.options import Columns, Options, Use
+from agnostic_loader.tables.roles import normalised
+from agnostic_loader.tables.table import (
     DESCRIBING_ROLES,
     FALLBACK_ID,
     Member,
     Table,
     strings,
 )
-from agnostic_loader.sources.several import warn_of_findings
-from agnostic_loader.storage.cache import leases
-from agnostic_loader.storage.cache.folder import spool_path
 from agnostic_loader.transforms.resample import Resample
 
 _ORIGIN = "the table"
@@ -103,7 +102,7 @@ def from_table(
         encoding=encoding,
     )
     rule = options.rule(os.getcwd())
-    rows = _tabulated(_as_arrow(table), options, rule.root)
+    rows = _tabulated(as_arrow(table), options, rule.root)
     rows.findings.layout = f"a {type(table).__name__} in memory"
     key = ("table", _digest(rows), rule, options)
     index = cached_index(key, lambda: index_table(_ORIGIN, rows, options, Inputs(), rule))
@@ -128,25 +127,6 @@ def _as_cast(corpus: Corpus, features: object, columns: Columns) -> Corpus:
         if rate and field and np.any(field.rate != rate):
             corpus = corpus.map(Resample(rate, field=fields[column]))
     return corpus
-
-
-def _as_arrow(table: Any) -> pa.Table:
-    if isinstance(table, Mapping) and any(hasattr(each, "features") for each in table.values()):
-        raise UsageError(f"This dataset has the splits {list(table)}. Give from_table one of them.")
-    if hasattr(table, "with_transform") and getattr(table, "format", {}).get("type") == "custom":
-        raise UsageError(
-            "This dataset's transform would not be applied. Apply it with dataset.map(), or to "
-            "the corpus with map() or with_column(); then pass dataset.with_format(None)."
-        )
-    try:
-        if hasattr(table, "with_format") and hasattr(table, "__len__"):  # A Hugging Face Dataset.
-            return table.with_format("arrow")[:]
-        return table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise UsageError(
-            "from_table takes an Arrow table, a pandas or Polars frame or a Hugging Face Dataset, "
-            f"whose paths are strings. This {type(table).__name__} is none: {printable(error)}"
-        ) from None
 
 
 def _tabulated(arrow: pa.Table, options: Options, root: str) -> Table:

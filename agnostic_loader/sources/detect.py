@@ -9,11 +9,12 @@ import numpy as np
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.sources import known, splits
+from agnostic_loader.sources import known
+from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.options import Marks, Options
+from agnostic_loader.tables.options import Marks, Options
 from agnostic_loader.sources.several import Paths, expand, splits_of
-from agnostic_loader.sources.suffixes import has_audio
+from agnostic_loader.tables.suffixes import has_audio
 from agnostic_loader.storage import urls
 
 _MOST_SUBFOLDERS, _MOST_LEVELS = 16, 2

@@ -46,7 +46,7 @@ from agnostic_loader.sources.layouts.toolkits import (
     shar,
     speechbrain,
 )
-from agnostic_loader.sources.options import Options
+from agnostic_loader.tables.options import Options
 
 # GigaSpeech is first, since the others parse the first record, which here is the whole file.
 MANIFESTS: list[Layout] = [
@@ -84,7 +84,7 @@ _LISTED = (*_FILES, "root", "rewrite", "sample_rate")
 EXPORT = Source("from_shards", exports.open_exports, ("on_error",))
 KALDI = Source("from_kaldi", kaldi.open_kaldi, (*_LISTED, "allow_commands"))
 TFDS = Source("from_tfds", tfds.open_tfds, (*_AUDIO, "split", "data_dir", "columns", "sample_rate"))
-PARQUET = Source("from_parquet", parquet.open_parquet, (*_AUDIO, "root", "columns"))
+PARQUET = Source("from_parquet", parquet.open_parquet, (*_AUDIO, "root", "rewrite", "columns"))
 TAR = Source("from_tar", tar.open_tars, (*_AUDIO, "columns", "executor", "save_index", "encoding"))
 MANIFEST = Source(
     "from_manifest", functools.partial(open_manifests, MANIFESTS), (*_LISTED, "columns", "split")

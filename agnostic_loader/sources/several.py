@@ -13,7 +13,7 @@ from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.fitted import with_recordings_apart
-from agnostic_loader.corpus.selection import WithColumn
+from agnostic_loader.corpus.selection import with_column
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.errors.messages import Message, warn
 from agnostic_loader.execution.view import View
@@ -21,13 +21,13 @@ from agnostic_loader.formats.kaldi.specifiers import is_rspecifier
 from agnostic_loader.index.listing import EmptyListingError
 from agnostic_loader.schema.chaining import IdCollisionError
 from agnostic_loader.schema.strings import Strings
-from agnostic_loader.sources import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.options import Marks
-from agnostic_loader.sources.rows.table import strings
-from agnostic_loader.sources.suffixes import TAR_INDEX, has_audio
 from agnostic_loader.storage import stores, urls
 from agnostic_loader.storage.text import lines
+from agnostic_loader.tables import splits
+from agnostic_loader.tables.options import Marks
+from agnostic_loader.tables.suffixes import TAR_INDEX, has_audio
+from agnostic_loader.tables.table import strings
 
 Paths = PathLike | Iterable[PathLike]
 _MOST_WARNINGS = 3
@@ -103,7 +103,7 @@ def _marked(paths: list[str], views: list[View], marks: Marks) -> list[View]:
         for name, value in {**marks.get(path, {}), "split": has_splits and split}.items():
             if value and name not in view.schema.columns:
                 column = Strings.of([value]).take(np.zeros(view.size, np.int8))
-                view = WithColumn(view, name, column)
+                view = with_column(view, name, column)
                 roles = (*view.report.roles, (name, "the files' paths"))
                 view.report = dataclasses.replace(view.report, roles=roles)
         marked.append(view)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.sources.manifests.manifest import from_manifest
+from agnostic_loader.sources.manifest import from_manifest
 
 
 def synthetic_corpus() -> Corpus:

@@ -5,7 +5,7 @@ import re
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, HEADERLESS_SUFFIXES
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.suffixes import ARRAY_FORMATS
+from agnostic_loader.tables.suffixes import ARRAY_FORMATS
 from agnostic_loader.storage import stores
 
 

@@ -17,7 +17,7 @@ def save_document(
     path: PathLike, kind: str, version: int, content: Mapping[str, Any], *, replace: bool = True
 ) -> None:
     document = {"format": f"agnostic-loader {kind}", "version": version, **content}
-    with written_whole(path, replace=replace) as partial:
+    with written_whole(path, "replace" if replace else "keep") as partial:
         partial.write_bytes(f"{json.dumps(document, ensure_ascii=False)}\n".encode())
 
 

@@ -86,6 +86,44 @@ class PathRule:
         )
 
 
+def relative_to(paths: pa.Array, folder: str) -> pa.Array:
+    """Absolute paths as seen from `folder`, where they share more with it than the root."""
+    paths = without_dots(paths)
+    for above, way in _ways_up(folder):
+        if pc.any(is_below := pc.starts_with(paths, above)).as_py():
+            paths = pc.if_else(is_below, pc.utf8_replace_slice(paths, 0, len(above), way), paths)
+    return paths
+
+
+def _ways_up(folder: str) -> list[tuple[str, str]]:
+    """`folder` and those above it, nearest first, each with the dots that lead to it."""
+    ways = []
+    for own in [folder] if is_url(folder) else [folder, os.path.realpath(folder)]:
+        names = own.rstrip("/").split("/")
+        for up in range(len(names) - (2 if is_url(folder) else 1)):
+            above = "/".join(names[: len(names) - up]) + "/"
+            # Dots lead to the parent of a link's target.
+            if is_url(folder) or _are_same(above, f"{folder}/{'../' * up}"):
+                ways.append((above, "../" * up))
+    return sorted(ways, key=lambda way: len(way[1]))
+
+
+def without_dots(paths: pa.Array) -> pa.Array:
+    """Takes `folder/../` out of local paths, which then hold when that folder is gone."""
+    dotted = paths.filter(pc.match_substring(paths, "/../"))
+    heads = pc.extract_regex(dotted, r"(?s)^(?P<head>/.*/\.\./)").drop_null().field("head")
+    for head in sorted(pc.unique(heads).to_pylist(), key=len, reverse=True):
+        plain = os.path.normpath(head)
+        plain = (plain if _are_same(plain, head) else os.path.realpath(head)).rstrip("/") + "/"
+        changed = pc.utf8_replace_slice(paths, 0, len(head), plain)
+        paths = pc.if_else(pc.starts_with(paths, head), changed, paths)
+    return paths
+
+
+def _are_same(one: str, other: str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
 def has_urls(paths: pa.Array) -> bool:
     """Whether any path is a URL. It first looks for a colon, since the regex is slow."""
     paths = paths.cast(pa.large_string())

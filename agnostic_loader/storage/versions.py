@@ -15,6 +15,13 @@ from agnostic_loader.storage.urls import absolute, is_url
 _SAMPLE_BYTES = 2**12
 
 
+def sample_of(path: str) -> int:
+    """A checksum of a file's start, middle and end. Saved corpora hold it, so it must stay."""
+    file = File(path)
+    places = 0, file.size // 2, max(0, file.size - _SAMPLE_BYTES)
+    return zlib.crc32(b"".join(file.peek(place, _SAMPLE_BYTES) for place in places))
+
+
 class Versions:
     """An archive must stay as it was when it was indexed, or else when it was first read."""
 
@@ -48,9 +55,7 @@ class Versions:
 
     def _require_same_content(self, path: str, found: tuple[int, int, int]) -> None:
         """Compares size, mtime and a sample of the content. `chmod` changes only the ctime."""
-        file = File(path)
-        places = 0, file.size // 2, max(0, file.size - _SAMPLE_BYTES)
-        sample = zlib.crc32(b"".join(file.peek(place, _SAMPLE_BYTES) for place in places))
+        sample = sample_of(path)
         before = self._local.get(path) or (self._indexed.get(absolute(path), found), sample)
         # A copy in the cache is named by its content, and is written again by each new index.
         if (tuple(before[0][:2]), before[1]) != (found[:2], sample) and not is_spooled(path):

@@ -12,25 +12,26 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.basics.randomness import derive
 from agnostic_loader.errors import LoaderError, UsageError, printable
 from agnostic_loader.errors.messages import Option
-from agnostic_loader.storage.stores import ask
+from agnostic_loader.storage.stores import ask, exists
 from agnostic_loader.storage.urls import is_url
 
+Existing = Literal["replace", "keep", "raise"]
 PARTIAL = ".partial"
 _WRITER = re.compile(r"\.([0-9a-f]{16})-(\d{1,9})-")
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
 @contextlib.contextmanager
-def written_whole(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
+def written_whole(path: PathLike, existing: Existing = "replace") -> Iterator[Path]:
     """Yields a temporary path, which becomes `path` if the block ends without an error.
 
-    Without `replace`, an existing file is kept, so the first of several writers wins.
+    Unless an `existing` file is to be replaced, the first of several writers wins.
     """
     folder = Path(tempfile.gettempdir()) if is_url(path) else Path(path).parent
     partial = folder / f".{_host()}-{os.getpid()}-{uuid.uuid4().hex}{PARTIAL}"
@@ -39,14 +40,12 @@ def written_whole(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
         _remove_abandoned(folder)
         yield partial
         if is_url(path):
-            ask(str(path), functools.partial(_upload, str(partial), replace), "written")
-            return
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        if replace:
-            partial.replace(path)
+            upload = functools.partial(_upload, str(partial), existing == "replace")
+            is_written = ask(str(path), upload, "written")
         else:
-            _create(partial, path)
+            is_written = _move(partial, path, existing == "replace")
+        if not is_written and existing == "raise":
+            raise _exists(path)
     except OSError as error:
         cause = error.strerror or error
         where = ""
@@ -58,34 +57,40 @@ def written_whole(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
             partial.unlink()
 
 
-def _create(partial: Path, path: PathLike) -> None:
+def _move(partial: Path, path: PathLike, replace: bool) -> bool:
+    with partial.open("rb") as written:
+        os.fsync(written.fileno())
     try:
-        os.link(partial, path)
+        (os.replace if replace else os.link)(partial, path)
     except FileExistsError:
-        pass
-    except OSError:  # Without hard links, an empty file reserves the name for a moment.
-        try:
+        return False
+    except OSError:
+        if replace:
+            raise
+        try:  # Without hard links, an empty file reserves the name for a moment.
             open(path, "x").close()
         except FileExistsError:
             for _ in range(100):
                 if os.path.getsize(path):
-                    return
+                    return False
                 time.sleep(0.05)
         partial.replace(path)
+    return True
 
 
-def _upload(partial: str, replace: bool, store: Any, name: str) -> None:
-    if replace:
-        store.put_file(partial, name)
-    elif not store.exists(name):  # Some stores ignore mode="create".
-        try:
-            store.put_file(partial, name, mode="create")
-        except OSError as error:  # Each store has its own error for a condition that fails.
-            store.invalidate_cache()
-            if not store.exists(name):
-                if error.errno != errno.ENOSYS:
-                    raise
-                store.put_file(partial, name)  # This store does not support mode="create".
+def _upload(partial: str, replace: bool, store: Any, name: str) -> bool:
+    if not replace and store.exists(name):  # Some stores ignore mode="create".
+        return False
+    try:
+        store.put_file(partial, name, **({} if replace else {"mode": "create"}))
+    except OSError as error:  # Each store has its own error for a condition that fails.
+        store.invalidate_cache()
+        if not replace and store.exists(name):
+            return False
+        if replace or error.errno != errno.ENOSYS:
+            raise
+        store.put_file(partial, name)  # This store does not support mode="create".
+    return True
 
 
 @functools.cache
@@ -135,9 +140,13 @@ def write_lines(path: PathLike, lines: Iterable[str]) -> None:
 
 
 def refuse_existing(path: PathLike | None, overwrite: bool) -> None:
-    if path and not overwrite and os.path.lexists(path):
-        option = Option("overwrite", True)
-        raise UsageError(f"{printable(path)} exists. Pass ", option, " to replace it.")
+    if path and not overwrite and (exists(str(path)) if is_url(path) else os.path.lexists(path)):
+        raise _exists(path)
+
+
+def _exists(path: PathLike) -> UsageError:
+    option = Option("overwrite", True)
+    return UsageError(f"{printable(path)} exists. Pass ", option, " to replace it.")
 
 
 def remove(path: str) -> None:

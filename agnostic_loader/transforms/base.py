@@ -240,13 +240,13 @@ class Mapped(View):
 class MappedBuiltIn(Mapped):
     def __init__(self, parent: View, step: BuiltIn, contract: Contract, identity: str = "") -> None:
         super().__init__(parent, contract, identity)
-        self._step = step
+        self.step = step
         is_ours = type(step).__module__.startswith("agnostic_loader.")
         self._is_fully_named = is_ours and not (contract.inputs or contract.has_outside_data)
 
     def input_requests(self, records: Records) -> list[InputRequest]:
         ask = records.request.of_partners
-        pairs = zip(self.inputs, self._step.choose(records), strict=True)
+        pairs = zip(self.inputs, self.step.choose(records), strict=True)
         return [
             InputRequest(view, ask(view.schema, rows, keys, owners, label), owners)
             for (view, label, _), (rows, keys, owners) in pairs
@@ -254,7 +254,7 @@ class MappedBuiltIn(Mapped):
         ]
 
     def prepare(self, records: Records) -> None:
-        self._step.prepare(records)
+        self.step.prepare(records)
 
     def provenance(self, request: Request) -> object:
         return self.title if self._is_fully_named else None

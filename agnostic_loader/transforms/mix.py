@@ -248,7 +248,7 @@ class _Tracks:
         if new:
             pieces = self._pieces(needed := needed[np.array(list(new.values()))])
             if self._decibels is not None:
-                known = self._keys and list(map(self._known_gains, needed.records.tolist()))
+                known = [self._known_gains(n) for n in needed.records.tolist() if self._keys]
                 pieces.gains[...] = known or self._gains(needed.records, pieces)
             found |= (fresh := {key: (pieces, number) for number, key in enumerate(new)})
             if (size := sum(map(len, pieces.samples))) <= self._room:

@@ -14,7 +14,7 @@ from support import corpus_of, write_wav
 import agnostic_loader as al
 from agnostic_loader.index.index import Index
 from agnostic_loader.schema import long_columns
-from agnostic_loader.sources.manifests import delimited, json_rows
+from agnostic_loader.tables import delimited, json_rows
 from agnostic_loader.storage.cache import spill
 
 COUNT = 45

@@ -15,7 +15,7 @@ import agnostic_loader as al
 from agnostic_loader.basics import randomness
 from agnostic_loader.sources.containers import tar_index
 from agnostic_loader.sources.containers.exports import read_parquet
-from agnostic_loader.sources.options import Options
+from agnostic_loader.tables.options import Options
 
 STORED = ROOT / "tests/stored"
 

@@ -8,7 +8,6 @@ import click
 import agnostic_loader as al
 from agnostic_loader.cli.options import ABOVE_ZERO, POSITIVE, Command, is_given, with_options
 from agnostic_loader.cli.options.pipeline import with_characters
-from agnostic_loader.cli.options.source import Source
 
 _OF_BUCKETS = ("seconds", "row_multiple", "by", "cells", "max_rows")
 _OF_BATCHES = ("size", "group", "per_group")
@@ -26,21 +25,12 @@ class Batching(NamedTuple):
     batches: dict[str, Any]
     order: dict[str, Any]
 
-    def open(self, source: Source) -> al.Corpus:
-        """Opens the paths as one corpus. For a mixture, each path becomes a source of its own."""
-        if not self.order.keys() & {"weights", "temperature"}:
-            return source.open()
-        if len(set(source.paths)) < max(2, len(source.paths)):
-            raise click.UsageError("A mixture needs two or more PATHS, all different.")
-        corpora = {path: source._replace(paths=(path,)).open() for path in source.paths}
-        return al.concat(corpora, prefixes=[f"{number}/" for number in range(len(corpora))])
-
     def with_tokens(self, corpus: al.Corpus) -> al.Corpus:
         """Adds the field `tokens`, if `--by` names it and the corpus lacks it."""
         is_needed = "tokens" in self.buckets.get("by", ()) and "tokens" not in corpus.schema.fields
-        return with_characters(corpus)[0] if is_needed else corpus
+        return with_characters(corpus) if is_needed else corpus
 
-    def loader(self, corpus: al.Corpus, buckets: int) -> al.Loader:
+    def loader(self, corpus: al.Corpus, buckets: int = 8) -> al.Loader:
         policy = al.Batches(**self.batches) if self.batches else al.Buckets(buckets, **self.buckets)
         if "split" in corpus.schema.columns:  # Several splits are fine, as no command trains.
             corpus = corpus.without("split")

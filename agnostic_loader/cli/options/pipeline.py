@@ -118,8 +118,8 @@ def pipeline_options(default_bins: int = 80) -> Callable[[Command], Command]:
     return decorate
 
 
-def with_characters(corpus: al.Corpus) -> tuple[al.Corpus, al.Vocabulary]:
-    """The corpus with a token for each character of its text, and their vocabulary."""
+def with_characters(corpus: al.Corpus) -> al.Corpus:
+    """The corpus with a token for each character of its text."""
     corpus = corpus.with_column("text", [text or "" for text in corpus.column("text")])
     vocabulary = al.Vocabulary.from_text(corpus.column("text"))
-    return corpus.map(al.Tokenize(vocabulary)), vocabulary
+    return corpus.map(al.Tokenize(vocabulary))

@@ -73,7 +73,7 @@ _OPTIONS: dict[str, Callable[[Command], Command]] = {
 }
 
 
-def source_options(*only: str) -> Callable[[Command], Command]:
+def source_options(*only: str, required: bool = True) -> Callable[[Command], Command]:
     """Adds the source options, or `only` these, to a command, which gets one `Source`."""
     names = only or tuple(_OPTIONS)
 
@@ -88,7 +88,7 @@ def source_options(*only: str) -> Callable[[Command], Command]:
 
         return with_options(
             wrapper,
-            click.argument("paths", nargs=-1, required=True),
+            click.argument("paths", nargs=-1, required=required),
             *(_OPTIONS[name] for name in names),
             click.option("--drop-bad", is_flag=True, help="Leave out what cannot be indexed."),
             click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster to read on."),

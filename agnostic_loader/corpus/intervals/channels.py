@@ -87,19 +87,19 @@ class _OnChannels(View):
     def prepare(self, records: Records) -> None:
         for name in self._picked:
             channels = self._channels[records.request.rows]
-            records[name] = _OneChannel(records[name], channels)
+            records[name] = OneChannel(records[name], channels)
 
     def provenance(self, request: Request) -> object:
         return self._channels[request.rows].tolist()
 
 
-class _OneChannel(Mapper):
+class OneChannel(Mapper):
     def __init__(self, source: Operation, channels: Array) -> None:
         super().__init__(source, row_shape=(1, *source.row_shape[1:]))
-        self._channels = channels
+        self.channels = channels
 
     def apply(self, values: Ragged, out: Ragged) -> None:
-        channels = self._channels[out.spans.records].tolist()
+        channels = self.channels[out.spans.records].tolist()
         for source, target, channel in zip(values.arrays(), out.arrays(), channels, strict=True):
             target[:, 0] = source[:, channel]
 

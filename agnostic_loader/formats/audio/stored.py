@@ -128,6 +128,14 @@ class Audio(Format):
             samples = samples[:, channel]
         return _scaled(samples, stored_type, out)
 
+    def channel_read(self, place: Place, start: int, stop: int, count: int) -> Channel | list[int]:
+        """What reading those rows takes from a file of that many channels."""
+        channel = channels.chosen(place, self.channel, count)
+        if count == 1 or not isinstance(channel, int):
+            return channel
+        file = _Listener(*self._extent(place), place)
+        return self._with_the_speech(file, channel, file.read(start, stop))
+
     def _with_the_speech(self, file: "_Listener", channel: int, samples: Array) -> Channel:
         """The channel to use. It depends on the whole file, so all chunks of a record agree."""
         part = file.place.part
@@ -213,7 +221,7 @@ class _Listener(NamedTuple):
         start, stop = int(solo.start * rate), int(solo.end * rate)
 
         def listen() -> int | None:
-            samples = self._read(start, stop)
+            samples = self.read(start, stop)
             if solo.is_whole_record:
                 return levels.with_sound(0, levels.peaks(samples)) or None
             return levels.side(samples)
@@ -226,7 +234,7 @@ class _Listener(NamedTuple):
             # A channel that is in use usually has sound within the first seconds.
             start, count = 0, int(self.place.rate)
             while start < self.place.rows:
-                if not levels.is_silent((samples := self._read(start, start + count))[:, channel]):
+                if not levels.is_silent((samples := self.read(start, start + count))[:, channel]):
                     return channel
                 heard = np.maximum(heard, levels.peaks(samples))
                 start, count = start + count, min(4 * count, _SAMPLES_HEARD_AT_ONCE)
@@ -234,7 +242,7 @@ class _Listener(NamedTuple):
 
         return remembered(self.extent, channel, listen)
 
-    def _read(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Array:
         def read(sound: Sound) -> Array:
             return sound.read(min(start, sound.frames), min(stop, sound.frames))
 

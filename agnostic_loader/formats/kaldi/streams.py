@@ -82,12 +82,16 @@ def spool_standard_input() -> str:
     return _keep(*_spool(sys.stdin.buffer))
 
 
+def unpacked_path(path: str) -> Path:
+    return cache_path(SPOOL, (path, signature(path)))
+
+
 def unpacked(path: str) -> str:
     """`path` itself, or for a `.gz` file the path of its content."""
     if not name_of(path).endswith((".gz", ".tgz")):
         return path
     packed = File(path)
-    leases.hold([target := cache_path(SPOOL, (path, signature(path)))])
+    leases.hold([target := unpacked_path(path)])
     if not target.exists():
         with opened_whole(target) as out, gzip.open(packed.local) as stream:
             try:

@@ -20,7 +20,7 @@ from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.schema.dtypes import are_finite, cast
 from agnostic_loader.schema.inference import must_be_finite
-from agnostic_loader.sources.containers.indexes import index_writer
+from agnostic_loader.index.parquet import index_writer
 
 PARTS = "parts"
 Numbers = dict[str, tuple[int, ...]]

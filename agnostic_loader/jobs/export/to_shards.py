@@ -20,7 +20,7 @@ from agnostic_loader.jobs.export.job import is_audio
 from agnostic_loader.jobs.export.parts import Add, Numbers, Part, Read, Target, index_schema
 from agnostic_loader.schema.strings import JsonValues
 from agnostic_loader.sources.containers.exports import INDEX
-from agnostic_loader.sources.containers.indexes import index_writer
+from agnostic_loader.index.parquet import index_writer
 
 _ROWS_OF_A_GROUP = 2**16
 """Rows in a Parquet row group. Each group costs a reader 8 kB, so small shards share one."""

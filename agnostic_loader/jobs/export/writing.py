@@ -35,7 +35,9 @@ def write_shard(target: Target, found: dict[str, int], shard: int) -> None:
     provenance = job.provenance(shard)  # Before reading, to catch a file that changes meanwhile.
     with contextlib.suppress(_WrittenMeanwhileError), contextlib.ExitStack() as stack:
         partials = {
-            name: stack.enter_context(written_whole(job.path(name), replace=name in found))
+            name: stack.enter_context(
+                written_whole(job.path(name), "replace" if name in found else "keep")
+            )
             for name in target.files(shard)
         }
         with target.writer(partials) as add:

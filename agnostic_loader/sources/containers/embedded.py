@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.sources.containers.spool import Spool
-from agnostic_loader.sources.options import Options
-from agnostic_loader.sources.rows.roles import file_column_names, normalised
-from agnostic_loader.sources.rows.table import Member
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.roles import file_column_names, normalised
+from agnostic_loader.tables.table import Member
 
 Locate = Callable[[pa.Buffer], Member]
 """Gives the location of a value's bytes, and copies them first if necessary."""

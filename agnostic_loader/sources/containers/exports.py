@@ -23,17 +23,17 @@ from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.findings import Findings
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import EmptyListingError, Inputs, OnError
+from agnostic_loader.index.parquet import opened_index
 from agnostic_loader.index.stored_field import NUMBERS, FieldLayout, StoredField
 from agnostic_loader.schema import long_columns
 from agnostic_loader.schema.equal_values import has_repeats
-from agnostic_loader.sources.containers.indexes import opened_index
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.options import Options
 from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.storage import stores, urls
 from agnostic_loader.storage.cache.downloads import distrust
 from agnostic_loader.storage.documents import load_document
 from agnostic_loader.storage.files import File, signatures
+from agnostic_loader.tables.options import Options
 
 EXPORT_VERSION = 2
 MARK = "export.json"
@@ -77,7 +77,7 @@ def open_exports(paths: list[str], options: Options) -> Corpus:
         distrust(folder)
         index = cached_index(("export", folder), lambda: _index(folder))
         view = index if options.on_error == "raise" else _without_lost_shards(index, folder)
-        return _with_rules(view)
+        return with_rules(view)
 
     return open_each(paths, open_one, options.marks, renames=False)
 
@@ -198,7 +198,7 @@ def _without_lost_shards(index: Index, folder: str) -> View:
     return Selected(index, np.flatnonzero(~is_lost), dropped)
 
 
-def _with_rules(view: View) -> View:
+def with_rules(view: View) -> View:
     """Restores the corpus's `Structure.rules`, which an export stores as names in `whole_only`."""
     names = sorted(view.structure.whole_only)
     rules: list[Any] = [SumsToFrames(n.removesuffix(RATE)) for n in names if n.endswith(RATE)]

@@ -11,7 +11,9 @@ import pyarrow as pa
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.basics.imports import import_late
 from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.corpus.saving import is_saved
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
+from agnostic_loader.execution.view import View
 from agnostic_loader.formats import snappy
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.index import Index
@@ -19,27 +21,28 @@ from agnostic_loader.index.listing import Inputs, OnError
 from agnostic_loader.sources.containers.embedded import Locate, audio_columns, members_of
 from agnostic_loader.sources.containers.huggingface import saved_files
 from agnostic_loader.sources.containers.parquet_pages import NotInPlaceError, ValueFinder
+from agnostic_loader.sources.containers.saved import open_saved
 from agnostic_loader.sources.containers.spool import Spool, spooled_index
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.arrow_rows import (
+from agnostic_loader.sources.several import Paths, expand, open_each
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.urls import absolute, folder_of, is_url, name_of
+from agnostic_loader.tables.arrow_rows import (
     add_class_names,
     class_names,
     kind_of,
     tabulate_arrow,
 )
-from agnostic_loader.sources.manifests.json_rows import tabulate_members
-from agnostic_loader.sources.options import Columns, Options
-from agnostic_loader.sources.rows.roles import normalised
-from agnostic_loader.sources.rows.table import (
+from agnostic_loader.tables.json_rows import tabulate_members
+from agnostic_loader.tables.options import Columns, Options
+from agnostic_loader.tables.roles import normalised
+from agnostic_loader.tables.table import (
     DESCRIBING_ROLES,
     FALLBACK_ID,
     REFUSAL,
     Member,
     Table,
 )
-from agnostic_loader.sources.several import Paths, expand, open_each
-from agnostic_loader.storage.files import File
-from agnostic_loader.storage.urls import absolute, folder_of, is_url, name_of
 
 _ROWS_A_BATCH = 64
 _MOST_VALUES_A_ROW = 4096
@@ -91,11 +94,23 @@ def recognises(candidate: Candidate) -> list[str]:
 
 
 def open_parquet(paths: list[str], options: Options) -> Corpus:
-    def open_one(file: str) -> Index:
-        key = ("parquet", absolute(file), file, options.root)
-        return spooled_index(file, key, functools.partial(_table, file, options), options)
+    def open_one(file: str) -> View:
+        try:
+            return _open_file(file, options)
+        except _IsSavedError:  # Looking first would download a remote file whose index is cached.
+            pass
+        return open_saved(file, options, _open_file)
 
     return open_each(paths, open_one, options.marks)
+
+
+class _IsSavedError(Exception):
+    pass
+
+
+def _open_file(file: str, options: Options) -> Index:
+    key = ("parquet", absolute(file), file, options.root)
+    return spooled_index(file, key, functools.partial(_table, file, options), options)
 
 
 def _table(path: str, options: Options, spool: Spool) -> Table:
@@ -107,6 +122,8 @@ def _parquet_table(path: str, options: Options, spool: Spool) -> Table:
     file = File(absolute(path))
     with opened_parquet(file) as opened:
         schema = opened.schema_arrow
+        if is_saved(schema):
+            raise _IsSavedError
         if not (audio := audio_columns(schema, options)):
             return _of_paths(path, opened.read())
         kept = _kept(schema, audio, opened.metadata.num_rows, _values_by_column(opened))

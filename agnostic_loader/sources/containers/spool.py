@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import hashlib
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
@@ -13,13 +14,13 @@ from agnostic_loader.formats.entries import encode_array
 from agnostic_loader.index.cache import cached_index
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.sources.options import Options
-from agnostic_loader.sources.rows.indexing import index_table
-from agnostic_loader.sources.rows.table import Member, Table
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.cache import leases
 from agnostic_loader.storage.cache.folder import spool_path
 from agnostic_loader.storage.writing import opened_whole
+from agnostic_loader.tables.indexing import index_table
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.table import Member, Table
 
 
 class Spool(contextlib.ExitStack):
@@ -45,7 +46,10 @@ class Spool(contextlib.ExitStack):
 def spooled_index(
     path: str, key: tuple[object, ...], read: Callable[[Spool], Table], options: Options
 ) -> Index:
-    """The cached index of a container. `read` lists its records, and may copy some to a spool."""
+    """The cached index of a container. `read` lists its records, and may copy some to a spool.
+
+    `key` starts with the container's kind.
+    """
     inputs = Inputs()
     inputs.watch(path)
     names = (hashlib.sha256(ascii(part).encode()).hexdigest()[:24] for part in (key, inputs))
@@ -57,7 +61,12 @@ def spooled_index(
         if outdated := set(target.parent.glob(f"{target.name[:24]}-*")) - {target}:
             gc.collect()  # Indexes have reference cycles, so an unused one may still hold a lease.
             leases.remove_unused(outdated)
-        return index_table(path, table, options, inputs, options.rule(urls.folder_of(path)))
+        index = index_table(path, table, options, inputs, options.rule(urls.folder_of(path)))
+        chosen = {name: getattr(options, name) for name in ("columns", "channel", "sample_rate")}
+        how, copies = {"kind": key[0], "options": chosen}, {str(target): urls.absolute(path)}
+        # With these, a saved corpus can have the copy made again.
+        text = json.dumps(index.metadata | {"copy": how, "copies": copies})
+        return Index(index.batch.replace_schema_metadata({"index": text}))
 
     with leases.holding([target]):
         return cached_index((*key, options), build)

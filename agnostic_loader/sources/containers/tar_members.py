@@ -8,7 +8,7 @@ from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio.extent import Extent, Reader
 from agnostic_loader.formats.kaldi.streams import unpacked
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.sources.rows.table import Member, Table
+from agnostic_loader.tables.table import Member, Table
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import File
 

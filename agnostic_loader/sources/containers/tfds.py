@@ -24,6 +24,7 @@ from agnostic_loader.errors.messages import Option
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.formats.examples import read_array_record, read_tfrecord
+from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.sources.containers.spool import Spool, spooled_index
 from agnostic_loader.sources.containers.tfds_features import (
@@ -34,12 +35,12 @@ from agnostic_loader.sources.containers.tfds_features import (
     value_of,
 )
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.arrow_rows import add_class_names
-from agnostic_loader.sources.manifests.json_rows import tabulate_members
-from agnostic_loader.sources.options import Columns, Options
-from agnostic_loader.sources.rows.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Table
 from agnostic_loader.sources.several import warn_of_findings
 from agnostic_loader.storage.text import lines
+from agnostic_loader.tables.arrow_rows import add_class_names
+from agnostic_loader.tables.json_rows import tabulate_members
+from agnostic_loader.tables.options import Columns, Options
+from agnostic_loader.tables.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Table
 
 _INFO = "dataset_info.json"
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -107,23 +108,41 @@ def open_tfds(paths: list[str], given: Options) -> Corpus:
     if len(paths) > 1:
         raise UsageError("Open TFDS datasets one by one, and join them with al.concat.")
     folder, split = _find(paths[0], given.data_dir), given.split
-    features = read_features(
-        str(folder / "features.json"), given.columns.get("audio"), given.sample_rate
-    )
-    # The split is left out of the options, so that a shard's index serves every split.
-    options = Options(columns=given.columns, on_error=given.on_error, channel=given.channel)
     format, instructions = _instructions(folder, split)
     parts: list[View] = []
-    for instruction in instructions:
-        shard = os.fspath(instruction.filename)
-        read = functools.partial(_table, shard, format, instruction.examples_in_shard, features)
-        index = spooled_index(shard, ("tfds", shard, features), read, options)
+    for instruction, index in zip(
+        instructions, _indexes(folder, format, instructions, given), strict=True
+    ):
         position = index.lines - 1 - instruction.skip
         wanted = np.flatnonzero((position >= 0) & (position < instruction.take))
         parts.append(index if len(wanted) == len(position) else Selected(index, wanted))
     view = parts[0] if len(parts) == 1 else Concatenation(parts)
     warn_of_findings(view)
     return Corpus(view)
+
+
+def open_shard(shard: str, options: Options) -> Index:
+    format, every = _instructions(folder := Path(shard).parent, "all")
+    if not (own := [each for each in every if Path(each.filename).name == Path(shard).name]):
+        raise DataError(f"{printable(folder / _INFO)} no longer lists {printable(shard)}.")
+    return next(_indexes(folder, format, own, options))
+
+
+def _indexes(folder: Path, format: str, instructions: list[Any], given: Options) -> Iterator[Index]:
+    features = read_features(
+        str(folder / "features.json"), given.columns.get("audio"), given.sample_rate
+    )
+    # The split is left out of the options, so that a shard's index serves every split.
+    options = Options(
+        columns=given.columns,
+        on_error=given.on_error,
+        channel=given.channel,
+        sample_rate=given.sample_rate,
+    )
+    for instruction in instructions:
+        shard = os.fspath(instruction.filename)
+        read = functools.partial(_table, shard, format, instruction.examples_in_shard, features)
+        yield spooled_index(shard, ("tfds", shard, features), read, options)
 
 
 def _find(name: str, data_dir: PathLike | None) -> Path:

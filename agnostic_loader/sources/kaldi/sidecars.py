@@ -16,7 +16,7 @@ from agnostic_loader.index.listing import Inputs, Listing
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.schema.strings import positions_in, repeats
 from agnostic_loader.sources.layouts import unread
-from agnostic_loader.sources.rows.numbers import parse_numbers
+from agnostic_loader.tables.numbers import parse_numbers
 from agnostic_loader.storage.text import lines
 
 OWN_IDS = "utt2own_id"

@@ -6,8 +6,8 @@ from agnostic_loader.errors import printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.tree import Tree
-from agnostic_loader.sources.rows.evidence import sample
-from agnostic_loader.sources.rows.table import REFUSAL, Table
+from agnostic_loader.tables.evidence import sample
+from agnostic_loader.tables.table import REFUSAL, Table
 from agnostic_loader.storage.spellings import with_case
 
 NAME = "a folder of files"

@@ -2,9 +2,9 @@
 
 import os
 
-from agnostic_loader.sources import splits
+from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 
 NAME = "a manifest"
 

@@ -12,7 +12,7 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, starts_as_audio
 from agnostic_loader.index.findings import Findings
-from agnostic_loader.sources import splits
+from agnostic_loader.tables import splits
 from agnostic_loader.storage.files import File
 
 WORD = re.compile(r"[^\s,;|\"'()\[\]<>/\\:=]+")

@@ -5,7 +5,7 @@ import os
 import re
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 
 NAME = "AISHELL-1"
 _STEM = re.compile(r"(?P<top>.*)/wav/(?:[^/]+/)?(?P<speaker>[^/]+)/[^/]+$")

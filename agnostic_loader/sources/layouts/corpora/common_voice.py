@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 
 NAME = "Common Voice"
 _COLUMNS = {

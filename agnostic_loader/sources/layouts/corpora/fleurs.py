@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from agnostic_loader.sources.containers.tar_members import put_members
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.delimited import Dialect
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.delimited import Dialect
+from agnostic_loader.tables.table import Table
 
 NAME = "FLEURS"
 _ROW = re.compile(r"\d+\t[^\t]+\.wav(\t[^\t]*){3}\t\d+\t\w*\s*$")

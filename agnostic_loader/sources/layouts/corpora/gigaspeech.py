@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.sources import splits
+from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.json_rows import DECODER, Entry
-from agnostic_loader.sources.options import Options
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.json_rows import DECODER, Entry
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.table import Table
 from agnostic_loader.storage.text import line_blocks
 
 NAME = "GigaSpeech"

@@ -7,7 +7,7 @@ import re
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 from agnostic_loader.storage.text import lines
 
 NAME = "LRS"

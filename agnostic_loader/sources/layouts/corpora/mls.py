@@ -4,7 +4,7 @@ import os
 import re
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 
 NAME = "Multilingual LibriSpeech"
 _STEM = re.compile(r"(?P<split>.*)/audio/(?P<speaker>[^/]+)/[^/]+/[^/]+$")

@@ -10,8 +10,8 @@ from typing import Any
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.json_rows import Entry
-from agnostic_loader.sources.rows.table import BLOCK_ROWS, Table, strings
+from agnostic_loader.tables.json_rows import Entry
+from agnostic_loader.tables.table import BLOCK_ROWS, Table, strings
 from agnostic_loader.storage.text import lines, parse_yaml
 
 NAME = "MuST-C"

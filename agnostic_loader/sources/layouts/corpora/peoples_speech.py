@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from agnostic_loader.sources.containers.tar_members import put_members
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.json_rows import Entry
-from agnostic_loader.sources.rows.table import REFUSAL, Table
+from agnostic_loader.tables.json_rows import Entry
+from agnostic_loader.tables.table import REFUSAL, Table
 
 NAME = "The People's Speech"
 _LISTS = ("name", "label", "duration_ms")

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from agnostic_loader.formats.audio.channels import numbers_of
 from agnostic_loader.formats.intervals.stm import IGNORED, MALFORMED, stm_lines
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.json_rows import Entry
-from agnostic_loader.sources.rows.table import REFUSAL, Table, strings
+from agnostic_loader.tables.json_rows import Entry
+from agnostic_loader.tables.table import REFUSAL, Table, strings
 
 NAME = "TED-LIUM (STM files)"
 _PLACES = (("../sph/", "sph"), ("../wav/", "wav"), ("", "sph"), ("", "wav"), ("", "flac"))

@@ -4,7 +4,7 @@ import re
 
 from agnostic_loader.sources.layouts import plain_folder
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 
 NAME = "TIMIT"
 _STEM = re.compile(r"(?i)/dr\d/(?P<speaker>[fm]\w{4})/[^/]+$")

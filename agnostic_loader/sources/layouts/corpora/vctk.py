@@ -4,7 +4,7 @@ import os
 import re
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table, strings
+from agnostic_loader.tables.table import Table, strings
 
 NAME = "VCTK"
 _STEM = re.compile(

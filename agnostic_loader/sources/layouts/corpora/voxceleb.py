@@ -4,7 +4,7 @@ import re
 
 from agnostic_loader.sources.layouts import plain_folder
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.table import Table
 
 NAME = "VoxCeleb"
 _STEM = re.compile(r"/(?P<speaker>id\d{5})/[^/]+/\d+$")

@@ -5,8 +5,8 @@ import os
 
 from agnostic_loader.sources.containers.tar_members import put_members
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.delimited import Dialect, find_header
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.delimited import Dialect, find_header
+from agnostic_loader.tables.table import Table
 
 NAME = "VoxPopuli"
 LISTS = ("asr_train.tsv", "asr_dev.tsv", "asr_test.tsv")

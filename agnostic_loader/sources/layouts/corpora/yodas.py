@@ -12,8 +12,8 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.sources.containers.tar_members import put_members
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.json_rows import Entry
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.json_rows import Entry
+from agnostic_loader.tables.table import Table
 
 NAME = "YODAS"
 _TEXTS = re.compile(r"\d{8}\.(txt|json)")

@@ -4,8 +4,8 @@ import os
 import re
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.delimited import FILE_NAME, Dialect
-from agnostic_loader.sources.rows.table import Table, strings
+from agnostic_loader.tables.delimited import FILE_NAME, Dialect
+from agnostic_loader.tables.table import Table, strings
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.paths import PathRule
 

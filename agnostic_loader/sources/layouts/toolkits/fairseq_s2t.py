@@ -8,7 +8,7 @@ from numpy.lib.format import MAGIC_PREFIX
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import FALLBACK_ID, Table, member_column
+from agnostic_loader.tables.table import FALLBACK_ID, Table, member_column
 from agnostic_loader.storage.files import File
 
 NAME = "a fairseq speech-to-text manifest"

@@ -8,7 +8,7 @@ from agnostic_loader.formats.lhotse_storage import CHUNK_ROWS, CHUNKY, FILES, ST
 from agnostic_loader.index.locate_keyed import entry
 from agnostic_loader.sources.layouts.toolkits.lhotse_effects import speed_of
 from agnostic_loader.sources.layouts.toolkits.lhotse_records import Object, Refusal, Row, nearest
-from agnostic_loader.sources.rows.table import Table, entries_of, strings
+from agnostic_loader.tables.table import Table, entries_of, strings
 
 _SECONDS_FORGIVEN = 0.005
 _FRAMES_FORGIVEN = 2

@@ -13,9 +13,9 @@ from agnostic_loader.sources.layouts.toolkits.lhotse_records import (
     Refusal,
     Row,
 )
-from agnostic_loader.sources.options import Columns
-from agnostic_loader.sources.rows.roles import SPELLINGS, normalised
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.options import Columns
+from agnostic_loader.tables.roles import SPELLINGS, normalised
+from agnostic_loader.tables.table import Table
 
 # A column of such a name would play a role, or be taken for one that this library makes.
 _RESERVED = frozenset((*SPELLINGS, *PLACE, "language", "gender", "source", "parts", "tokens"))

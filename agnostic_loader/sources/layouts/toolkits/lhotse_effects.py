@@ -5,7 +5,7 @@ import math
 
 from agnostic_loader.index.effects import Effects
 from agnostic_loader.sources.layouts.toolkits.lhotse_records import Object, Refusal, Row, nearest
-from agnostic_loader.sources.rows.table import EFFECTS, NEW_LENGTH, NEW_RATE, SOURCE_DURATION
+from agnostic_loader.tables.table import EFFECTS, NEW_LENGTH, NEW_RATE, SOURCE_DURATION
 
 _APPLIED = ("Speed", "Resample", "Volume")
 _SECONDS_FROM_WHOLE = 0.001

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.rows.table import Table, strings
+from agnostic_loader.tables.table import Table, strings
 
 NAME = "a NeMo manifest"
 _NOT_SKIPPED = ["", "0", "0.0", "false"]

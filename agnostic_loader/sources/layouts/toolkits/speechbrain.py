@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.sources.manifests.json_rows import Entry
-from agnostic_loader.sources.rows.table import REFUSAL, Table, enclosed
+from agnostic_loader.tables.json_rows import Entry
+from agnostic_loader.tables.table import REFUSAL, Table, enclosed
 
 NAME = "a SpeechBrain manifest"
 

@@ -26,27 +26,27 @@ from agnostic_loader.schema.long_columns import (
     zeros,
 )
 from agnostic_loader.schema.strings import repeats
-from agnostic_loader.sources import splits
-from agnostic_loader.sources.options import Columns, Options
-from agnostic_loader.sources.rows.checks import check_roles
-from agnostic_loader.sources.rows.columns import add_columns
-from agnostic_loader.sources.rows.evidence import sample
-from agnostic_loader.sources.rows.fields import Locator, field_columns, without_data_root
-from agnostic_loader.sources.rows.named_files import (
+from agnostic_loader.tables import splits
+from agnostic_loader.tables.options import Columns, Options
+from agnostic_loader.tables.checks import check_roles
+from agnostic_loader.tables.columns import add_columns
+from agnostic_loader.tables.evidence import sample
+from agnostic_loader.tables.fields import Locator, field_columns, without_data_root
+from agnostic_loader.tables.named_files import (
     ANYWHERE_BELOW,
     find_below,
     names_text_files,
     read_text_files,
 )
-from agnostic_loader.sources.rows.roles import FILE_ROLES, assign_roles
-from agnostic_loader.sources.rows.table import (
+from agnostic_loader.tables.roles import FILE_ROLES, assign_roles
+from agnostic_loader.tables.table import (
     DESCRIBING_ROLES,
     FALLBACK_ID,
     REFUSAL,
     Table,
     strings,
 )
-from agnostic_loader.sources.rows.unused_times import (
+from agnostic_loader.tables.unused_times import (
     advice,
     are_already_cut,
     times_in_milliseconds,

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.schema.long_columns import blockwise, count_where, each_block
-from agnostic_loader.sources.rows.table import strings
+from agnostic_loader.tables.table import strings
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PLAIN_INTEGER = r"^-?(0|[1-9]\d{0,17})$"

@@ -8,9 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agnostic_loader.errors import DataError
-from agnostic_loader.sources.rows.roles import normalised
-from agnostic_loader.sources.rows.table import Kind, Table, strings
+from agnostic_loader.basics.aliases import Array
+from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.schema.schema import Column
+from agnostic_loader.schema.strings import JsonValues, Strings
+from agnostic_loader.tables.roles import normalised
+from agnostic_loader.tables.table import Kind, Table, strings
 
 _KINDS: dict[Kind, tuple[str, ...]] = {
     "text": ("string", "large_string", "string_view"),
@@ -86,3 +89,39 @@ def _text(column: pa.ChunkedArray) -> pa.Array:
         text = pc.replace_with_mask(text, whole, pointed)
         return pc.if_else(pc.equal(text, "nan"), None, text)
     return text
+
+
+def as_column(values: pa.ChunkedArray) -> Column | None:
+    """A column of a corpus with Arrow's types, or None for a type such as bytes."""
+    kind, shape = values.type, [len(values)]
+    if pa.types.is_dictionary(kind) or pa.types.is_decimal(kind) or pa.types.is_temporal(kind):
+        plain = pa.float64() if pa.types.is_decimal(kind) else pa.large_string()
+        return as_column(values.cast(getattr(kind, "value_type", plain)))
+    flat = values
+    while pa.types.is_fixed_size_list(flat.type) and not flat.null_count:
+        shape, flat = [*shape, flat.type.list_size], pc.list_flatten(flat)
+    if kind_of(flat.type) == "number" or (flat.type == pa.bool_() and not flat.null_count):
+        numbers: Array = flat.to_numpy().reshape(shape)
+        return numbers
+    if not (found := kind_of(kind)):
+        return None
+    return (Strings if found == "text" else JsonValues).of(_text(values))
+
+
+def as_arrow(table: Any) -> pa.Table:
+    if isinstance(table, Mapping) and any(hasattr(each, "features") for each in table.values()):
+        raise UsageError(f"This dataset has the splits {list(table)}. Give one of them.")
+    if hasattr(table, "with_transform") and getattr(table, "format", {}).get("type") == "custom":
+        raise UsageError(
+            "This dataset's transform would not be applied. Apply it with dataset.map(), or to "
+            "the corpus with map() or with_column(); then pass dataset.with_format(None)."
+        )
+    try:
+        if hasattr(table, "with_format") and hasattr(table, "__len__"):  # A Hugging Face Dataset.
+            return table.with_format("arrow")[:]
+        return table.to_arrow() if hasattr(table, "to_arrow") else pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise UsageError(
+            "A table is an Arrow table, a pandas or Polars frame or a Hugging Face Dataset, "
+            f"whose paths are strings. This {type(table).__name__} is none: {printable(error)}"
+        ) from None

@@ -16,18 +16,20 @@ from agnostic_loader.basics.imports import import_late
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.files import File, crc32
-from agnostic_loader.storage.writing import written_whole
+from agnostic_loader.storage.writing import Existing, written_whole
 
 _KEY, _CHECKSUM, _DIGITS = b"agnostic-loader", "file_crc32", 8
 _STATED_CHECKSUM = re.compile(rb'"%b": "' % _CHECKSUM.encode())
 
 
 @contextlib.contextmanager
-def index_writer(path: str, schema: pa.Schema, about: dict[str, Any]) -> Iterator[Any]:
+def index_writer(
+    path: str, schema: pa.Schema, about: dict[str, Any], existing: Existing = "replace"
+) -> Iterator[Any]:
     """Yields a `ParquetWriter`. `about` becomes the file's metadata when the block ends."""
     parquet = import_late("pyarrow.parquet")
     options = {"compression": "zstd", "write_page_checksum": True}
-    with written_whole(path) as partial:
+    with written_whole(path, existing) as partial:
         with parquet.ParquetWriter(partial, schema, **options) as writer:
             yield writer
             writer.add_key_value_metadata({_KEY: json.dumps(about | {_CHECKSUM: "0" * _DIGITS})})

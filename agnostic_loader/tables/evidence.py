@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from agnostic_loader.formats.audio.kinds import MEDIA_SUFFIXES
 from agnostic_loader.schema.long_columns import spread
-from agnostic_loader.sources.suffixes import ARRAY_FORMATS
+from agnostic_loader.tables.suffixes import ARRAY_FORMATS
 
 _VALUES_LOOKED_AT = 256
 _NEARLY_ALL = 0.9

@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.errors.messages import Option
-from agnostic_loader.sources.options import Columns
-from agnostic_loader.sources.rows.evidence import Content, content_of, sample
-from agnostic_loader.sources.rows.named_files import names_text_files
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.options import Columns
+from agnostic_loader.tables.evidence import Content, content_of, sample
+from agnostic_loader.tables.named_files import names_text_files
+from agnostic_loader.tables.table import Table
 
 _FEWEST_TO_JUDGE = 2
 _NAMED_AS_TEXT = re.compile(r"text|transcri|sentence|utterance|caption|words")

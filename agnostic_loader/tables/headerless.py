@@ -5,17 +5,17 @@ import statistics
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Message, Option
-from agnostic_loader.sources.manifests.delimited import (
+from agnostic_loader.tables.delimited import (
     FILE_NAME,
     SEPARATORS,
     Dialect,
     cells_of,
     read_delimited,
 )
-from agnostic_loader.sources.options import Columns, Options
-from agnostic_loader.sources.rows.evidence import Content, content_of, sample
-from agnostic_loader.sources.rows.roles import FILE_ROLES, normalised
-from agnostic_loader.sources.rows.table import Table
+from agnostic_loader.tables.options import Columns, Options
+from agnostic_loader.tables.evidence import Content, content_of, sample
+from agnostic_loader.tables.roles import FILE_ROLES, normalised
+from agnostic_loader.tables.table import Table
 
 _MOST_DIGITS_OF_A_SPEAKER = 4
 

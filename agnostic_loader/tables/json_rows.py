@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.sources.rows.roles import SPELLINGS, normalised
-from agnostic_loader.sources.rows.table import (
+from agnostic_loader.tables.roles import SPELLINGS, normalised
+from agnostic_loader.tables.table import (
     BLOCK_ROWS,
     REFUSAL,
     Kind,

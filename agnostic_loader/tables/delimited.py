@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio.kinds import MEDIA_SUFFIXES
-from agnostic_loader.sources.options import Options
-from agnostic_loader.sources.rows.roles import normalised
-from agnostic_loader.sources.rows.table import BLOCK_ROWS, Table, TableBuilder, strings
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.roles import normalised
+from agnostic_loader.tables.table import BLOCK_ROWS, Table, TableBuilder, strings
 from agnostic_loader.storage.text import lines
 
 SEPARATORS = "\t,;|"

@@ -12,8 +12,8 @@ from agnostic_loader.errors import printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.schema.long_columns import blockwise, without_nulls
-from agnostic_loader.sources.rows import numbers
-from agnostic_loader.sources.rows.table import Kind, Table, strings
+from agnostic_loader.tables import numbers
+from agnostic_loader.tables.table import Kind, Table, strings
 
 ALWAYS_TEXT = ("text", "speaker", "split")
 

@@ -1,0 +1,228 @@
+"""A model's results for each record, kept as Parquet parts in a folder that ranks share."""
+
+import os
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from agnostic_loader.basics import forks
+from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.imports import import_late
+from agnostic_loader.corpus.corpus import Corpus
+from agnostic_loader.corpus.saving import as_arrow
+from agnostic_loader.corpus.selection import Selected
+from agnostic_loader.errors import UsageError, printable
+from agnostic_loader.errors.messages import warn
+from agnostic_loader.execution.view import view_of
+from agnostic_loader.loader.global_arrays import as_numpy
+from agnostic_loader.loader.loader import BatchIds
+from agnostic_loader.schema.strings import Strings, positions_in, repeats
+from agnostic_loader.storage import urls
+from agnostic_loader.storage.writing import written_whole
+from agnostic_loader.tables.arrow_rows import kind_of
+from agnostic_loader.tables.keyed import WRITTEN, chained, parts_in, read_part
+
+_SECONDS_BETWEEN_SAVES = 1
+_PART_BYTES = 2**22
+"""A writer saves its last part anew each time, until that is this large."""
+
+
+class ColumnWriter:
+    """Keeps results for each record, such as transcripts and scores, for `Corpus.with_columns`.
+
+    It writes Parquet files with a column `id` into a folder. A kill loses only the last second's
+    results, and `remaining` then gives the records that are left. Several ranks may write to one
+    folder. If a record is written twice, its first result is kept.
+
+    Args:
+        directory: The folder, or a URL. It is created if need be.
+
+    Examples:
+        >>> corpus = al.synthetic_corpus()
+        >>> with al.ColumnWriter("peaks") as writer:
+        ...     loader = al.Loader(writer.remaining(corpus), al.Batches(50), shuffle=False)
+        ...     for batch in loader:
+        ...         writer.write(loader.ids(batch), peak=abs(batch["audio"]).max(axis=1))
+        >>> corpus.with_columns("peaks").column("peak").shape
+        (120,)
+    """
+
+    def __init__(self, directory: PathLike) -> None:
+        self._folder, self._lock = urls.absolute(directory), forks.Lock()
+        if os.path.isfile(self._folder):
+            raise UsageError(f"{printable(directory)} is a file, but ColumnWriter takes a folder.")
+        # Names sort by the time of their writers' start, so earlier results are in earlier parts.
+        self._name, self._number = f"part-{time.time_ns():020}-{uuid.uuid4().hex[:8]}", 0
+        self._tables: list[pa.Table] = []
+        self._schema: pa.Schema | None = None
+        for path in self._parts()[:1]:
+            self._schema = self._read(path).schema.remove_metadata()
+        self._saved_at, self._is_closed = -np.inf, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def remaining(self, corpus: Corpus) -> Corpus:
+        """Gives the records that the folder has no result for yet.
+
+        Ranks that start at different times find different records left. So a loader of this corpus
+        divides them among ranks by a hash of their ids, and ranks may differ in their steps. It
+        also takes a corpus with no record left.
+
+        Args:
+            corpus: All records that are to get a result.
+
+        Examples:
+            >>> with al.ColumnWriter("begun") as writer:
+            ...     writer.write(["m1-00"], score=[0.5])
+            ...     print(len(writer.remaining(al.synthetic_corpus())))
+            119
+        """
+        view = view_of(corpus)
+        with self._lock:
+            ids = [self._read(path, ["id"])["id"] for path in self._parts()]
+            ids += [table["id"] for table in self._tables]
+        done = pa.chunked_array([c for each in ids for c in each.chunks], pa.large_string())
+        is_left = positions_in(view.schema.ids.arrow(), done.combine_chunks()) < 0
+        view = Selected(view, np.flatnonzero(is_left))
+        view.applied = view.applied._replace(differs_by_rank=True)
+        return Corpus(view)
+
+    def write(self, ids: Sequence[str], /, **columns: Any) -> None:
+        """Adds a result for each of some records.
+
+        Args:
+            ids: The records' ids, as `Loader.ids` gives them.
+            **columns: For each column, a list or a NumPy, JAX or torch array with a value for each
+                id. With the result of `Loader.ids`, it may instead have one for each row of the
+                batch, and those of filler are left out.
+
+        Examples:
+            >>> with al.ColumnWriter("heard") as writer:
+            ...     writer.write(["a", "b"], hypothesis=["yes", "no"], confidence=[0.9, 0.4])
+        """
+        if self._is_closed:
+            raise UsageError("This ColumnWriter is closed.")
+        if isinstance(ids, str) or not all(isinstance(each, str) for each in ids):
+            raise UsageError(
+                f"write() takes a list of ids first, as loader.ids(batch) gives, not {ids!r:.60}."
+            )
+        if not columns or "id" in columns:
+            raise UsageError("write() takes columns other than id, as in write(ids, score=scores).")
+        if self._schema and {"id", *columns} != set(self._schema.names):
+            raise UsageError(
+                f"{printable(self._folder)} has the columns {self._schema.names[1:]}, not "
+                f"{list(columns)}. Write other columns to another folder."
+            )
+        if not len(ids):
+            return
+        values = {name: _column(name, columns[name], ids) for name in sorted(columns)}
+        table = pa.table({"id": Strings.of(ids).arrow(), **values})
+        with self._lock:
+            if self._schema:
+                table = chained([self._schema.empty_table(), table], printable(self._folder))
+            self._tables.append(table)
+            self._schema = table.schema
+            if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
+                self._save_own(is_last=False)
+
+    def close(self) -> None:
+        """Saves the last results. A `with` statement calls this.
+
+        Examples:
+            >>> writer = al.ColumnWriter("closed")
+            >>> writer.write(["a"], score=[1])
+            >>> writer.close()
+        """
+        with self._lock:
+            if not self._is_closed and (self._tables or self._number):
+                self._save_own(is_last=True)
+                self._tidy()
+            self._is_closed = True
+
+    def _parts(self) -> list[str]:
+        return (
+            parts_in(self._folder)
+            if urls.is_url(self._folder) or os.path.isdir(self._folder)
+            else []
+        )
+
+    def _read(self, path: str, columns: list[str] | None = None) -> pa.Table:
+        if WRITTEN not in ((table := read_part(path, columns)).schema.metadata or {}):
+            raise UsageError(f"{printable(path)} is not from a ColumnWriter. Name another folder.")
+        return table
+
+    def _save_own(self, *, is_last: bool) -> None:
+        if self._tables:
+            table = chained(self._tables, printable(self._folder)).combine_chunks()
+            is_left = is_last or table.nbytes >= _PART_BYTES
+            _save(
+                table, urls.join(self._folder, f"{self._name}-{self._number:06}.parquet"), is_left
+            )
+            self._tables, self._number = [] if is_left else [table], self._number + is_left
+        self._saved_at = time.monotonic()
+
+    def _tidy(self) -> None:
+        """Gives all parts the same types, and each id one row, as other programs expect.
+
+        No lock is needed: a row goes only if an earlier part has its id, and a part that its writer
+        may still save again is not touched.
+        """
+        paths, ids, heads = self._parts(), [], []
+        for path in paths:
+            ids.append((part := self._read(path))["id"].combine_chunks())
+            heads.append(part.schema.empty_table())
+        types = chained(heads, printable(self._folder)).schema
+        later, _ = repeats(pa.concat_arrays(ids))
+        ends, own = np.cumsum(list(map(len, ids))), 0
+        for path, head, stop, each in zip(paths, heads, ends, ids, strict=True):
+            rows = later[slice(*later.searchsorted([stop - len(each), stop]))] - stop + len(each)
+            if head.schema.metadata[WRITTEN] == b"open" or not (len(rows) or head.schema != types):
+                continue
+            if (part := self._read(path))["id"].combine_chunks().equals(each):  # Or another has.
+                kept = part.take(np.delete(np.arange(len(part)), rows))
+                _save(chained([types.empty_table(), kept], path), path, True)
+                own += len(rows) * (self._name in path)
+        if own:
+            warn(
+                f"{own:,} record(s) had a result in {printable(self._folder)} already, which is "
+                "kept. Use writer.remaining(corpus), or for new results another folder."
+            )
+
+
+def _save(table: pa.Table, path: str, is_left: bool) -> None:
+    table = table.replace_schema_metadata({WRITTEN: b"closed" if is_left else b"open"})
+    with written_whole(path) as partial:
+        import_late("pyarrow.parquet").write_table(table, partial, write_page_checksum=True)
+
+
+def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
+    try:
+        if isinstance(values, str | bytes | dict):
+            raise TypeError("it is a single value")
+        if isinstance(values, list | tuple):
+            array = pa.array([v.tolist() if hasattr(v, "tolist") else v for v in values])
+        elif (numbers := as_numpy(values)).dtype.kind not in "fiub":
+            array = pa.array(numbers.tolist())
+        else:
+            if isinstance(ids, BatchIds) and numbers.shape[: ids.valid.ndim] == ids.valid.shape:
+                numbers = numbers[ids.valid]
+            array = as_arrow(numbers, np.arange(len(numbers)))
+        if not kind_of(array.type):
+            raise TypeError(f"its type is {array.type}")
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise UsageError(
+            f"{name} must have a string, a number or a list for each record: {printable(error)}."
+        ) from None
+    if isinstance(ids, BatchIds) and len(array) == ids.valid.size:
+        array = array.filter(ids.valid.reshape(-1))
+    if len(array) != len(ids):
+        raise UsageError(f"{name} has {len(array):,} values, but there are {len(ids):,} ids.")
+    return array.cast(pa.float32()) if array.type == pa.float16() else array

@@ -1,0 +1,1 @@
+"""A loader, described in a YAML file."""

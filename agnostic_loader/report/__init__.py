@@ -1,0 +1,1 @@
+"""A page on which to look at, and listen to, what a loader gives."""

@@ -1,1 +1,0 @@
-"""Text files that list records: CSV, TSV, JSON and Lhotse's manifests."""

@@ -1,1 +1,0 @@
-"""From a table with a row for each record, whoever made it, to an index."""
