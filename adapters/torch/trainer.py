@@ -63,6 +63,13 @@ class TrainerMixin:
             self._resumed = checks.resumed_schedule(loader, resume_from_checkpoint, self.args)
         return super().train(resume_from_checkpoint, *rest, **options)  # type: ignore[misc]
 
+    def log(self: Any, logs: dict[str, float], *rest: Any, **options: Any) -> Any:
+        """Counts the samples, since the Trainer assumes that every batch has its own batch size."""
+        if "train_samples_per_second" in logs and isinstance(self.train_dataset, Loader):
+            rows = self._weighed_loss.take_rows_trained()
+            logs["train_samples_per_second"] = round(rows / logs["train_runtime"], 3)
+        return super().log(logs, *rest, **options)  # type: ignore[misc]
+
     def get_train_dataloader(self: Any) -> Any:
         if not isinstance(loader := self.train_dataset, Loader):
             return super().get_train_dataloader()  # type: ignore[misc]

@@ -94,7 +94,7 @@ class WeighedLoss:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._reductions: dict[tuple[Any, ...], reduction.Reduction] = {}
-        self._has_counted = False
+        self._rows_trained, self._has_counted = 0.0, False
         """Whether this evaluation step's loss got `num_items_in_batch`."""
         self.evaluated: list[torch.Tensor] = []
         """For each evaluation step, the loss times the number of rows, and that number."""
@@ -113,12 +113,18 @@ class WeighedLoss:
         for name, method in wrappers.items():
             setattr(trainer, name, functools.partial(method, getattr(trainer, name, None)))
 
+    def take_rows_trained(self) -> float:
+        """The rows that all ranks have trained on since the last call."""
+        accelerator, own, self._rows_trained = self._trainer.accelerator, self._rows_trained, 0
+        return float(accelerator.reduce(torch.tensor(float(own), device=accelerator.device), "sum"))
+
     def _training_step(
         self, step: Callable[..., Any], model: Any, inputs: Any, *rest: Any, **options: Any
     ) -> Any:
         if (passes := self._passes()) is None:
             return step(model, inputs, *rest, **options)
         accelerator, rows = self._trainer.accelerator, passes.waiting_rows.popleft()
+        self._rows_trained += rows / passes.mesh_size("tp")
         items = rest[0] if rest else options.get("num_items_in_batch")
         with self._averaging_tokens(False):
             factor = self._factor(passes, inputs, rows, has_global_count=items is not None)

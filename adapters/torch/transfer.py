@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from agnostic_loader.basics.aliases import Batch
+from agnostic_loader.basics.aliases import Array, Batch
+from agnostic_loader.errors import UsageError
 
 Tensors = dict[str, torch.Tensor]
 
@@ -24,10 +25,7 @@ class Transfer:
             self.depth = _BATCHES_AHEAD_ON_CUDA
 
     def send(self, batch: Batch) -> dict[str, Any]:
-        tensors = {
-            name: torch.from_numpy(values.astype("int64") if values.dtype.kind in "iu" else values)
-            for name, values in batch.items()
-        }
+        tensors = {name: _as_tensor(name, values) for name, values in batch.items()}
         moving = [name for name in tensors if not name.endswith("_lengths")]
         if self._stream is None:
             if self._device is not None:
@@ -47,3 +45,12 @@ class Transfer:
                 if tensor.is_cuda:  # Keeps the side stream from reusing memory that is in use.
                     tensor.record_stream(stream)
         return tensors
+
+
+def _as_tensor(name: str, values: Array) -> torch.Tensor:
+    if values.dtype.isbuiltin != 2:
+        return torch.from_numpy(values.astype("int64") if values.dtype.kind in "iu" else values)
+    # NumPy knows bfloat16 and float8 only through ml_dtypes, whose arrays torch does not take.
+    if not isinstance(dtype := getattr(torch, values.dtype.name, None), torch.dtype):
+        raise UsageError(f"{name!r} has the type {values.dtype}, which torch lacks.")
+    return torch.from_numpy(values.view(f"i{values.itemsize}")).view(dtype)

@@ -33,14 +33,9 @@ class Located(NamedTuple):
     row_shape: tuple[int, ...]
 
 
-def all_views(view: View) -> list[View]:
-    views = [view, *(other for _, other in view.all_inputs())]
-    return [each for top in views for each in top.chain()]
-
-
 def locations(view: View) -> Iterator[tuple[Array, dict[str, list[Located]]]]:
     """Yields blocks of rows, each with the locations of its fields. Empty fields have none."""
-    for each in all_views(view):
+    for each in view.all_views():
         before = each.parent.applied if each.parent else each.applied
         now = each.applied
         if now.transform_count > before.transform_count or now.is_composed > before.is_composed:

@@ -1,10 +1,14 @@
 """`Corpus.map`, and the view that calls a user's transform or function."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
+import itertools
 import sys
-from collections.abc import Callable
+import time
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +17,15 @@ from agnostic_loader.basics.aliases import Record
 from agnostic_loader.corpus.fitted import with_targets_fitted
 from agnostic_loader.corpus.selection import WithoutColumns, without
 from agnostic_loader.errors import DataError, UsageError
+from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.request import Execution
+from agnostic_loader.execution.request import Execution, Request
 from agnostic_loader.execution.view import View
 from agnostic_loader.schema.dtypes import cast
 from agnostic_loader.schema.parts import parts_column
 from agnostic_loader.schema.schema import Field, Schema
+from agnostic_loader.schema.strings import Strings, positions_in
+from agnostic_loader.schema.timelines import clock_of
 from agnostic_loader.transforms.base import (
     BuiltIn,
     Contract,
@@ -32,6 +39,7 @@ from agnostic_loader.transforms.base import (
 
 Step = Transform | Callable[[Record], Record]
 
+_SECONDS_TRIED, _RECORDS_TRIED = 1, 8
 HOW_TO_DECLARE = (
     "To change or add a length or width, subclass al.Transform and state it in declare(schema), "
     "as in schema.with_field(name, schema.varying(name).resized(lambda n: n // 2))."
@@ -93,7 +101,44 @@ def _mapped(parent: View, step: Step) -> View:
             view.report = view.report.adding(
                 note=f"{name!r} is removed, since the frames have moved"
             )
+    has_duration = "duration" in declared.columns.keys() - declared.fields.keys()
+    if (
+        has_duration
+        and contract.moved
+        and declared.timed
+        and clock_of(parent.schema) in contract.moved
+    ):
+        view = _WithDurations(view)
+    if parent.applied.runs_user_code and contract.columns:
+        _try_changed_records(view, contract.columns)
     return view
+
+
+class _WithDurations(View):
+    """Keeps a manifest's `duration` true. If lengths are random, the column has the upper bound."""
+
+    keeps_lengths = True
+
+    def __init__(self, parent: View) -> None:
+        super().__init__(parent)
+        field = self.schema.fields[clock_of(self.schema)].duration
+        self.schema = self.schema.with_column("duration", field.upper / field.rate)
+
+    def prepare(self, records: Records) -> None:
+        if records.columns:
+            rows, rates = records.duration(clock_of(self.schema))
+            records.set_column("duration", (rows / rates).tolist())
+
+    def provenance(self, request: Request) -> object:
+        return "durations"
+
+
+def _try_changed_records(view: View, columns: Sequence[str]) -> None:
+    """Reads a few records whose text a function changes, so that wrong plans fail at once."""
+    for each in view.all_views():
+        if isinstance(each, _UserMap) and (ids := each.changed_ids(columns)):
+            rows = positions_in(Strings.of(ids).arrow(), view.schema.ids.arrow())
+            list(read_records(view, rows[rows >= 0][:_RECORDS_TRIED]))
 
 
 def _from_grain(step: Any) -> Any:
@@ -126,6 +171,9 @@ class _UserMap(Mapped):
         super().__init__(parent, contract, identity)
         self._step, self._input = step, parent.schema
         self.title = identity or name_of(step)
+        if earlier := sum(getattr(each, "_name", "") == self.title for each in parent.chain()):
+            self.title += f" ({earlier + 1})"
+        self._name = identity or name_of(step)
         self.summary = f"{self.title}: your own code, called for one record at a time"
         for name, old in parent.schema.timed.items():
             # A field that is declared anew stays on the timeline that it had.
@@ -144,6 +192,28 @@ class _UserMap(Mapped):
         call = functools.partial(self._call, request.execution)
         results = request.for_each_by_user(call, records.read(), request.rows.tolist(), keys)
         records.load(results, self.schema)
+
+    def changed_ids(self, names: Sequence[str]) -> list[str]:
+        """Records in which a function seems to change those columns, those that it resizes first.
+
+        If its code names one, it is tried for a moment on records whose arrays are zeros.
+        """
+        schema, found, deadline = self._input, [], time.monotonic() + _SECONDS_TRIED
+        names = [name for name in names if name in schema.columns and _mentions(self._step, name)]
+        if not names or isinstance(self._step, Transform):
+            return []
+        for row, id_, *values in zip(itertools.count(), schema.ids, *schema.columns.values()):
+            record = {"id": id_, **dict(zip(schema.columns, values, strict=True))}
+            for name, field in schema.fields.items():
+                rows = () if field.lengths is None else (field.lengths[row],)
+                record.setdefault(name, np.zeros((*rows, *field.shape), field.dtype))
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                result = self._step(dict(record))
+                if changed := [name for name in names if result[name] != record[name]]:
+                    found.append((len(result[changed[0]]) == len(record[changed[0]]), id_))
+            if time.monotonic() > deadline or len(found) >= 100 * _RECORDS_TRIED:
+                break
+        return [id_ for _, id_ in sorted(found)]
 
     def _declare_lengths(self, records: Records) -> None:
         """Gives the records the lengths that `_checked` allows, without the user's code."""
@@ -208,6 +278,17 @@ class _UserMap(Mapped):
         except (DataError, ValueError, TypeError) as error:
             raise UsageError(f"{who} changed the type of {name!r}: {error}") from None
         return values if values.ndim else values.item()
+
+
+def _mentions(value: Any, name: str) -> bool:
+    """Whether a function's own code has that string."""
+    if isinstance(value, tuple | types.CodeType):
+        return any(_mentions(each, name) for each in getattr(value, "co_consts", value))
+    if callable(value):
+        function = getattr(value, "func", value)
+        code = getattr(function, "__code__", getattr(type(function).__call__, "__code__", None))
+        return _mentions(code, name)
+    return isinstance(value, str) and value == name
 
 
 def _check_declaration(step: Step, declared: object, count: int) -> None:

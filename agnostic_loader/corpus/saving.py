@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.locations import Located, all_views, locations
+from agnostic_loader.corpus.locations import Located, locations
 from agnostic_loader.errors import UsageError, printable
 from agnostic_loader.execution.view import View
-from agnostic_loader.formats.kaldi.streams import unpacked_path
 from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.parquet import index_writer
@@ -25,7 +24,7 @@ from agnostic_loader.schema.strings import JsonValues, Strings
 from agnostic_loader.storage.cache.folder import SPOOL, is_spooled
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.paths import relative_to
-from agnostic_loader.storage.urls import folder_of, is_url
+from agnostic_loader.storage.urls import folder_of, is_url, name_of
 from agnostic_loader.storage.versions import sample_of
 from agnostic_loader.storage.writing import Existing
 
@@ -120,7 +119,7 @@ class _Files:
         """The size and `sample_of` each file whose offsets would be wrong if it were rewritten."""
         self._owners = {
             id(stored): (index, name)
-            for index in all_views(view)
+            for index in view.all_views()
             if isinstance(index, Index)
             for name, stored in index.storages.items()
         }
@@ -161,7 +160,7 @@ class _Files:
             numbers | {"part": found.parts, "first": found.firsts, "start_seconds": starts}
         )
         layout = dataclasses.asdict(stored.layout) | {"hint": "", "row_shape": found.row_shape}
-        layout["extras"] = list(stored.extras)
+        layout |= {"unpadded": None, "extras": list(stored.extras)}
         maybe = pc.unique(paths.filter(pc.match_substring(paths, f"/{SPOOL}/"))).to_pylist()
         copies = pa.array(list(filter(is_spooled, maybe)), _TEXT)
         is_copy, parts = np.asarray(pc.is_in(paths, copies)), []
@@ -199,11 +198,11 @@ class _Files:
 
 def _originals(index: Index, copies: pa.Array) -> pa.Array:
     """The container or gzipped file that each of those copies was made from."""
-    inputs = (path for path in index.metadata["inputs"] if "gz" in path)
-    known = {str(unpacked_path(path)): path for path in inputs} | index.metadata.get("copies", {})
-    if not all(copy in known for copy in copies.to_pylist()):
+    known = index.metadata.get("unpacked", {}) | index.metadata.get("copies", {})
+    found = [known.get(name_of(copy)) for copy in copies.to_pylist()]
+    if None in found:
         raise UsageError(
             f"save() cannot hold the records of {printable(index.metadata['origin'])}, which come "
             "from a command or from memory, and lie only in the cache. Write them with al.export."
         )
-    return pa.array([known[copy] for copy in copies.to_pylist()], _TEXT)
+    return pa.array(found, _TEXT)

@@ -141,6 +141,11 @@ class View:
                 yield from other.all_inputs()
                 yield view, other
 
+    def all_views(self) -> list["View"]:
+        """This view and every one that it is made from."""
+        tops = [self, *(other for _, other in self.all_inputs())]
+        return [each for top in tops for each in top.chain()]
+
     def remote_inputs(self) -> dict["View", RecordFiles]:
         """The remote files of tables and partners, which the schema's own files leave out."""
         found = {

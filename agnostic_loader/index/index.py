@@ -19,6 +19,7 @@ from agnostic_loader.execution.records import Records
 from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.stored import Audio
+from agnostic_loader.formats.kaldi.streams import unpacked_from
 from agnostic_loader.index.effects import reader
 from agnostic_loader.index.findings import report_of
 from agnostic_loader.index.stored_field import TEXTS, FieldLayout, RemoteReads, StoredField
@@ -139,8 +140,11 @@ class Index(View):
         remote = any(any(each_block(has_urls, s.paths.dictionary)) for s in storages.values())
         if remote and "sizes" not in metadata:
             found["sizes"] = _least_sizes(next(iter(storages.values())))
-        if any(spooled_files(batch := pa.record_batch(arrays))):
+        if copies := set(spooled_files(batch := pa.record_batch(arrays))):
             found["spooled"] = True
+            found["unpacked"] = {
+                name: unpacked_from[name] for name in copies & unpacked_from.keys()
+            }
         text = json.dumps({**metadata, **found, "booleans": booleans, "remote": remote})
         return cls(batch.replace_schema_metadata({"index": text}))
 

@@ -309,10 +309,7 @@ class Planner(abc.ABC):
     @property
     def cell_fields(self) -> list[str]:
         """The fields whose padded lengths are multiplied, for a batch's size in cells."""
-        if not (measured := self.measured_field):
-            return []
-        untimed = [n for n in self.lengths if n != measured and n not in self.schema.timed]
-        return [measured, *untimed[:1]]
+        return [self.measured_field] if self.measured_field else []
 
     def cells(self, plan: Plan) -> Array:
         """Each step's rows times its padded lengths of the `cell_fields`, as floats."""

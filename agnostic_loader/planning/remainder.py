@@ -24,6 +24,8 @@ class Remainder(Schedule):
     _rank, _ranks = 0, 1
 
     def divided(self, rank: int, ranks: int) -> "Remainder":
+        if not len(self.planner.schema):
+            return self
         is_plain = not (self.mixture or self.lanes or self.steps_per_epoch)
         if (
             not is_plain
@@ -45,6 +47,8 @@ class Remainder(Schedule):
         return Recent(2)
 
     def shapes(self) -> list[BatchShape]:
+        if not len(self.planner.schema):
+            return []
         shapes = super().shapes() if self._ranks == 1 else self.planner.shapes_for_any_count()
         return [s._replace(rows=s.rows and math.ceil(s.rows / self._ranks)) for s in shapes]
 

@@ -36,9 +36,8 @@ _HOW_TO_PASS = " Pass one of your own to from_recipe, as a keyword argument of t
 
 
 def sentencepiece(path: PathLike) -> Any:
-    return _from_library(
-        "sentencepiece", lambda m: m.SentencePieceProcessor(File(os.fspath(path)).local)
-    )
+    file = File(os.fspath(path))
+    return _from_library("sentencepiece", lambda module: module.SentencePieceProcessor(file.local))
 
 
 def huggingface(name: str) -> Any:
@@ -56,19 +55,19 @@ def _from_library(library: str, load: Callable[[Any], Any]) -> Any:
         raise UsageError(f"The tokenizer cannot be loaded: {printable(error)}") from None
 
 
-def _built_in() -> dict[str, Any]:
-    """All that a recipe may call. None of it writes a file or runs a command."""
+def _built_in() -> dict[str, tuple[Any, type]]:
+    """All that a recipe may call, each with the class of its result. None of it runs a command."""
     package = sys.modules["agnostic_loader"]  # Its `__all__` is the one list of public classes.
-    found: dict[str, Any] = {}
+    others = ctc_feasible, read_intervals, sentencepiece, huggingface
+    found: dict[str, tuple[Any, type]] = {each.__name__: (each, object) for each in others}
     for name in package.__all__:
         kind = getattr(package, name)
         if inspect.isclass(kind) and issubclass(kind, Settings | Policy | Vocabulary | Stats):
-            found[name] = kind
-            methods = inspect.getmembers(kind, inspect.ismethod)
-            found |= {f"{name}.{own}": each for own, each in methods if own[0] != "_"}
-    return found | {
-        f.__name__: f for f in (ctc_feasible, read_intervals, sentencepiece, huggingface)
-    }
+            found[name] = kind, kind
+            for own in (own for own in dir(kind) if own[0] != "_"):
+                if isinstance(inspect.getattr_static(kind, own), classmethod | staticmethod):
+                    found[f"{name}.{own}"] = getattr(kind, own), kind
+    return found
 
 
 class Arguments:
@@ -101,31 +100,28 @@ class Arguments:
     def call(self, node: Node, kind: Any = object, also: Mapping[str, Any] = {}) -> Make:
         """`Name`, or `Name: arguments`. Of the built-in names, only those of that kind count."""
         key, given = _call_in(node)
-        fitting = {
-            name: each
-            for name, each in self._built_in.items()
-            if kind is object
-            or (
-                inspect.isclass(owner := getattr(each, "__self__", each))
-                and issubclass(owner, kind)
-            )
-        }
-        known = fitting | dict(self._functions)
+        known = {name: own for name, own in self._built_in.items() if issubclass(own[1], kind)}
+        known |= {name: (each, object) for name, each in self._functions.items()}
         name = key.require(
             [*known, *also], "A recipe knows no", "" if kind is Policy else _HOW_TO_PASS
         )
-        if name in self._functions and given.is_null and not inspect.isclass(known[name]):
-            return lambda: known[name]
-        if known[name] is huggingface and given.is_text and os.path.isdir(given.path()):
+        function, owner = known[name]
+        if name in self._functions and given.is_null and not inspect.isclass(function):
+            return lambda: function
+        if function is huggingface and given.is_text and os.path.isdir(given.path()):
             given = given.like(given.path())
-        return self.bound(known[name], name, given)
+        return self.bound(function, name, given, owner=owner)
 
-    def bound(self, function: Any, name: str, given: Node, skipped: int = 0) -> Callable[..., Any]:
+    def bound(
+        self, function: Any, name: str, given: Node, skipped: int = 0, owner: type = object
+    ) -> Callable[..., Any]:
         """`function` with those arguments, still to be given its first `skipped` ones.
 
         A mapping gives arguments by name. Anything else is the first one, or fills `*args`.
         """
-        parameters, hints = _parameters(function)
+        if not callable(function):
+            raise given.error(f"{name} takes no arguments.")
+        parameters, hints = _parameters(function, owner)
         parameters = [p for p in parameters[skipped:] if p.name not in NOT_DATA]
         listed = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         if given.is_mapping or given.is_null:
@@ -172,7 +168,7 @@ class Arguments:
             k not in (*_PLAIN, Literal, os.PathLike, Mapping, dict, Sequence, tuple, list)
             for k in kinds
         )
-        if node.is_text and takes_object and node.value in self._functions:
+        if node.is_text and (takes_object or Mapping in kinds) and node.value in self._functions:
             return self.call(node)
         if takes_corpus and not node.is_null:
             return self._read_corpus(node)
@@ -267,8 +263,10 @@ def _call_in(node: Node) -> tuple[Node, Node]:
     return pairs[0]
 
 
-def _parameters(function: Any) -> tuple[list[inspect.Parameter], dict[str, Any]]:
-    """The parameters and their types. A preset's `**options` are those of its class."""
+def _parameters(
+    function: Any, owner: type = object
+) -> tuple[list[inspect.Parameter], dict[str, Any]]:
+    """The parameters and their types. A preset's `**options` are those of its class, `owner`."""
     plain = function.__init__ if inspect.isclass(function) else function
     parameters = list(inspect.signature(plain).parameters.values())[plain is not function :]
     try:
@@ -277,7 +275,7 @@ def _parameters(function: Any) -> tuple[list[inspect.Parameter], dict[str, Any]]
         hints = {}
     if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
         parameters.pop()
-        if inspect.isclass(owner := getattr(function, "__self__", None)):
+        if owner is not object:
             more, their_hints = _parameters(owner)
             parameters += [p for p in more if p.name not in {own.name for own in parameters}]
             hints = their_hints | hints

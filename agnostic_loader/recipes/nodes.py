@@ -12,9 +12,9 @@ from typing import Any
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.storage import urls
-from agnostic_loader.storage.text import line_blocks
+from agnostic_loader.storage.files import File
 
-MOST_CHARACTERS, MOST_VALUES, MOST_LEVELS = 2**22, 200_000, 40
+MOST_BYTES, MOST_VALUES, MOST_LEVELS = 2**22, 200_000, 40
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,40})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9_]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -125,18 +125,17 @@ class Node:
 def read_yaml(path: str) -> Node:
     import yaml  # Few programs need it, and it takes time to import.
 
-    lines, size, whole = list[str](), 0, Node("", path, 1, 1)
-    for block in line_blocks(path):
-        lines += block
-        if (size := size + sum(map(len, block)) + len(block)) > MOST_CHARACTERS:
-            raise whole.error(f"A recipe may have at most {MOST_CHARACTERS:,} characters.")
+    file, whole = File(path), Node("", path, 1, 1)
+    if file.size > MOST_BYTES:
+        raise whole.error(f"A recipe may have at most {MOST_BYTES:,} bytes.")
     try:
-        return _composed(yaml.parse("\n".join(lines) + "\n", yaml.CBaseLoader), whole)
+        return _composed(yaml.parse(content := file.peek(0, file.size), yaml.CBaseLoader), whole)
     except yaml.YAMLError as error:
         if mark := getattr(error, "problem_mark", None):
             whole = Node("", path, mark.line + 1, mark.column + 1)
-        cause = getattr(error, "problem", None) or getattr(error, "reason", "")
-        has_tab = "\t" in "".join(lines[whole.line - 1 : whole.line])
+        if not (cause := getattr(error, "problem", None)):
+            raise whole.error("This is not text in UTF-8. Save it as that.") from None
+        has_tab = b"\t" in b"".join(content.splitlines()[whole.line - 1 : whole.line])
         advice = " Indent with spaces, not with tabs." if has_tab else ""
         raise whole.error(f"This is not valid YAML: {printable(cause)}.{advice}") from None
 

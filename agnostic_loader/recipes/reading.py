@@ -19,7 +19,7 @@ from agnostic_loader.recipes.recipe import Recipe, Source, Step
 from agnostic_loader.sources import detect, known
 from agnostic_loader.sources.records import from_records
 from agnostic_loader.storage import urls
-from agnostic_loader.storage.text import lines
+from agnostic_loader.storage.files import File
 from agnostic_loader.tables.options import Columns, Options
 
 _OF_CONCAT = ("prefixes", "missing")
@@ -56,8 +56,9 @@ def is_recipe(path: str) -> bool:
         r"[*?]", urls.name_of(path)
     ):
         return False
-    first = next((line for line in lines(path) if not re.match(r"\s*(#|---|%|$)", line)), "")
-    return not first.lstrip().startswith(("-", "["))
+    start = File(path).peek(0, 2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    lines = (line.strip() for line in start.splitlines() if not re.match(rb"\s*(#|---|%|$)", line))
+    return not next(lines, b"").startswith((b"-", b"["))
 
 
 def read_recipe(path: PathLike, functions: Mapping[str, Any], options: Mapping[str, Any]) -> Recipe:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.description import lengths_of
-from agnostic_loader.corpus.locations import all_views
 from agnostic_loader.errors import DataError
 from agnostic_loader.execution.operation import read_arrays
 from agnostic_loader.execution.pipeline import prepare, requests_down
@@ -95,10 +94,11 @@ def _shapes(loader: Loader) -> list[dict[str, Any]]:
     if maker.collator.stream or not (name := planner.measured_field):
         return []
     is_open = any(shape.widths[name] is None for shape in maker.schedule.shapes())
-    plans = list(maker.schedule.epoch(0).plans)
+    plans, is_bound = list(maker.schedule.epoch(0).plans), False
     for plan in plans:
         lengths = np.zeros(len(plan.records), np.int64)
-        lengths[plan.used()] = real_lengths(maker, [plan], 0)[name][1]
+        lower, lengths[plan.used()] = real_lengths(maker, [plan], 0)[name]
+        is_bound |= bool(lower.sum() < lengths.sum())
         sums = np.append(0, lengths.cumsum())
         sizes = zip(plan.rows.tolist(), *(w.tolist() for w in plan.widths.values()), strict=True)
         room = plan.rows * plan.widths[name] * planner.separate.get(name, 1)
@@ -110,6 +110,7 @@ def _shapes(loader: Loader) -> list[dict[str, Any]]:
             "steps": int(steps),
             "padding": max(0, 1 - used / room),
             "of": name,
+            "is_bound": is_bound,
         }
         for shape, (steps, used, room) in sorted(found.items(), reverse=True)
     ]
@@ -180,7 +181,7 @@ def _with_audio(
 
 def _is_transformed(view: View) -> bool:
     return bool(view.applied.transform_count) and any(
-        isinstance(v, Mapped) for v in all_views(view)
+        isinstance(v, Mapped) for v in view.all_views()
     )
 
 
@@ -197,7 +198,7 @@ def _sound(view: View, request: Request, start: float, seconds: float) -> Sound:
 
 def _decoded(view: View, fields: dict[str, Array]) -> dict[str, str]:
     """Each field of tokens as text, by its own tokenizer or, after `Chain`, by the last one."""
-    steps = (each.step for each in all_views(view)[::-1] if isinstance(each, MappedBuiltIn))
+    steps = (each.step for each in view.all_views()[::-1] if isinstance(each, MappedBuiltIn))
     tokenizers = {step.into: step.tokenizer for step in steps if isinstance(step, Tokenize)}
     found = {}
     for name, values in fields.items():

@@ -47,7 +47,7 @@ def render(contents: Contents, title: str) -> str:
             (
                 s["name"],
                 f"{s['records']:,}",
-                f"{s.get('own_hours', 0):,.2f}",
+                f"{s.get('own_hours', 0):,.3f}",
                 f"{s['share']:.1%}",
                 f"{s.get('share_of_hours', 0):.1%}",
             )
@@ -61,7 +61,7 @@ def render(contents: Contents, title: str) -> str:
             (
                 ", ".join(f"{name} {size:,}" for name, size in s["sizes"].items()),
                 f"{s['steps']:,}",
-                f"{s['padding']:.1%}",
+                ("at least " if s["is_bound"] else "") + f"{s['padding']:.1%}",
             )
             for s in contents.shapes
         )

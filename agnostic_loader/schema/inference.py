@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array, Record
-from agnostic_loader.errors import DataError
+from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.schema.dtypes import are_finite, batch_dtype, cast
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE, FRAME_TOLERANCE, Column, Field, Schema
 from agnostic_loader.schema.strings import Strings
@@ -34,6 +34,11 @@ def standard_record(record: object) -> Record:
             if isinstance(value, bytes):
                 value = value.decode()
         except (ValueError, TypeError, RuntimeError) as error:
+            if "Tracer" in type(error).__name__:
+                raise UsageError(
+                    f"{name!r} is a JAX tracer. Transforms compute with NumPy, so they cannot run "
+                    "under jit, grad or vmap. Give them to corpus.map()."
+                ) from None
             raise DataError(f"{name!r} is neither UTF-8 text nor an array ({error}).") from None
         is_array = isinstance(value, np.ndarray) and value.dtype.kind in "fiubc"
         if not is_array and not isinstance(value, str | int | float):

@@ -47,17 +47,17 @@ def expand(paths: Paths) -> list[str]:
     for path in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"A path is needed, not {path!r:.60}. from_records takes records.")
-        text = os.path.expanduser(path)
-        if urls.is_url(text):
-            is_pattern = re.match(r".*?://[^/]*/.*[*[]", urls.split_query(text)[0])
-        else:
-            is_pattern = re.search(r"[*?[]", text)
-        if is_rspecifier(text) or not is_pattern or stores.exists(text):
-            expanded += _numbered(text)
-        elif matches := stores.matches(text):
-            expanded += in_natural_order(matches)
-        else:
-            raise DataError(f"No file matches {printable(text)}.")
+        for text in _numbered(os.path.expanduser(path)):
+            if urls.is_url(text):
+                is_pattern = re.match(r".*?://[^/]*/.*[*[]", urls.split_query(text)[0])
+            else:
+                is_pattern = re.search(r"[*?[]", text)
+            if is_rspecifier(text) or not is_pattern or stores.exists(text):
+                expanded.append(text)
+            elif matches := stores.matches(text):
+                expanded += in_natural_order(matches)
+            else:
+                raise DataError(f"No file matches {printable(text)}.")
     if not expanded:
         raise UsageError("The list of paths is empty.")
     saved_indexes = {path + TAR_INDEX for path in expanded}  # FOLDER/* matches them too.

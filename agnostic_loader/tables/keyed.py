@@ -74,9 +74,10 @@ def parts_in(path: str) -> list[str]:
 
 def read_part(path: str, columns: list[str] | None = None) -> pa.Table:
     parquet = import_late("pyarrow.parquet")
+    file = File(path)
     try:
-        with parquet.ParquetFile(File(path).local, page_checksum_verification=True) as file:
-            return file.read(columns)
+        with parquet.ParquetFile(file.local, page_checksum_verification=True) as opened:
+            return opened.read(columns)
     except (pa.ArrowException, OSError) as error:
         raise_if_machine_fault(error, path)
         raise DataError(f"{printable(path)} is cut short or damaged: {printable(error)}") from None

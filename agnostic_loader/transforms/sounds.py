@@ -37,7 +37,7 @@ _EMPTY = "it has no samples."
 class _WithSounds(Augmentation):
     """Each record that is changed draws one sound. The sounds of a batch are read together."""
 
-    corpus: Any
+    corpus: HasView | Any
     """The user's corpus or sequence. In the copy that `loaded` makes, it is a `_SoundCorpus`."""
 
     def __post_init__(self) -> None:

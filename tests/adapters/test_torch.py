@@ -95,3 +95,10 @@ def test_an_endless_loader_has_no_length_and_goes_on_after_a_break():
     assert [r for _ in range(2) for r in order(itertools.islice(batches, 10))] == expected[:20]
     resumed = to_torch(loader, state=batches.state_dict())
     assert order(itertools.islice(resumed, 10)) == expected[20:]
+
+
+def test_bfloat16_stays_bfloat16():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    loader = al.Loader(al.from_records([{"features": [[1.5, -2]]}]), al.Batches(1))
+    (batch,) = to_torch(loader.map(lambda b: {"x": b["features"].astype(bfloat16)}))
+    assert (batch["x"].dtype, batch["x"].tolist()) == (torch.bfloat16, [[[1.5, -2]]])

@@ -296,3 +296,12 @@ def test_audio_beside_packed_tokens_reaches_the_model_with_its_rows(tmp_path):
     loader = al.Loader(corpus, policy, steps_per_epoch=al.Loader(corpus, policy).steps())
     Trainer(model := Listener(), given, train_dataset=loader).train()
     assert sorted(model.seen) == [(n, n) for n in range(21)]
+
+
+def test_samples_a_second_counts_the_records(tmp_path):
+    given = arguments(tmp_path, num_train_epochs=2, save_strategy="no")
+    loader = al.Loader(labelled(range(1, 61)), al.Batches(25))
+    metrics = Trainer(Recorder(), given, train_dataset=loader).train().metrics
+    assert metrics["train_samples_per_second"] * metrics["train_runtime"] == pytest.approx(
+        120, rel=0.01
+    )

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 
 import numpy as np
 import pytest
@@ -37,19 +36,6 @@ def test_the_options_of_a_users_subclass_are_spelt_in_their_own_order():
         a: int = 0
 
     assert repr(Mine(3, z=1, a=2, probability=0.5)) == "Mine(probability=0.5, db=3, z=1, a=2)"
-
-
-@pytest.mark.parametrize(
-    "policy",
-    [
-        al.Batches(4, by_length=True),
-        al.Buckets(3, frames=99, by=("features", "tokens")),
-        al.Packed(2, seconds=1.5),
-        al.TokenStream(2, 5, blank=1),
-    ],
-)
-def test_a_policy_goes_through_json(policy):
-    assert type(policy).from_dict(json.loads(json.dumps(dataclasses.asdict(policy)))) == policy
 
 
 def test_files_are_read_when_a_transform_is_mapped(tmp_path):

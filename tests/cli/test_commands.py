@@ -183,12 +183,11 @@ def test_the_users_text_stays_text_in_terminals_and_pictures(tmp_path):
     assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_picture_shows_features_padding_and_decoded_text():
+def test_the_picture_shows_features_padding_and_text():
     pytest.importorskip("matplotlib")
     corpus = al.synthetic_corpus()[:2]
-    vocabulary = al.Vocabulary.from_text(corpus.column("text"))
-    corpus = corpus.map(al.Fbank(), al.Tokenize(vocabulary))
-    figure = draw(al.Loader(corpus, al.Buckets(1, seconds=9)), 0, 2, vocabulary)
+    corpus = corpus.map(al.Fbank())
+    figure = draw(al.Loader(corpus, al.Buckets(1, seconds=9)), 0, 2)
     records = sorted(corpus, key=lambda record: -len(record["features"]))
     for axes, record in zip(figure.subfigs[0].axes, records, strict=True):
         assert axes.get_title("left") == f"{record['id']}: {record['text']}"

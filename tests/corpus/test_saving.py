@@ -78,7 +78,9 @@ def call(folder, **options):
 
 def segments(folder, max_seconds=None, **options):
     corpus, stm = call(folder, **options)
-    return corpus.segment(stm, max_seconds=max_seconds)
+    return corpus.segment(
+        al.read_intervals(stm, tier="*") if max_seconds else stm, max_seconds=max_seconds
+    )
 
 
 def perturbed(folder):

@@ -5,6 +5,7 @@ import pytest
 from support import corpus_of, to_jax, to_torch, write_files, write_wav
 
 import agnostic_loader as al
+from agnostic_loader.cli.timing import stage_seconds
 
 
 @pytest.mark.parametrize(
@@ -98,3 +99,31 @@ def test_torch_habits():
         len(al.Loader(corpus_of([3]), al.Batches(2)))
     with pytest.raises(AttributeError, match="adapters.torch import to_torch"):
         al.to_torch  # noqa: B018
+
+
+def test_a_transform_under_jit():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(al.UsageError, match="'features' is a JAX tracer.*corpus.map"):
+        jax.jit(lambda values: al.Cmvn()({"features": values}))(jax.numpy.ones((5, 2)))
+
+
+def test_a_function_that_changes_one_text_in_many_is_refused_with_tokenize():
+    def spell_out(record):
+        if record["speaker"] == "f4":
+            record["text"] = record["text"].replace("nine nine", "nine")
+        return record
+
+    speech = al.synthetic_corpus().with_column("text", ["nine nine"] * 120)
+    step = al.Tokenize(al.Vocabulary.from_text(["nine NINE"]))
+    with pytest.raises(al.UsageError, match="'f4-00'.*with_column"):
+        speech.map(spell_out, al.Fbank(), step)
+    assert len(speech.map(spell_out)[:100].map(step)) == 100
+    louder = speech.map(lambda record: dict(record, text=record["text"].upper()), step)
+    assert step.tokenizer.decode(louder[0]["tokens"]) == "NINE NINE"
+
+
+def test_two_lambdas_are_timed_apart_and_cells_are_of_the_fields_that_are_bucketed():
+    corpus = al.synthetic_corpus().map(lambda r: r, al.Fbank(), lambda r: r)
+    loader = al.Loader(corpus.map(al.Tokenize(lambda text: [1])), al.Buckets(2, seconds=9))
+    assert {"<lambda>", "<lambda> (2)"} <= stage_seconds(loader).keys()
+    assert loader.describe().figures["cells"]["of"] == ["features"]

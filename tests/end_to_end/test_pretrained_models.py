@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, optional, to_torch, torch
+from pyarrow import parquet
+from support import ROOT, environment, optional, to_torch, torch
 
 import agnostic_loader as al
 
@@ -166,3 +167,32 @@ def test_wav2vec2_is_fine_tuned(pretrained):
     options = ["--model", pretrained(WAV2VEC2), "--steps=5", "--seconds=8"]
     printed = output_of(example("finetune_wav2vec2", *options))
     assert loss("after", printed) < 0.8 * loss("before", printed)
+
+
+def test_a_corpus_is_cleaned_on_two_ranks_of_which_one_is_killed(speech, pretrained, tmp_path):
+    texts = list(speech.column("text"))
+    texts[1], texts[6] = texts[6], texts[1]
+    speech.with_column("text", texts).save(path := tmp_path / "raw.parquet")
+    options = [path, tmp_path, "--model", pretrained(WHISPER), "--batch-size=1", "--steps=2"]
+
+    def start(rank):
+        variables = environment(RANK=str(rank), WORLD_SIZE="2")
+        command = example("curate", "transcribe", *options)
+        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
+
+    with start(0) as steady:
+        with start(1) as victim:
+            first = victim.stdout.readline()
+            victim.kill()
+        with start(1) as again:
+            later = again.stdout.read()
+        steady.stdout.read()
+    assert (steady.returncode, again.returncode) == (0, 0)
+    assert "transcribed" in later and first not in later
+    assert sorted(parquet.read_table(tmp_path / "heard")["id"].to_pylist()) == sorted(speech.ids)
+
+    output_of(example("curate", "select", *options))
+    clean = al.open(tmp_path / "clean.parquet")
+    assert not {speech.ids[1], speech.ids[6]} & set(clean.ids) and len(clean) >= 6
+    trained_on = re.findall(r"loss \d\S+ on (\S+)", output_of(example("curate", "train", *options)))
+    assert len(trained_on) == 2 and set(trained_on) <= set(clean.ids)

@@ -366,7 +366,8 @@ def test_a_damaged_or_missing_shard_is_named(tmp_path, harm, cause, format):
         list(al.Loader(al.from_shards(tmp_path), al.Batches(8)))
     result = CliRunner().invoke(main, ["validate", str(tmp_path)])
     assert result.exit_code == 1
-    assert all(path.name in line for line in result.stdout.splitlines())
+    first, *rest = result.stdout.splitlines()
+    assert path.name in first and all("  The same goes for " in line for line in rest)
 
 
 def test_the_records_of_a_missing_shard_can_be_dropped(tmp_path):

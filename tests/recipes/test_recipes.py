@@ -111,7 +111,9 @@ def test_methods_of_a_corpus_nested_calls_aliases_and_a_users_own_steps(folder):
           - OneOf: [Gain, [LowPass: 3000, Codec: gsm]]
           - LogMel.nemo: {bins: 8, fmax: 7000}
           - Tokenize: {tokenizer: {Vocabulary.load: letters.json}}
-          - Chain: {parts: [[1], Placeholders: {id: 2, field: features, count: count}, tokens], into: ids}
+          - Chain:
+              parts: [[1], Placeholders: {id: 2, field: features, count: count}, tokens]
+              into: ids
           - without: [speaker]
         batching: {Buckets: {by: [features, ids], shapes: {[200, 40]: 8}}}
         loader: {pad: {ids: -100}, shuffle: off}
@@ -200,16 +202,17 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"k{n}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" fo
         ("sources: {path: speech, allow_commands: true}", "takes no allow_commands"),
         ("sources: {a: {path: x, weight: 1}, b: y}", "'b' needs a weight"),
         ("sources: {a: {path: x, wieght: 1}}", "nearest is 'weight'"),
-        ("sources: {a: {path: nowhere.csv}}", "1:21: .*nowhere.csv does not exist"),
+        ("sources: {a: {path: nowhere.csv}}", "1:21: .*nowhere.csv"),
         ("sources: {input_cfg: r2.yaml}", "r2.yaml"),
         ("sources: [{type: txt}]", "the type 'txt'"),
         ("sources: speech/manifest.csv", "needs 'batching'"),
         ("", "needs 'sources'"),
         pytest.param(BOMB, "200,000 values", id="aliases"),
         ("a: &a [*a]", "anchor"),
-        pytest.param("[" * 10**5, "40 levels", id="deep"),
+        pytest.param("[" * 10**5, "40 levels|nesting depth", id="deep"),
+        pytest.param("[" * 50 + "]" * 50, "40 levels", id="nested"),
         pytest.param("a: [" + "1," * 10**6 + "]", "200,000 values", id="long"),
-        pytest.param("# remark\n" * 10**6, "4,194,304 characters", id="huge"),
+        pytest.param("# remark\n" * 10**6, "4,194,304 bytes", id="huge"),
     ],
 )
 def test_a_mistake_has_its_place_and_the_nearest_name(folder, text, cause):

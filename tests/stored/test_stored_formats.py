@@ -175,3 +175,21 @@ def test_a_tars_saved_index_of_version_1_gets_the_types_that_it_lacks(monkeypatc
     assert columns["is_gold"].tolist() == [True, False] and columns["is_checked"] == [None, False]
     np.testing.assert_equal(columns["snr"], [9.5, np.nan])
     assert columns["text"] == ["true", "false"]
+
+
+def saved_records():
+    """What `saved-1/` holds: chunks of a FLAC file and of a tar's member, and an ark's rows."""
+    samples = np.arange(-3000, 3000, dtype="f4") / 2**15
+    return [samples[3000:], -samples[:3000], -samples[3000:]], samples[:40].reshape(10, 4)
+
+
+def test_a_saved_corpus_and_a_folder_of_columns_of_version_1():
+    folder, (audio, features) = STORED / "saved-1", saved_records()
+    corpus = al.open(folder / "audio.parquet").with_columns(folder / "scores")
+    np.testing.assert_equal([record["audio"] for record in corpus], audio)
+    assert corpus.ids == ["a-1", "t-b-0", "t-b-1"] and corpus.column("source") == ["x", "y", "y"]
+    assert corpus.column("score").tolist() == [0.5, 1.5, 2.5]
+    state = json.loads((folder / "state.json").read_text())
+    loader = al.Loader(corpus, al.Batches(1))
+    assert order(loader.iterate(1, state)) == order(loader)[1:]
+    np.testing.assert_array_equal(al.open(folder / "features.parquet")[0]["features"], features)

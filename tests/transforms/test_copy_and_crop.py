@@ -159,3 +159,14 @@ def test_features_of_a_copy_do_not_replace_others_in_silence():
     with pytest.raises(al.UsageError, match="Fbank of 'b' would replace 'features'"):
         corpus.map(al.Fbank(field="b"))
     assert corpus.without("features").map(al.Fbank(8, field="b"))[0]["features"].shape == (3, 8)
+
+
+def test_an_unaligned_copy_is_cropped_beside_durations():
+    speech = al.synthetic_corpus()[:1].map(
+        al.Copy("audio", into="prompt", aligned=False), al.Fbank()
+    )
+    corpus = speech.join("phones", {"m1-00": [(0, 0.5, "a"), (0.5, 1, "b")]}, kind="durations")
+    record = corpus.map(al.Crop(seconds=0.5, field="prompt"))[0]
+    assert (len(record["prompt"]), record["phones"].sum()) == (8000, len(record["features"]))
+    with pytest.raises(al.UsageError, match="^Crop.* changes the records' frames"):
+        corpus.map(al.Crop(50, field="features"))

@@ -46,3 +46,12 @@ def test_two_crops_of_a_copy_are_the_same_in_any_batch(monkeypatch):
     batch = al.Loader(corpus, al.Batches(8), shuffle=False).batch(0)
     for name in ("audio", "view"):
         np.testing.assert_array_equal(batch[name], [record[name] for record in corpus])
+
+
+@pytest.mark.parametrize("step", [al.Speed(0.9), al.Speed(0.9, 1.1), al.Crop(seconds=0.5)])
+def test_a_manifests_duration_follows_the_audio(step):
+    speech = al.synthetic_corpus()[:8]
+    speech = speech.with_columns({"id": list(speech.ids), "duration": speech.lengths() / 16000})
+    corpus = speech.map(step)
+    assert [r["duration"] for r in corpus] == [len(r["audio"]) / 16000 for r in corpus]
+    assert (corpus.column("duration") == corpus.lengths() / 16000).all()

@@ -1,6 +1,7 @@
 """For every transform: declared lengths are true, and a chunk is the slice of the whole."""
 
 import dataclasses
+import json
 import struct
 
 import numpy as np
@@ -9,6 +10,8 @@ from support import assert_same_batches, matrices, noise, write_ark, write_wav
 
 import agnostic_loader as al
 from agnostic_loader.execution.common import Loaded
+from agnostic_loader.recipes.arguments import Arguments
+from agnostic_loader.recipes.nodes import read_yaml
 from agnostic_loader.transforms.base import loaded
 
 
@@ -165,14 +168,25 @@ def test_a_contract_says_what_the_operations_do(name, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [*ON_AUDIO, *ON_FEATURES])
-def test_settings_are_plain_data(name):
+def test_a_recipe_can_give_every_setting(name, tmp_path):
     rng = np.random.default_rng(0)
     corpus = random_corpus(name, rng)
     step = (ON_AUDIO | ON_FEATURES)[name](rng, corpus)
     settings = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
     corpus.map(step)
-    as_in_json = {n: list(v) if isinstance(v, tuple) else v for n, v in settings.items()}
-    rebuilt = type(step).from_dict(as_in_json)
+    objects = {}
+
+    def by_name(value):
+        objects[key := f"object{len(objects)}"] = value
+        return value.tolist() if isinstance(value, np.generic) else key
+
+    given = {n: by_name(v) if isinstance(v, dict | list) else v for n, v in settings.items()}
+    (path := tmp_path / "step.yaml").write_text(
+        json.dumps({type(step).__name__: given}, default=by_name)
+    )
+    rebuilt = Arguments(objects | {type(step).__name__: type(step)}, None).call(
+        read_yaml(str(path))
+    )()
     assert all(getattr(step, name) is value for name, value in settings.items())
     loaders = (al.Loader(corpus.map(s), al.Batches(8), on_error="skip") for s in (step, rebuilt))
     assert_same_batches(*(loader.iterate(1) for loader in loaders))

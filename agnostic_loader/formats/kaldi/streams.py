@@ -38,6 +38,9 @@ _MACHINE_STATUSES = (*_NOT_INSTALLED, *(-n for n in _SIGNALS), *(128 + n for n i
 # ffmpeg catches signals. It also calls a damaged file an input/output error, so that is not here.
 _MACHINE_WORDS = re.compile("|".join(["received signal", *map(os.strerror, LACKS_AND_OUTAGES)]))
 
+unpacked_from: dict[str, str] = {}
+"""For the name of each copy that this process has asked for, the gzipped file."""
+
 
 def spool_command(command: str, directory: str, *, allowed: bool) -> str:
     """Runs a command, given with its closing `|`, and returns the path of what it printed."""
@@ -82,16 +85,13 @@ def spool_standard_input() -> str:
     return _keep(*_spool(sys.stdin.buffer))
 
 
-def unpacked_path(path: str) -> Path:
-    return cache_path(SPOOL, (path, signature(path)))
-
-
 def unpacked(path: str) -> str:
     """`path` itself, or for a `.gz` file the path of its content."""
     if not name_of(path).endswith((".gz", ".tgz")):
         return path
     packed = File(path)
-    leases.hold([target := unpacked_path(path)])
+    leases.hold([target := cache_path(SPOOL, (path, signature(path)))])
+    unpacked_from[target.name] = path
     if not target.exists():
         with opened_whole(target) as out, gzip.open(packed.local) as stream:
             try:

@@ -37,6 +37,7 @@ from agnostic_loader.planning.policies.edges import (
 from agnostic_loader.schema.long_columns import histogram, looked_up, slices
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import rescale
+from agnostic_loader.schema.timelines import whole_frames
 
 MAX_BUCKETS = 1000
 MAX_FIELDS = 4
@@ -337,14 +338,13 @@ class _BucketPlanner(Planner):
                 np.maximum.at(widest, self._bucket[some].astype(np.intp), self._sampled[name][some])
         # A batch may be topped up from other buckets, whose tokens can be longer.
         widths: Array = (self._covers * widest).max(axis=1)
-        fields, first = self.schema.fields, self._names[0]
-        if self._view.applied.is_composed:
-            alike = [by for by in edges if name in self.schema.aligned_with(by)]
-        else:
-            alike = [first] if fields[name].rate and fields[first].rate else []
-        for by in alike:  # The field lasts as long as the one that is measured.
-            ratio = (fields[name].rate or 1) / (fields[by].rate or 1)
-            widths = np.maximum(widths, rescale(edges[by], ratio))
+        fields, own = self.schema.fields, self._sampled[name]
+        for by in (by for by in edges if name in self.schema.aligned_with(by)):
+            # The field lasts as long as the one that is measured, less what framing takes off.
+            ratio, other = (fields[name].rate or 1) / (fields[by].rate or 1), self._sampled[by]
+            offset = max((own[some] - ratio * other[some]).max() for some in slices(len(own)))
+            framed = whole_frames(edges[by] * ratio + offset, 1)
+            widths = np.maximum(widths, np.minimum(rescale(edges[by], ratio), framed))
         return widths
 
     def _most_frames(self, longest: int) -> int | None:

@@ -55,6 +55,7 @@ def from_parquet(
     path: Paths,
     *,
     root: PathLike | None = None,
+    rewrite: Mapping[str, PathLike] | None = None,
     columns: Columns | None = None,
     on_error: OnError = "raise",
     channel: Channel = 0,
@@ -70,6 +71,8 @@ def from_parquet(
             URL.
         root: The folder that relative paths to audio start from. By default it is the file's
             folder.
+        rewrite: Prefixes to replace in those paths, such as `{"/old": "/new"}`, for data that has
+            moved.
         columns: Says which column plays a role such as "audio", "text" or "speaker", where its name
             does not tell. The value is the column's name, its position from 0, or None for no
             column. A key that is not a role makes a further field from a column of files.
@@ -83,7 +86,9 @@ def from_parquet(
         >>> record["audio"].shape, record["text"]
         ((22798,), 'four zero nine one')
     """
-    options = Options(root=root, columns=columns, on_error=on_error, channel=channel)
+    options = Options(
+        root=root, rewrite=rewrite, columns=columns, on_error=on_error, channel=channel
+    )
     return open_parquet(expand(path), options)
 
 

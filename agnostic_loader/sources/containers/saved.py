@@ -139,7 +139,10 @@ class _File:
         if copy:
             originals = files.to_pylist()
             copies = self._copies(originals, codes, numbers, copy, changed)
-            more = {"copy": copy, "copies": dict(zip(copies, originals, strict=True))}
+            more = {
+                "copy": copy,
+                "copies": dict(zip(map(urls.name_of, copies), originals, strict=True)),
+            }
             inputs.watch(*copies)
             files = pa.array(copies, pa.large_string())
         if np.array_equal(numbers["least"], numbers["length"]):

@@ -63,7 +63,7 @@ def spooled_index(
             leases.remove_unused(outdated)
         index = index_table(path, table, options, inputs, options.rule(urls.folder_of(path)))
         chosen = {name: getattr(options, name) for name in ("columns", "channel", "sample_rate")}
-        how, copies = {"kind": key[0], "options": chosen}, {str(target): urls.absolute(path)}
+        how, copies = {"kind": key[0], "options": chosen}, {target.name: urls.absolute(path)}
         # With these, a saved corpus can have the copy made again.
         text = json.dumps(index.metadata | {"copy": how, "copies": copies})
         return Index(index.batch.replace_schema_metadata({"index": text}))

@@ -177,3 +177,20 @@ def test_evaluation_can_use_the_shapes_of_training():
 def test_bad_shapes(options, cause):
     with pytest.raises(al.UsageError, match=cause):
         al.Buckets(**options)
+
+
+@pytest.mark.parametrize("multiple", [1, 1000])
+def test_a_declared_field_of_another_rate_is_as_wide_as_the_models_frames(multiple):
+    def frames(samples):
+        return (samples - 400) // 320 + 1
+
+    class Targets(al.Transform):
+        def declare(self, schema):
+            return schema.with_field("targets", schema.varying("audio").resized(frames, rate=50))
+
+        def __call__(self, record, rng):
+            return record | {"targets": np.zeros(frames(len(record["audio"])))}
+
+    policy = al.Buckets(8, seconds=30, by="audio", length_multiple=multiple)
+    for shapes in al.Loader(al.synthetic_corpus().map(Targets()), policy).shapes:
+        assert shapes["targets"][0][1] == frames(shapes["audio"][0][1])
