@@ -39,7 +39,8 @@ check: .venv/installed
 
 # The manual and the API reference, as a site in site/.
 docs: .venv-docs/installed
-	.venv-docs/bin/mkdocs build --strict
+	.venv-docs/bin/python scripts/build_site.py
+	.venv-docs/bin/zensical build --clean --strict
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/throughput.py
@@ -52,7 +53,7 @@ programs: .programs/installed
 	touch $@
 
 clean:
-	rm -rf .programs .venv .venv-* build site *.egg-info
+	rm -rf .programs .venv .venv-* .cache build site *.egg-info
 
 .venv-demo/installed: REQUIREMENTS := -e '.[numba]'
 .venv/installed: REQUIREMENTS := -e '.[dev]'

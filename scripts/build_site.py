@@ -1,4 +1,4 @@
-"""MkDocs hooks that make a site from pages which are written to be read on a git host.
+"""Gathers the site's pages from those which are written to be read on a git host.
 
 The README becomes the home page, and the changelog, the licence and each example script get a page.
 The API reference shows the members that tests/stored/public-names.txt lists, and must have all its
@@ -9,14 +9,12 @@ import ast
 import json
 import posixpath
 import re
+import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
 import griffe
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.plugins import get_plugin_logger
-from mkdocs.structure.files import File, Files, InclusionLevel
-from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).resolve().parents[1]
 # The classes of what public calls return, and how the list of public names spells them.
@@ -32,13 +30,11 @@ MADE_ONLY_BY_THE_LIBRARY = {"Corpus", "Description", "Intervals", "Schema", *RET
 _DIRECTIVE = re.compile(r"^::: [\w.]+\.(\w+)$", re.M)
 _CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|\]\((?!\w+:)(?P<target>[^)#\s]+)", re.S | re.M)
 
-log = get_plugin_logger("site_hooks")
-
 # Otherwise the reference would show such a property as a method.
 griffe.stdlib_decorators["agnostic_loader.basics.forks.cached_property"] = {"property"}
 
 
-class HidePrivateParameters(griffe.Extension):
+class AsUsersSeeIt(griffe.Extension):
     """Leaves a dataclass's internal options, such as those of `Field`, out of its signature."""
 
     def on_class(self, *, cls: griffe.Class, **kwargs: Any) -> None:
@@ -72,20 +68,18 @@ def site_path(path: str) -> str:
     return posixpath.relpath(f"/{path}", "/docs")
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
-    def add(path: str, text: str, inclusion: InclusionLevel = InclusionLevel.INCLUDED) -> None:
-        files.append(File.generated(config, site_path(path), content=text, inclusion=inclusion))
+def pages() -> dict[str, str]:
+    """The text of each page, by its path in the repository."""
+    written = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
+    found = {
+        name: _for_the_site(name) for name in (p.relative_to(ROOT).as_posix() for p in written)
+    }
 
     def add_verbatim(path: str, language: str) -> str:
-        text = (ROOT / path).read_text("utf-8")
-        unsearched = "---\nsearch:\n  exclude: true\n---\n"
-        add(
-            path, f"{unsearched}# {path}\n\n````{language}\n{text}````\n", InclusionLevel.NOT_IN_NAV
-        )
+        text, unsearched = (ROOT / path).read_text("utf-8"), "---\nsearch:\n  exclude: true\n---\n"
+        found[path] = f"{unsearched}# {path}\n\n````{language}\n{text}````\n"
         return text
 
-    for path in ("README.md", "CHANGELOG.md"):
-        add(path, (ROOT / path).read_text("utf-8"))
     add_verbatim("LICENSE", "text")
     table = ["# Examples", "", "| Script | Shows |", "|---|---|"]
     for script in sorted((ROOT / "examples").rglob("*.py")):
@@ -93,28 +87,19 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         docstring = ast.get_docstring(ast.parse(add_verbatim(f"examples/{name}", "python"))) or ""
         summary = " ".join(docstring.partition("\n\n")[0].split())
         table.append(f"| [{name}]({name.removesuffix('.py')}.md) | {summary} |")
-    add("examples", "\n".join(table))
-
-    reference = "".join(path.read_text("utf-8") for path in (ROOT / "docs/api").glob("*.md"))
-    shown = {RETURNED.get(name, name) for name in _DIRECTIVE.findall(reference)}
-    if missing := sorted(public_names().keys() - shown):
-        log.warning("The reference in docs/api/ lacks %s.", ", ".join(missing))
-    return files
+    return found | {"examples": "\n".join(table)}
 
 
-def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
-    path = page.file.src_uri
-    if page.file.generated_by and path != "index.md":
-        return markdown
-    folder = "" if path == "index.md" else posixpath.dirname(f"docs/{path}")
-
+def _for_the_site(path: str) -> str:
     def relinked(found: re.Match[str]) -> str:
         if not found["target"]:
             return found[0]
-        target = site_path(posixpath.normpath(posixpath.join(folder, found["target"])))
-        return "](" + posixpath.relpath(target, posixpath.dirname(path) or ".")
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(path), found["target"]))
+        return "](" + posixpath.relpath(
+            site_path(target), posixpath.dirname(site_path(path)) or "."
+        )
 
-    markdown = re.sub(r"^( *```\w+) no-run$", r"\1", markdown, flags=re.M)
+    markdown = re.sub(r"^( *```\w+) no-run$", r"\1", (ROOT / path).read_text("utf-8"), flags=re.M)
     return _DIRECTIVE.sub(_with_options, _CODE_OR_LINK.sub(relinked, markdown))
 
 
@@ -128,3 +113,18 @@ def _with_options(directive: re.Match[str]) -> str:
         "merge_init_into_class": name not in MADE_ONLY_BY_THE_LIBRARY,
     }
     return f"{directive[0]}\n    options: {json.dumps(options)}"
+
+
+def main() -> None:
+    shutil.rmtree(folder := ROOT / "build/pages", ignore_errors=True)
+    shutil.copytree(ROOT / "docs", folder)
+    for path, text in (found := pages()).items():
+        (target := folder / site_path(path)).parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(text, "utf-8")
+    shown = {RETURNED.get(name, name) for name in _DIRECTIVE.findall("\n".join(found.values()))}
+    if missing := sorted(public_names().keys() - shown):
+        sys.exit(f"The reference in docs/api/ lacks {', '.join(missing)}.")
+
+
+if __name__ == "__main__":
+    main()
