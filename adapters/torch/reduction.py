@@ -29,6 +29,8 @@ class Reduction(NamedTuple):
     """The name of the model's input whose labels, mask or lengths are counted."""
 
     def divisor(self, inputs: Any, rows: int) -> torch.Tensor:
+        if self.name and self.name not in inputs:  # As rows of text alone have no frames.
+            return torch.tensor(0)
         return _COUNTERS[self.kind](inputs[self.name]) if self.name else torch.tensor(rows)
 
 

@@ -35,7 +35,10 @@ def duplicates(source: Source, workers: int | None, as_json: bool) -> None:
     figures["groups"] = [group if len(corpora) == 2 else group[0] for group in groups]
     lines = [f"{len(groups):,} set(s) of records have the same samples."]
     lines += _listed([" = ".join(", ".join(ids[:_SHOWN]) for ids in group) for group in groups])
-    for name, title in (("text", "transcripts"), ("speaker", "speakers")) if corpora[1:] else ():
+    shared_in = {"text": "transcripts", "speaker": "speakers"} if corpora[1:] else {}
+    if shared_in and all("source_id" in corpus.schema.columns for corpus in corpora):
+        shared_in["source_id"] = "recordings"  # Their segments may overlap without being equal.
+    for name, title in shared_in.items():
         if not all(name in corpus.schema.columns for corpus in corpora):
             figures[title] = None
             lines.append(f"The {title} are not compared, since a corpus has no column {name!r}.")

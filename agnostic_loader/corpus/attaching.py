@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.randomness import below
 from agnostic_loader.basics.settings import Settings
+from agnostic_loader.corpus.in_memory import has_own_numbers
 from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import UsageError, require_choice, require_fraction
 from agnostic_loader.execution.common import Combined, Constant
@@ -48,7 +49,7 @@ def attached(parent: View, pool: View, how: Attaching, missing: str) -> View:
         pool.schema.single_rate(name)
 
     find = _any_other if how.pick == "random" else _neighbour
-    found = find(_Keys.of(parent.schema, pool, how), how)
+    found = find(_Keys.of(parent, pool, how), how)
     if missing == "raise":
         parent.schema.refuse(
             found.counts == 0,
@@ -78,12 +79,14 @@ class _Keys(NamedTuple):
     """The first row of the pool that has the id."""
 
     @classmethod
-    def of(cls, own: Schema, pool: View, how: Attaching) -> "_Keys":
-        firsts = np.arange(pool.size)
+    def of(cls, parent: View, pool: View, how: Attaching) -> "_Keys":
+        own, firsts = parent.schema, np.arange(pool.size)
         if pool.structure.ids_may_repeat:
             firsts = first_rows(pool.schema.ids.arrow())
         rows = firsts
-        if own.ids is not pool.schema.ids:
+        if how.pick == "random" and has_own_numbers(pool, parent):
+            rows = np.full(parent.size, -1)
+        elif own.ids is not pool.schema.ids:
             rows = positions_in(own.ids.arrow(), pool.schema.ids.arrow())
             rows = np.where(rows < 0, -1, firsts[rows])
         same, different = (_codes(own, pool.schema, name) for name in (how.same, how.different))

@@ -268,6 +268,16 @@ def completed(parts: Sequence[View]) -> list[View]:
     """The parts, each with empty fields in place of those that only others have."""
     models = {name: part.schema for part in parts[::-1] if part.size for name in part.schema.fields}
     in_order = {name: models[name] for part in parts if part.size for name in part.schema.fields}
+    for name, schema in models.items():
+        maker = next(part for part in parts if part.schema is schema)
+        for part in parts if name not in schema.timed else ():
+            unused = maker.applied.used_columns - part.applied.used_columns
+            for column in sorted(unused & part.schema.columns.keys()):
+                if name not in part.schema.fields and any(part.schema.columns[column][:100]):
+                    raise UsageError(
+                        f"One corpus has {column!r} but no {name!r}, which would be empty there. "
+                        f"Tokenize it too, or remove the column with without({column!r})."
+                    )
     return [_Completed(part, in_order) for part in parts]
 
 

@@ -218,7 +218,7 @@ class Corpus(HasView):
     ) -> "Corpus":
         """Keeps the records that meet every condition, and counts the others in `dropped`.
 
-        All bounds are inclusive.
+        All bounds are inclusive. They keep a record that lacks the field, as text lacks audio.
 
         Args:
             where: One bool for each record, or a function that takes the whole corpus and returns
@@ -296,7 +296,7 @@ class Corpus(HasView):
         self,
         table: Any,
         *,
-        missing: Literal["raise", "drop", "empty"] = "raise",
+        missing: Literal["raise", "drop", "keep"] = "raise",
         encoding: str = "utf-8",
     ) -> "Corpus":
         """Adds the columns of a table, whose rows are matched to the records by its column `id`.
@@ -307,7 +307,8 @@ class Corpus(HasView):
             table: The folder of a `ColumnWriter`; a Parquet, CSV, TSV or JSON Lines file; an Arrow
                 table, a pandas or Polars frame, or a dict of columns.
             missing: What happens to a record that has no row. "raise" stops, "drop" leaves it out
-                and counts it in `dropped`, and "empty" gives it None, or NaN for numbers.
+                and counts it in `dropped`, and "keep" leaves it its old values. In a new column it
+                then has None, or NaN for numbers.
             encoding: The encoding of a text file, such as "cp949".
 
         Examples:
@@ -347,6 +348,8 @@ class Corpus(HasView):
             raise UsageError(
                 "save() writes Parquet by default. Name a .parquet file, or pass format=."
             )
+        if format != "parquet" and str(path).endswith(".parquet"):
+            raise UsageError(f"format={format!r} writes JSON Lines. Name a .jsonl file.")
         if not len(self):
             raise DataError("The corpus has no records, so there is nothing to save.")
         refuse_existing(path := absolute(path), overwrite)
@@ -658,7 +661,8 @@ def _within(schema: Schema, by: str | None, bound_name: str, bound: float) -> Ar
             f"{bound_name} needs a field with a rate, but {by or schema.primary!r} has none."
         )
     rows = bound * field.rate if in_seconds else bound
+    is_lacking = field.absent & (field.upper == 0)
     # The margin keeps a bound inclusive where, say, 0.07 s x 100 comes out as 7.000000000000001.
-    return (
-        field.lower >= rows - 1e-6 if bound_name.startswith("min") else field.upper <= rows + 1e-6
-    )
+    if bound_name.startswith("min"):
+        return is_lacking | (field.lower >= rows - 1e-6)
+    return field.upper <= rows + 1e-6

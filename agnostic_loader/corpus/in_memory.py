@@ -21,6 +21,15 @@ class RandomAccess(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
+def has_own_numbers(view: View, other: View) -> bool:
+    """Whether the ids of `view` are only positions, in a sequence that `other` is not made from."""
+    *_, root = view.chain()
+    if not (isinstance(root, InMemory) and root._is_numbered and view.schema.ids[0].isdigit()):
+        return False
+    others = (each for each in other.all_views() if isinstance(each, InMemory) and each.size)
+    return not any(each._original is root._original for each in others)
+
+
 class InMemory(View):
     summary = "take each record, whole, from a sequence in memory"
 
@@ -28,7 +37,7 @@ class InMemory(View):
         self, records: RandomAccess, rates: Mapping[str, float | None], on_error: OnError
     ) -> None:
         require_choice("on_error", on_error, ("raise", "drop"))
-        self._records = records
+        self._records, self._is_numbered = records, False
         outlines: dict[int, Record] = {}
         faults: list[str] = []
 
@@ -59,6 +68,11 @@ class InMemory(View):
             dropped=dropped if faults else None
         )
 
+    @property
+    def _original(self) -> object:
+        """Stands for the user's sequence. A list was copied, but not its items."""
+        return self._records[0] if isinstance(self._records, tuple) else self._records
+
     def prepare(self, records: Records) -> None:
         if records.request.execution.only_lengths:  # A lazy sequence may decode each item.
             for name in self.schema.fields:
@@ -86,5 +100,6 @@ class InMemory(View):
             raise_if_machine_fault(error, f"Item {position}")
             raise DataError(f"the source cannot read it: {error}") from error
         record = inference.standard_record(item)
+        self._is_numbered |= "id" not in record
         record["id"] = unsigned_url(record.get("id", str(position)))
         return record

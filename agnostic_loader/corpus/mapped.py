@@ -7,7 +7,6 @@ import functools
 import itertools
 import sys
 import time
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -78,6 +77,14 @@ def _mapped(parent: View, step: Step) -> View:
         schema = step.declare(parent.schema) if isinstance(step, Transform) else parent.schema
         contract = Contract(schema)
     _check_declaration(step, declared := contract.schema, len(parent.schema))
+    for name in contract.moved:
+        old = parent.schema.fields[name]
+        is_counted = name in parent.schema.timed and old.timeline in parent.applied.counted
+        if is_counted and declared.fields.get(name, old) != old:
+            raise UsageError(
+                f"Placeholders have been counted from the length of {name!r}, which "
+                f"{name_of(step)} changes. Put it before Chain."
+            )
     # A subclass of a built-in that overrides __call__ is the user's code, and must be called.
     if isinstance(step, BuiltIn) and type(step).__call__ is BuiltIn.__call__:
         view: View = MappedBuiltIn(parent, step, contract, identity)
@@ -282,8 +289,8 @@ class _UserMap(Mapped):
 
 def _mentions(value: Any, name: str) -> bool:
     """Whether a function's own code has that string."""
-    if isinstance(value, tuple | types.CodeType):
-        return any(_mentions(each, name) for each in getattr(value, "co_consts", value))
+    if isinstance(value := getattr(value, "co_consts", value), tuple):
+        return any(_mentions(each, name) for each in value)
     if callable(value):
         function = getattr(value, "func", value)
         code = getattr(function, "__code__", getattr(type(function).__call__, "__code__", None))

@@ -19,18 +19,18 @@ from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.parquet import index_writer
 from agnostic_loader.index.stored_field import EXTRAS, NUMBERS, TEXTS
-from agnostic_loader.schema.schema import Column, Field
-from agnostic_loader.schema.strings import JsonValues, Strings
+from agnostic_loader.schema.schema import Field
+from agnostic_loader.schema.strings import JsonValues
 from agnostic_loader.storage.cache.folder import SPOOL, is_spooled
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.paths import relative_to
 from agnostic_loader.storage.urls import folder_of, is_url, name_of
 from agnostic_loader.storage.versions import sample_of
 from agnostic_loader.storage.writing import Existing
+from agnostic_loader.tables.arrow_rows import from_column
+from agnostic_loader.tables.keyed import SHARD
 
 SAVED_VERSION = 1
-SHARD = "_shard"
-"""The column that numbers the records' files in the order that `shard_window=` goes by."""
 _TEXT, _INTEGER, _FLOAT = pa.large_string(), pa.int64(), pa.float64()
 _LOCATION = pa.struct(
     {"path": _TEXT, "start_seconds": _FLOAT, "seconds": _FLOAT}  # The times are for people.
@@ -56,26 +56,16 @@ def save(view: View, path: str, existing: Existing) -> None:
         schema.record_files.codes if schema.record_files else np.broadcast_to(0, view.size)
     )
     located = [name for name in schema.fields if name not in columns]
-    types = {name: as_arrow(column, np.arange(1)).type for name, column in columns.items()}
+    types = {name: from_column(column, np.arange(1)).type for name, column in columns.items()}
     arrow_schema = pa.schema(types | dict.fromkeys(located, _LOCATION))
     about = _about(view) | {"layouts": files.layouts, "archives": files.archives}
     with index_writer(path, arrow_schema, about, existing) as writer:
         for rows, found in locations(view):
-            block = [as_arrow(column, rows) for column in columns.values()]
+            block = [from_column(column, rows) for column in columns.values()]
             block += [
                 files.column(schema.fields[n].take(rows), found[n], len(rows)) for n in located
             ]
             writer.write_table(pa.table(block, arrow_schema))
-
-
-def as_arrow(column: Column, rows: Array) -> pa.Array:
-    """Some rows of a column, without the signatures of any URLs."""
-    if isinstance(column, Strings):
-        return secrets.unsigned(column.fetch(rows))
-    values = pa.array(column[rows].reshape(-1))
-    for size in column.shape[:0:-1]:
-        values = pa.FixedSizeListArray.from_arrays(values, size)
-    return values
 
 
 def _about(view: View) -> dict[str, Any]:

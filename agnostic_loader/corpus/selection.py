@@ -1,7 +1,7 @@
 """Views that choose rows, or add or remove a column."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, KeysView, Set
+from collections.abc import Collection, Iterator, KeysView, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from agnostic_loader.execution.request import Request
 from agnostic_loader.execution.view import Need, View
 from agnostic_loader.schema.dtypes import batch_dtype, cast
 from agnostic_loader.schema.groups import Copies
-from agnostic_loader.schema.schema import PLACE, Column, Field
+from agnostic_loader.schema.schema import PLACE, Column, Field, Schema
 from agnostic_loader.schema.strings import JsonValues, Strings, positions_in, repeats, row_numbers
-from agnostic_loader.tables.keyed import keyed_columns
+from agnostic_loader.schema.timelines import clock_of
+from agnostic_loader.tables.keyed import PIECE, keyed_columns
 
 
 class Selected(View):
@@ -159,23 +160,77 @@ def with_column(view: View, name: str, values: Any) -> View:
 
 
 def with_table(view: View, table: Any, missing: str, encoding: str) -> View:
-    require_choice("missing", missing, ("raise", "drop", "empty"))
-    texts = [n for n, column in view.schema.columns.items() if type(column) is Strings]
-    ids, columns = keyed_columns(table, encoding, texts)
+    require_choice("missing", missing, ("raise", "drop", "keep"))
+    ids, columns = keyed_columns(table, encoding, view.schema.columns)
     positions = positions_in(view.schema.ids.arrow(), ids)
+    require_same_pieces(view, positions, columns)
     if missing == "raise":
         view.schema.refuse(
             positions < 0,
             lambda _: f"the table has no row for it, among ids such as {ids[:3].to_pylist()}",
-            "With missing='drop' such records are left out, and with 'empty' they get no value.",
+            "With missing='drop' such records are left out, and with 'keep' they stay as they are.",
         )
     if missing == "drop":
         view, positions = (
             without(view, positions < 0, "not in the table"),
             positions[positions >= 0],
         )
-    columns = {name: _taken(column, positions) for name, column in columns.items()}
+    columns = {
+        name: _updated(view.schema, name, column, positions)
+        if name in view.schema.columns
+        else _taken(column, positions)
+        for name, column in columns.items()
+        if name not in PIECE
+    }
     return WithColumns(view, columns, fields=columns.keys() & view.schema.fields.keys())
+
+
+def places_of(view: View, rows: Array) -> dict[str, Array]:
+    """Where chunks or segments lie. Another cut gives their numbered ids to other stretches."""
+    schema = view.schema
+    if not view.structure.are_pieces or view.applied.moved_in_time or not schema.timed:
+        return {}
+    field = schema.fields[clock_of(schema)].duration
+    starts = np.asarray(schema.columns["start_seconds"])[rows]
+    return dict(zip(PIECE, (starts, field.upper[rows] / field.rates_of(rows)), strict=True))
+
+
+def require_same_pieces(view: View, positions: Array, columns: Mapping[str, Any]) -> None:
+    if not (columns.keys() >= set(PIECE) and len(columns[PIECE[0]])):
+        return
+    if places := places_of(view, np.arange(view.size)):
+        (starts, seconds), now = (columns[name][positions] for name in PIECE), list(places.values())
+        # A front end takes a little off the end.
+        has_moved = (abs(starts - now[0]) > 0.02) | (abs(seconds - now[1]) > 0.1)
+        view.schema.refuse(
+            has_moved & (positions >= 0),
+            lambda row: (
+                f"the result with its id is for {seconds[row]:.2f} s from {starts[row]:.2f} s on, "
+                f"but it is {now[1][row]:.2f} s from {now[0][row]:.2f} s on"
+            ),
+            "The records were cut differently then. Use another folder for these.",
+        )
+
+
+def _updated(schema: Schema, name: str, new: Column, positions: Array) -> Column:
+    """The new values at `positions`, and for -1 the old ones."""
+    if (positions >= 0).all():
+        return new[positions]
+    old, rows = (
+        schema.column(name),
+        np.where(positions < 0, len(new) + np.arange(len(schema)), positions),
+    )
+    if (
+        isinstance(old, np.ndarray)
+        and isinstance(new, np.ndarray)
+        and old.shape[1:] == new.shape[1:]
+    ):
+        return np.concatenate([new, old])[rows]
+    if not (isinstance(old, Strings) and isinstance(new, Strings)) or isinstance(
+        old, JsonValues
+    ) != isinstance(new, JsonValues):
+        raise UsageError(f"The table's {name!r} is of another type than the values that are kept.")
+    return Strings.chained([new, old])[rows]
 
 
 def _taken(column: Column, positions: Array) -> Column:

@@ -26,10 +26,7 @@ def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
     Users keep their splits by their seeds: the hash and the names must never change.
     """
     schema, own = view.schema, "source_id" if view.structure.are_pieces else "id"
-    column = schema.column(by or own)
-    if by is None and isinstance(stated := schema.columns.get(ORIGINAL_ID), Strings):
-        column = Strings.of(pc.coalesce(stated.arrow(), Strings.of(column).arrow()))
-    values, groups = encoded(column)
+    values, groups = encoded(originals_of(view) if by is None else schema.column(by))
     if by and own != "id":
         _, utterances = group_codes(schema.columns[own])
         first_rows = np.unique(utterances, return_index=True)[1]
@@ -50,6 +47,14 @@ def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
         taken = min(max(taken, 1), len(keys) - 1)
     mask: Array = (of_values < taken)[groups]
     return mask
+
+
+def originals_of(view: View) -> Strings:
+    """The id of the utterance that each record is, or was made from."""
+    own = Strings.of(view.schema.column("source_id" if view.structure.are_pieces else "id"))
+    if isinstance(stated := view.schema.columns.get(ORIGINAL_ID), Strings):
+        return Strings.of(pc.coalesce(stated.arrow(), own.arrow()))
+    return own
 
 
 def without_marks(values: pa.Array, prefixes: tuple[str, ...]) -> pa.Array:

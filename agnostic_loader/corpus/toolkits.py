@@ -12,23 +12,27 @@ import pyarrow as pa
 
 from agnostic_loader.basics.aliases import Record
 from agnostic_loader.corpus.locations import locations
-from agnostic_loader.corpus.saving import as_arrow
+from agnostic_loader.corpus.splitting import ORIGINAL_ID, originals_of, without_marks
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.view import View
 from agnostic_loader.formats.audio.stored import Audio
 from agnostic_loader.formats.base import Header, Place
 from agnostic_loader.index.secrets import require_none
 from agnostic_loader.schema.parts import parts_column
-from agnostic_loader.schema.strings import JsonValues
+from agnostic_loader.schema.strings import JsonValues, Strings
 from agnostic_loader.storage.cache.folder import is_spooled
 from agnostic_loader.storage.paths import without_dots
 from agnostic_loader.storage.urls import is_url
 from agnostic_loader.storage.writing import Existing, written_whole
+from agnostic_loader.tables.arrow_rows import from_column
+from agnostic_loader.tables.roles import SPELLINGS, normalised
 
 _HEADERS_KEPT = 4096
 _OF_SUPERVISIONS = ("text", "speaker", "language", "gender")
-# These would be taken for the audio's own times, or hidden by a cut's attributes.
-_STALE = ("audio_filepath", "offset", "duration", "frames", "start", "sample_rate")
+_STALE = ("duration", "frames", "start", "sample_rate")
+_ROLES = {name for role, others in SPELLINGS.items() for name in (role, *others)}
+_ROLES -= {"id", "text", "speaker", "label", "split"}
+"""A column of such a name would be taken to locate the audio, so it gets a prefix."""
 
 
 class _Stretch(NamedTuple):
@@ -43,12 +47,12 @@ def save_for_nemo(view: View, path: str, existing: Existing) -> None:
     def row(audio: _Stretch, columns: Record) -> Record:
         if len(audio.channels) < audio.header.channels:
             raise _refusal("one channel of a file that has several")
-        offset = (
-            {"offset": audio.start}
-            if audio.start or audio.seconds * audio.header.rate + 0.5 < audio.header.rows
-            else {}
-        )
-        return {"audio_filepath": audio.path, **offset, "duration": audio.seconds, **columns}
+        return {
+            "audio_filepath": audio.path,
+            "offset": audio.start,
+            "duration": audio.seconds,
+            **columns,
+        }
 
     _write(view, path, existing, row)
 
@@ -117,8 +121,12 @@ def _write(
 
 def _records(view: View) -> Iterator[tuple[int, Callable[[], _Stretch], Record]]:
     schema = view.schema
-    columns = {n: schema.column(n) for n in ("id", *schema.columns) if n not in _STALE}
-    probe = functools.lru_cache(_HEADERS_KEPT)(Audio.probe)
+    names = [name for name in ("id", *schema.columns) if name not in _STALE]
+    columns = {f"custom_{n}" if normalised(n) in _ROLES else n: schema.column(n) for n in names}
+    if view.structure.are_pieces or view.structure.prefixes:  # So that split() keeps them together.
+        originals = without_marks(originals_of(view).arrow(), view.structure.prefixes)
+        columns[ORIGINAL_ID] = Strings.of(originals)
+    probe = functools.lru_cache(_HEADERS_KEPT)(Audio.exact_header)
 
     def stretch(
         format: Any, place: Place | None, start: int, length: int, has_effects: bool
@@ -158,7 +166,7 @@ def _records(view: View) -> Iterator[tuple[int, Callable[[], _Stretch], Record]]
             given = each.records.tolist(), places, starts.tolist(), lengths.tolist(), effects
             for record, *own in zip(*given, strict=True):
                 audios[record] = stored.format, *own
-        values = [as_arrow(column, rows).to_pylist() for column in columns.values()]
+        values = [from_column(column, rows).to_pylist() for column in columns.values()]
         for own, column in zip(values, columns.values(), strict=True):
             own[:] = map(JsonValues.value_of, own) if isinstance(column, JsonValues) else own
         for row, audio, *cells in zip(rows.tolist(), audios, *values, strict=True):

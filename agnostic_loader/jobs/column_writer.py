@@ -13,8 +13,7 @@ from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.basics.imports import import_late
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.corpus.saving import as_arrow
-from agnostic_loader.corpus.selection import Selected
+from agnostic_loader.corpus.selection import Selected, require_same_pieces
 from agnostic_loader.errors import UsageError, printable
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.view import view_of
@@ -23,9 +22,10 @@ from agnostic_loader.loader.loader import BatchIds
 from agnostic_loader.schema.strings import Strings, positions_in, repeats
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.writing import written_whole
-from agnostic_loader.tables.arrow_rows import kind_of
-from agnostic_loader.tables.keyed import WRITTEN, chained, parts_in, read_part
+from agnostic_loader.tables.arrow_rows import from_column, kind_of
+from agnostic_loader.tables.keyed import PIECE, WRITTEN, chained, parts_in, read_part
 
+_NO_ROWS = pa.schema({"id": pa.large_string()} | dict.fromkeys(PIECE, pa.float64())).empty_table()
 _SECONDS_BETWEEN_SAVES = 1
 _PART_BYTES = 2**22
 """A writer saves its last part anew each time, until that is this large."""
@@ -87,11 +87,17 @@ class ColumnWriter:
         """
         view = view_of(corpus)
         with self._lock:
-            ids = [self._read(path, ["id"])["id"] for path in self._parts()]
-            ids += [table["id"] for table in self._tables]
-        done = pa.chunked_array([c for each in ids for c in each.chunks], pa.large_string())
-        is_left = positions_in(view.schema.ids.arrow(), done.combine_chunks()) < 0
-        view = Selected(view, np.flatnonzero(is_left))
+            parts = [self._read(path, ["id", *PIECE]) for path in self._parts()] + self._tables
+        done = chained(
+            [
+                _NO_ROWS,
+                *(part.select(sorted({"id", *PIECE} & {*part.column_names})) for part in parts),
+            ],
+            self._folder,
+        )
+        positions = positions_in(view.schema.ids.arrow(), done["id"].combine_chunks())
+        require_same_pieces(view, positions, {name: done[name].to_numpy() for name in PIECE})
+        view = Selected(view, np.flatnonzero(positions < 0))
         view.applied = view.applied._replace(differs_by_rank=True)
         return Corpus(view)
 
@@ -116,7 +122,7 @@ class ColumnWriter:
             )
         if not columns or "id" in columns:
             raise UsageError("write() takes columns other than id, as in write(ids, score=scores).")
-        if self._schema and {"id", *columns} != set(self._schema.names):
+        if self._schema and {"id", *columns, *PIECE} != {*self._schema.names, *PIECE}:
             raise UsageError(
                 f"{printable(self._folder)} has the columns {self._schema.names[1:]}, not "
                 f"{list(columns)}. Write other columns to another folder."
@@ -124,6 +130,7 @@ class ColumnWriter:
         if not len(ids):
             return
         values = {name: _column(name, columns[name], ids) for name in sorted(columns)}
+        values |= ids.places if isinstance(ids, BatchIds) else {}
         table = pa.table({"id": Strings.of(ids).arrow(), **values})
         with self._lock:
             if self._schema:
@@ -214,7 +221,7 @@ def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
         else:
             if isinstance(ids, BatchIds) and numbers.shape[: ids.valid.ndim] == ids.valid.shape:
                 numbers = numbers[ids.valid]
-            array = as_arrow(numbers, np.arange(len(numbers)))
+            array = from_column(numbers, np.arange(len(numbers)))
         if not kind_of(array.type):
             raise TypeError(f"its type is {array.type}")
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:

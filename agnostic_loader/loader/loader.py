@@ -11,6 +11,7 @@ from agnostic_loader.basics.settings import KnowsOtherNames
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.description import Description
 from agnostic_loader.corpus.mapped import name_of
+from agnostic_loader.corpus.selection import places_of
 from agnostic_loader.errors import (
     UsageError,
     printable,
@@ -372,7 +373,7 @@ class Loader(KnowsOtherNames):
             index = take_rows(index, held_rows(index))
         index = np.array(index.tolist(), np.int64)
         ids = BatchIds(self._corpus.ids[index[index >= 0]])
-        ids.valid = index >= 0
+        ids.valid, ids.places = index >= 0, places_of(view_of(self._corpus), index[index >= 0])
         return ids
 
     def describe(self, epoch: int = 0) -> Description:
@@ -472,6 +473,7 @@ class Loader(KnowsOtherNames):
 class BatchIds(list[str]):
     valid: Array
     """Which of the batch's rows they belong to, so that a `ColumnWriter` can leave filler out."""
+    places: dict[str, Array]
 
 
 class _NoSuchStepError(UsageError, IndexError):

@@ -32,7 +32,10 @@ Make = Callable[[], Any]
 NOT_DATA = ("allow_commands", "executor", "save_index")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PLAIN = {bool: "true or false", int: "an integer", float: "a number", str: "text", type(None): ""}
-_HOW_TO_PASS = " Pass one of your own to from_recipe, as a keyword argument of that name."
+_HOW_TO_PASS = (
+    " Pass one of your own to from_recipe, as a keyword argument of that name; for a command, do so"
+    " in a function that --loader names."
+)
 
 
 def sentencepiece(path: PathLike) -> Any:

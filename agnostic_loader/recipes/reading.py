@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,7 +18,6 @@ from agnostic_loader.recipes.recipe import Recipe, Source, Step
 from agnostic_loader.sources import detect, known
 from agnostic_loader.sources.records import from_records
 from agnostic_loader.storage import urls
-from agnostic_loader.storage.files import File
 from agnostic_loader.tables.options import Columns, Options
 
 _OF_CONCAT = ("prefixes", "missing")
@@ -48,17 +46,6 @@ def from_recipe(path: PathLike, /, **functions: Any) -> Loader:
         (4, 80)
     """
     return read_recipe(path, functions, {}).loader
-
-
-def is_recipe(path: str) -> bool:
-    """Whether a file is a YAML mapping. A manifest in YAML, such as MuST-C's, is a list."""
-    if not urls.name_of(path).lower().endswith((".yaml", ".yml")) or re.search(
-        r"[*?]", urls.name_of(path)
-    ):
-        return False
-    start = File(path).peek(0, 2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    lines = (line.strip() for line in start.splitlines() if not re.match(rb"\s*(#|---|%|$)", line))
-    return not next(lines, b"").startswith((b"-", b"["))
 
 
 def read_recipe(path: PathLike, functions: Mapping[str, Any], options: Mapping[str, Any]) -> Recipe:

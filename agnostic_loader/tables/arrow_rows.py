@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError, UsageError, printable
+from agnostic_loader.index import secrets
 from agnostic_loader.schema.schema import Column
 from agnostic_loader.schema.strings import JsonValues, Strings
 from agnostic_loader.tables.roles import normalised
@@ -125,3 +126,13 @@ def as_arrow(table: Any) -> pa.Table:
             "A table is an Arrow table, a pandas or Polars frame or a Hugging Face Dataset, "
             f"whose paths are strings. This {type(table).__name__} is none: {printable(error)}"
         ) from None
+
+
+def from_column(column: Column, rows: Array) -> pa.Array:
+    """Some rows of a column, without the signatures of any URLs."""
+    if isinstance(column, Strings):
+        return secrets.unsigned(column.fetch(rows))
+    values = pa.array(column[rows].reshape(-1))
+    for size in column.shape[:0:-1]:
+        values = pa.FixedSizeListArray.from_arrays(values, size)
+    return values

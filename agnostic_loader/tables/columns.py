@@ -22,7 +22,8 @@ def add_columns(listing: Listing, table: Table, roles: Mapping[str, str], taken:
     """Adds the table's columns: text, speaker and label by their role, others by their name."""
 
     def add(name: str, column: str) -> None:
-        listing.columns[name], is_json = typed(table.columns[column], table.kinds.get(column))
+        kind = "text" if name == "original_id" else table.kinds.get(column)
+        listing.columns[name], is_json = typed(table.columns[column], kind)
         if is_json:
             listing.json_columns.append(name)
 

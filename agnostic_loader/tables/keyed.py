@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,33 @@ import pyarrow.compute as pc
 
 from agnostic_loader.basics.imports import import_late
 from agnostic_loader.errors import DataError, printable, raise_if_machine_fault
-from agnostic_loader.schema.schema import Column
+from agnostic_loader.schema.schema import PLACE, Column
 from agnostic_loader.schema.strings import JsonValues, Strings, repeats
 from agnostic_loader.storage import stores, urls
 from agnostic_loader.storage.cache.downloads import distrust
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.text import lines
 from agnostic_loader.tables import json_rows
-from agnostic_loader.tables.arrow_rows import as_arrow, as_column
+from agnostic_loader.tables.arrow_rows import as_arrow, as_column, from_column
 from agnostic_loader.tables.columns import ALWAYS_TEXT, typed
 from agnostic_loader.tables.delimited import find_header, read_delimited
 from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.roles import normalised
 
+PIECE = ("_start_seconds", "_seconds")
+"""The columns in which a `ColumnWriter` notes where each chunk or segment lay."""
+SHARD = "_shard"
+"""A saved corpus's column that numbers its files, in the order that `shard_window=` goes by."""
 WRITTEN = b"agnostic-loader columns"
 """The key in a part's metadata. Its value is "open" until the part's writer has left it."""
 
 
 def keyed_columns(
-    table: Any, encoding: str, texts: Collection[str]
+    table: Any, encoding: str, known: Mapping[str, Column]
 ) -> tuple[pa.Array, dict[str, Column]]:
-    """A table's ids, which all differ, and its other columns. `texts` never become numbers."""
+    """A table's ids, which all differ, and its other columns. `known` are the corpus's own."""
     name, may_repeat = "The table", False
+    texts = [each for each, column in known.items() if type(column) is Strings]
     if isinstance(table, str | os.PathLike):
         name, table = printable(table), urls.absolute(table)
         if parts := list(map(read_part, parts_in(table))):
@@ -40,7 +46,12 @@ def keyed_columns(
     if isinstance(table, str):
         columns = _from_text(table, Options(encoding=encoding), {"id", *ALWAYS_TEXT, *texts})
     else:
-        table = as_arrow(table)
+        table = _without_locations(as_arrow(_nested(table) if isinstance(table, dict) else table))
+        # As in a text file, "Text" is the column "text". New names stay as they are.
+        spelled = {n: own for n in table.column_names if (own := normalised(n)) in (*known, "id")}
+        table = table.rename_columns(
+            [n if n in (*known, *PIECE) else spelled.get(n, n) for n in table.column_names]
+        )
         if len(set(table.column_names)) < table.num_columns:
             raise DataError(f"{name} has two columns of one name: {table.column_names}.")
         found = {n: as_column(table[n]) for n in table.column_names if not n.startswith("__index")}
@@ -60,6 +71,25 @@ def keyed_columns(
         return ids, columns
     kept = np.delete(np.arange(len(ids)), later)
     return ids.take(kept), {n: column[kept] for n, column in columns.items()}
+
+
+def _nested(columns: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: from_column(each, np.arange(len(each)))
+        if isinstance(each, np.ndarray) and each.ndim > 1
+        else each
+        for name, each in columns.items()
+    }
+
+
+def _without_locations(table: pa.Table) -> pa.Table:
+    """Of a saved corpus, only the columns that describe its records."""
+    if SHARD not in table.column_names:
+        return table
+    fields = {each.name for each in table.schema if pa.types.is_struct(each.type)}
+    return table.drop_columns(
+        [n for n in table.column_names if n in (*fields, *PLACE, SHARD, "sample_rate")]
+    )
 
 
 def parts_in(path: str) -> list[str]:

@@ -104,6 +104,8 @@ class Contract(NamedTuple):
     """Whether the transform reads `records.columns` even where the caller does not want them."""
     columns: Sequence[str] = ()
     """The columns from which a field is made. They must not be replaced afterwards."""
+    counted: Sequence[int] = ()
+    """The timelines from whose lengths a field is made. Those must not change afterwards."""
     inputs: Sequence[Input] = ()
     """The other corpora that the transform reads. `choose` picks their records."""
     has_outside_data: bool = False
@@ -221,6 +223,7 @@ class Mapped(View):
             is_composed=contract.composes,
             moved_in_time=bool(contract.moved),
             used_columns=frozenset(contract.columns),
+            counted=frozenset(contract.counted),
             engines=frozenset([contract.engine] if contract.engine else []),
         )
         identities = (*before.identities, identity) if identity else before.identities

@@ -133,13 +133,15 @@ class Chain(BuiltIn):
             lower, upper
         )
         numbers = dataclasses.replace(chained, shape=(), dtype="int32")
+        counted = [part.field for part in self.parts if isinstance(part, Placeholders)]
         return Contract(
             rest.with_field(self.into, chained).with_field(f"{self.into}_parts", numbers),
             [Need(self.into, name) for name in [None, *self._names]]
             + [Need(f"{self.into}_parts", None)],
             moved=[name for name in self._names if name in schema.timed],
             composes=True,
-            has_outside_data=any(isinstance(part, Placeholders) for part in self.parts),
+            counted=[schema.timed[name].timeline for name in counted if name in schema.timed],
+            has_outside_data=bool(counted),
         )
 
     def prepare(self, records: Records) -> None:

@@ -56,6 +56,11 @@ class _WithSounds(Augmentation):
                 "audio. If its files name some, open it with use='audio'."
             )
 
+    @property
+    def _sounds(self) -> "_SoundCorpus":
+        assert isinstance(self.corpus, _SoundCorpus)
+        return self.corpus
+
     def load_settings(self) -> dict[str, Any]:
         is_loaded = isinstance(self.corpus, _SoundCorpus)
         return {} if is_loaded else {"corpus": _SoundCorpus(self.corpus)}
@@ -64,13 +69,13 @@ class _WithSounds(Augmentation):
         is_chosen, draws = self._draws(records)  # `prepare` starts the same stream again.
         # One word chooses the sound, and keys the sound's own random transforms.
         keys = self._sound_words(draws)[is_chosen]
-        return [Partners(below(keys, self.corpus.view.size), keys, is_chosen.nonzero()[0])]
+        return [Partners(below(keys, self._sounds.view.size), keys, is_chosen.nonzero()[0])]
 
     def _sound_words(self, draws: Draws) -> Any:
         return draws.word()
 
     def _require_channels(self, audio: Field) -> None:
-        if (own := self.corpus.shape) not in ((), audio.shape):
+        if (own := self._sounds.shape) not in ((), audio.shape):
             raise UsageError(
                 f"The sounds have {own[0]} channels, but {self.field!r} is {audio}. They must be "
                 "mono or have its channels. Choose one with the source's channel=."
@@ -109,7 +114,7 @@ class AddNoise(_WithSounds):
 
     def contract(self, schema: Schema) -> Contract:
         self._require_channels(schema.varying(self.field))
-        noises = Input(self.corpus.view, "the noises", [Need(self.field, "audio", cuts=True)])
+        noises = Input(self._sounds.view, "the noises", [Need(self.field, "audio", cuts=True)])
         return super().contract(schema)._replace(inputs=[noises], names_inputs=True)
 
     def _why_whole(self) -> str:
@@ -121,7 +126,7 @@ class AddNoise(_WithSounds):
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         (noises,), snrs = records.inputs, draws.uniform(*decibel_range("snr", self.snr))
         _sound_words, start_words, next_words = draws.words(3)[:, noises.owners]
-        sound_rates = self.corpus.rates(noises)
+        sound_rates = self._sounds.rates(noises)
         speech_rates = records.rates(self.field)[noises.owners]
         # Only a stretch of a long noise is read. A short one is read whole, and looped.
         lengths = source.lengths[noises.owners]
@@ -197,16 +202,16 @@ class Reverb(_WithSounds):
 
     def contract(self, schema: Schema) -> Contract:
         need = Need(self.field, "audio", "convolves with all of it")
-        responses = Input(self.corpus.view, "the impulse responses", [need])
-        if not (audio := schema.varying(self.field)).shape and self.corpus.shape:
-            audio = dataclasses.replace(audio, shape=self.corpus.shape)
+        responses = Input(self._sounds.view, "the impulse responses", [need])
+        if not (audio := schema.varying(self.field)).shape and self._sounds.shape:
+            audio = dataclasses.replace(audio, shape=self._sounds.shape)
         self._require_channels(audio)
         contract = super().contract(schema.with_field(self.field, audio))
         return contract._replace(inputs=[responses], names_inputs=True)
 
     def prepare(self, records: Records) -> None:
-        if self.corpus.shape and not records.schema.fields[self.field].shape:
-            records[self.field] = _OnEachChannel(records[self.field], row_shape=self.corpus.shape)
+        if self._sounds.shape and not records.schema.fields[self.field].shape:
+            records[self.field] = _OnEachChannel(records[self.field], row_shape=self._sounds.shape)
         super().prepare(records)
 
     def _why_whole(self) -> str:
@@ -214,7 +219,7 @@ class Reverb(_WithSounds):
 
     def _changed(self, source: Operation, draws: Draws, records: Records) -> Operation:
         (responses,) = records.inputs
-        rates = self.corpus.rates(responses), records.rates(self.field)[responses.owners]
+        rates = self._sounds.rates(responses), records.rates(self.field)[responses.owners]
         return records.measured(_Reverberant(source, responses, *rates))
 
 

@@ -161,3 +161,14 @@ def test_refusals():
             corpus.attach(*arguments, **options)
     with pytest.raises(al.UsageError, match="not in use, unlike 'p_id'"):
         corpus.attach("p", corpus).attach("p", corpus)
+
+
+def test_positions_in_two_lists_do_not_name_one_record():
+    def pairs(corpus, pool):
+        paired = al.from_records(corpus).attach("p", al.from_records(pool))
+        batches = al.Loader(paired, al.Batches(2)).iterate(30)
+        return {pair for b in batches for pair in zip(b["n"], b["p_n"], strict=True)}
+
+    first, second = ([{"n": n, "v": np.zeros(n + 1)} for n in range(2)] for _ in range(2))
+    assert pairs(first, second) == {(0, 0), (0, 1), (1, 0), (1, 1)}
+    assert pairs(first, first) == {(0, 1), (1, 0)}

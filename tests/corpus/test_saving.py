@@ -307,3 +307,22 @@ def test_what_a_toolkits_manifest_cannot_hold_is_refused(name, format, cause, tm
     with pytest.raises(al.UsageError, match=cause):
         CORPORA[name](tmp_path).save(tmp_path / "m.json", format=format)
     assert not (tmp_path / "m.json").exists()
+
+
+@pytest.mark.parametrize("format", ["nemo", "lhotse"])
+def test_a_toolkits_manifest_keeps_splits_copies_and_true_lengths(format, tmp_path):
+    corpus = al.open(clips(tmp_path, suffix="mp3")).with_column("split", ["train", "test"] * 3)
+    corpus = al.concat([corpus, corpus], prefixes=["a", "b"]).with_column("end", [0.1] * 12)
+    for number, each in enumerate([corpus, corpus.chunk(3000)]):
+        each.save(path := tmp_path / f"{number}.jsonl", format=format)
+        opened = al.open(path)
+        assert [len(r["audio"]) for r in opened] == [len(r["audio"]) for r in each]
+        assert opened.split(0.4)[1].ids == each.split(0.4)[1].ids
+        with pytest.raises(al.LoaderError, match="split"):
+            al.Loader(opened, al.Batches(2))
+
+
+def test_records_whose_files_are_missing_can_be_dropped(tmp_path):
+    al.open(clips(tmp_path)).save(tmp_path / "s.parquet")
+    (tmp_path / "audio/2.wav").unlink()
+    assert al.open(tmp_path / "s.parquet", on_error="drop").ids == ["u0", "u1", "u3", "u4", "u5"]

@@ -184,3 +184,17 @@ def test_to_torch_divides_by_id_when_one_rank_starts_after_the_other_has_ended(t
     commands = [python_command(tmp_path, code, rank, tmp_path) for rank in range(2)]
     run_ranks(commands, [environment(GLOO_SOCKET_IFNAME="lo")] * 2)
     assert_complete(tmp_path / "s", varied_corpus(50, 2))
+
+
+def test_results_for_chunks_are_refused_after_another_cut(tmp_path):
+    speech = al.synthetic_corpus()[:4]
+    with al.ColumnWriter(tmp_path) as writer:
+        loader = al.Loader(writer.remaining(speech.chunk(4000)).map(al.Fbank()), al.Batches(8))
+        for batch in loader:
+            score(writer, loader, batch)
+    assert not len(writer.remaining(speech.chunk(4000)))
+    assert "_seconds" not in speech.chunk(4000).with_columns(tmp_path)[0]
+    for other in speech.chunk(8000), speech.chunk(4000, hop=3000):
+        for use in writer.remaining, lambda corpus: corpus.with_columns(tmp_path, missing="drop"):
+            with pytest.raises(al.DataError, match="cut differently"):
+                use(other)

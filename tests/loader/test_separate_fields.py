@@ -150,3 +150,13 @@ def test_audio_that_is_too_short_is_still_a_fault_and_other_refusals():
     ]:
         with pytest.raises(al.LoaderError, match=cause):
             make()
+
+
+def test_text_alone_survives_a_least_duration_and_a_forgotten_tokenize_is_refused():
+    speech, encode = al.synthetic_corpus(), al.Tokenize(lambda text: list(text.encode()))
+    written = al.from_records([{"text": "one"}]).map(encode)
+    both = al.concat([speech.map(encode), written], missing="empty")
+    assert list(both.filter(min_seconds=1).ids) == [*speech.filter(min_seconds=1).ids, "0"]
+    with pytest.raises(al.UsageError, match="has 'text' but no 'tokens'"):
+        al.concat([speech, written], missing="empty")
+    assert not len(al.concat([speech.without("text"), written], missing="empty")[0]["tokens"])

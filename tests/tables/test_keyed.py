@@ -50,7 +50,7 @@ def test_missing_rows_and_a_label_that_stays_in_the_batch(corpus, tmp_path):
     with pytest.raises(al.DataError, match="'1.10'.*no row.*missing='drop'"):
         corpus.with_columns(table)
     assert corpus.with_columns(table, missing="drop").dropped[-1].count == 1
-    joined = corpus.with_columns(table, missing="empty")
+    joined = corpus.with_columns(table, missing="keep")
     for each in joined, al.export(joined, tmp_path):
         found = [[record[name] for name in list(table)[1:]] for record in each]
         np.testing.assert_equal(found, [[np.nan, None, None, None], [1, "x", True, [1, 2]]])
@@ -58,6 +58,16 @@ def test_missing_rows_and_a_label_that_stays_in_the_batch(corpus, tmp_path):
         {"id": ROWS["id"], "label": [5, 6, 7]}
     )
     assert al.Loader(labelled, al.Batches(2), shuffle=False).batch(0)["label"].tolist() == [6, 5]
+
+
+def test_a_small_table_corrects_some_records_and_a_saved_corpus_is_a_table(corpus, tmp_path):
+    fixed = corpus.with_columns(
+        {"ID": ["007"], "Text": ["c"], "v": np.ones((1, 2))}, missing="keep"
+    )
+    assert fixed.column("text") == ["a", "c"] and fixed[1]["v"].tolist() == [1, 1]
+    speech = al.synthetic_corpus()[:2]
+    speech.with_column("score", [1, 2])[::-1].save(tmp_path / "s.parquet")
+    assert speech.with_columns(tmp_path / "s.parquet").column("score").tolist() == [1, 2]
 
 
 def test_refusals(corpus, tmp_path):

@@ -84,3 +84,12 @@ def test_refusals():
     ]:
         with pytest.raises(al.UsageError, match=cause):
             corpus.map(al.Chain(*parts, into=into))
+
+
+def test_a_length_cannot_change_once_its_placeholders_are_counted():
+    audio = al.Placeholders(7, "audio", lambda samples: samples // 1600)
+    chained = al.synthetic_corpus()[:2].map(al.Chain(audio, into="ids"))
+    for steps in [al.Speed(0.9)], [al.Fbank(), al.Crop(20)]:
+        with pytest.raises(al.UsageError, match="Put it before Chain"):
+            chained.map(*steps)
+    assert len(chained.map(al.Fbank(), al.SpecAugment())[0]["ids"]) == 22798 // 1600

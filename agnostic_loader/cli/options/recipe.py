@@ -19,8 +19,9 @@ from agnostic_loader.cli.options.batching import (
 from agnostic_loader.cli.options.pipeline import Pipeline
 from agnostic_loader.cli.options.source import Source, source_options
 from agnostic_loader.recipes import recipe
-from agnostic_loader.recipes.reading import is_recipe, read_recipe
+from agnostic_loader.recipes.reading import read_recipe
 from agnostic_loader.recipes.recipe import Recipe
+from agnostic_loader.sources.unreadable import is_recipe
 
 _WITH_ANY = ("paths", "function", "scheduler", "drop_bad")
 

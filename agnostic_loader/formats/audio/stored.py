@@ -128,6 +128,13 @@ class Audio(Format):
             samples = samples[:, channel]
         return _scaled(samples, stored_type, out)
 
+    def exact_header(self, place: Place) -> Header:
+        """As `probe`. If the header only estimates the length, the file's end is decoded."""
+        if not (header := self.probe(place)).shortfall:
+            return header
+        file, sure = _Listener(*self._extent(place), place), max(0, header.rows - header.shortfall)
+        return header._replace(rows=sure + len(file.read(sure, header.rows)), shortfall=0)
+
     def channel_read(self, place: Place, start: int, stop: int, count: int) -> Channel | list[int]:
         """What reading those rows takes from a file of that many channels."""
         channel = channels.chosen(place, self.channel, count)

@@ -31,6 +31,7 @@ NO_END = 2**60
 _PATIENCE = 32
 """In times the records that all queues hold when they are full."""
 _WINDOW_RECORDS, _MOST_WINDOW_STEPS = 2**15, 512
+_FEWEST_STEPS_SUMMARISED = 200
 _MOST_STEPS_SUMMARISED = 2000
 _LEAST_SHARDS_SPREAD = 1 / 64
 
@@ -215,11 +216,11 @@ class _Part(Epoch):
 
     @property
     def plans(self) -> Iterator[Plan]:
-        """The plans of all steps; or if they have no end, of about one pass or fewer."""
+        """The plans of all steps; or if they have no end, of enough to show the usual figures."""
         schedule, step, count = self._schedule, self._first, self._count
         if count == NO_END:
             count = -(-len(schedule.planner.schema) // schedule.planner.usual_records)
-            count = min(count, _MOST_STEPS_SUMMARISED)
+            count = min(max(count, _FEWEST_STEPS_SUMMARISED), _MOST_STEPS_SUMMARISED)
         while (left := self._first + count - step) > 0:
             plan, first = schedule.step(step)
             yield (plan := plan.taking(np.arange(first.number, len(plan))[:left]))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.corpus.saving import SAVED_VERSION, SHARD
+from agnostic_loader.corpus.saving import SAVED_VERSION
 from agnostic_loader.corpus.selection import Selected, WithColumns
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.errors.messages import Message
@@ -34,9 +34,10 @@ from agnostic_loader.sources.containers import tfds
 from agnostic_loader.sources.containers.exports import with_rules
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.cache.downloads import distrust
-from agnostic_loader.storage.files import signature
+from agnostic_loader.storage.files import signature, signatures
 from agnostic_loader.storage.versions import sample_of
 from agnostic_loader.tables.arrow_rows import as_column
+from agnostic_loader.tables.keyed import SHARD
 from agnostic_loader.tables.options import Options
 
 _WAY_OUT = (
@@ -59,7 +60,7 @@ def open_saved(path: str, options: Options, open_parquet: Opener) -> View:
     if arrays := [name for name in saved.about["columns"] if name not in view.schema.columns]:
         columns: Any = {name: as_column(file.content[0][name]) for name in arrays}
         view = WithColumns(view, columns, fields=saved.about["fields"])
-    if faults := saved.faults():
+    if faults := saved.faults(finds_missing=options.on_error == "drop"):
         if options.on_error == "raise":
             raise DataError(next(iter(faults.values())))
         named = tuple(f"{view.schema.where(row)}: {fault}" for row, fault in faults.items())
@@ -302,14 +303,20 @@ class _Saved(View):
     def provenance(self, request: Request) -> object:
         return [values[request.rows].tolist() for values in self._places.values()]
 
-    def faults(self) -> dict[int, str]:
-        """The records whose archives have changed."""
+    def faults(self, *, finds_missing: bool) -> dict[int, str]:
+        """The records whose archives have changed, and if asked those whose files are missing."""
         found: dict[int, str] = {}
         for name, indexes in self._indexes.items():
-            for number, index in enumerate(indexes):
-                if index and (changed := dict(index.metadata["changed"])):
-                    rows, codes = self._rows_of(name, number), index.storages[name].paths.indices
-                    pairs = zip(rows.tolist(), codes.to_pylist(), strict=True)
+            for number, index in ((n, each) for n, each in enumerate(indexes) if each):
+                paths, changed = index.storages[name].paths, dict(index.metadata["changed"])
+                files = paths.dictionary.to_pylist() if finds_missing else []
+                for code, (size, *_) in enumerate(signatures(files)):
+                    if size < 0:
+                        changed.setdefault(code, f"{printable(files[code])} does not exist.")
+                if changed:
+                    pairs = zip(
+                        self._rows_of(name, number).tolist(), paths.indices.to_pylist(), strict=True
+                    )
                     found |= {
                         row: Message.load(changed[code]) for row, code in pairs if code in changed
                     }

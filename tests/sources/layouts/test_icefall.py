@@ -419,7 +419,7 @@ def test_custom_fields_play_no_role_unless_they_are_given_one(tmp_path, short_cu
         cut.custom |= {"split": "dev", "path": "u0.wav", "set": ("train", "test")[number % 2]}
     corpus = al.open(path := saved(short_cuts, tmp_path / "cuts.jsonl"))
     assert list(corpus.schema.fields) == ["audio"]
-    assert not {"speaker", "split"} & corpus.schema.columns.keys()
+    assert "speaker" not in corpus.schema.columns and set(corpus.column("split")) == {"dev"}
     np.testing.assert_equal([{name: r[name] for name in plain[0]} for r in corpus], list(plain))
     assert "the custom field 'label' is the column 'custom_label'" in corpus.describe()
     chosen = al.open(path, columns={"label": "custom_label", "speaker": "spk"})

@@ -19,6 +19,7 @@ from agnostic_loader.tables.table import Table
 
 # A column of such a name would play a role, or be taken for one that this library makes.
 _RESERVED = frozenset((*SPELLINGS, *PLACE, "language", "gender", "source", "parts", "tokens"))
+_RESERVED -= {"split"}  # It keeps test data out of training.
 _LHOTSE_S_OWN = "dataloading_info"
 _NOT_READ = ({"sources", "sampling_rate"}, {"storage_type", "storage_path"})
 """The keys of a Recording and of an Image."""
