@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import agnostic_loader as al
-from agnostic_loader.sources.containers.exports import read_parquet
 from agnostic_loader.index.parquet import index_writer
+from agnostic_loader.sources.containers.exports import read_parquet
 
 _FRAMES = range(200, 1700, 3)
 _LINKS = 150

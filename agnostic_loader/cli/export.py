@@ -10,7 +10,8 @@ from agnostic_loader.cli import options
 from agnostic_loader.cli.options.pipeline import pipeline_options
 from agnostic_loader.cli.options.recipe import recipe_options
 from agnostic_loader.cli.options.source import Source
-from agnostic_loader.corpus.description import format_duration, hours
+from agnostic_loader.corpus.description import hours, total_duration
+from agnostic_loader.execution.view import view_of
 from agnostic_loader.recipes.recipe import Recipe
 from agnostic_loader.storage.stores import sizes_in
 from agnostic_loader.storage.urls import absolute
@@ -46,10 +47,14 @@ def export(recipe: Recipe, source: Source, directory: str, as_json: bool, **how:
     sizes = [size for name, size in sizes_in(folder).items() if name.endswith(suffixes)]
     total = hours(written.schema)
     figures = {"records": len(written), "hours": total, "shards": len(sizes), "bytes": sum(sizes)}
-    duration = "" if total is None else f", {format_duration(total)}"
+    duration = total_duration(written.schema)
     lines = [
         f"{directory} holds {len(written):,} records{duration}, in {len(sizes):,} shard(s) of "
         f"{sum(sizes) / 1e6:,.1f} MB in all.",
+        *(
+            ["Its random transforms were drawn once, and every epoch will see that draw."]
+            * view_of(corpus).applied.is_random
+        ),
         *(f"dropped  {entry}" for entry in corpus.dropped if entry.count),
     ]
     options.report(figures, lines, as_json)

@@ -10,7 +10,7 @@ import agnostic_loader as al
 from agnostic_loader.cli import options
 from agnostic_loader.cli.options.recipe import recipe_options
 from agnostic_loader.cli.options.source import Source, source_options
-from agnostic_loader.corpus.description import format_duration, hours, lengths_of
+from agnostic_loader.corpus.description import hours, lengths_of, total_duration
 from agnostic_loader.execution.history import UNINDEXED
 from agnostic_loader.recipes.recipe import Recipe
 from agnostic_loader.tables.suffixes import TAR_INDEX
@@ -48,7 +48,7 @@ def index(source: Source, as_json: bool) -> None:
     corpus = source._replace(options=source.options | {"save_index": True}).open()
     assert corpus.schema.record_files is not None
     total, tars = hours(corpus.schema), len(corpus.schema.record_files.paths)
-    duration = "" if total is None else f", {format_duration(total)}"
+    duration = total_duration(corpus.schema)
     lines = [
         f"{tars:,} tar(s) hold {len(corpus):,} records{duration}. Each has its {TAR_INDEX} file.",
         *(f"dropped  {entry}" for entry in corpus.dropped if entry.count),

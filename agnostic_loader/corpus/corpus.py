@@ -281,7 +281,7 @@ class Corpus(HasView):
         Args:
             name: The name of the column. "id" and "text" can be replaced too.
             values: One value for each record: strings, numbers of (records,), or arrays of one
-                shape, such as (records, D).
+                shape, such as (records, D). Or a function from the whole corpus to those.
 
         Examples:
             >>> corpus = al.synthetic_corpus()
@@ -290,7 +290,7 @@ class Corpus(HasView):
             >>> al.Loader(corpus, al.Batches(4)).batch(0)["label"]
             array([4, 3, 0, 1], dtype=int32)
         """
-        return Corpus(with_column(self._view, name, values))
+        return Corpus(with_column(self._view, name, values(self) if callable(values) else values))
 
     def with_columns(
         self,

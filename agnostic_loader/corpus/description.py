@@ -9,7 +9,7 @@ import numpy as np
 from agnostic_loader.errors import printable
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.view import View
-from agnostic_loader.schema.schema import Schema
+from agnostic_loader.schema.schema import Field, Schema
 
 _PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
 _MOST_LISTED = 32
@@ -59,7 +59,7 @@ def describe(view: View) -> Description:
         roles[role].append(origin)
     figures: dict[str, Any] = {
         "records": len(schema),
-        "hours": (total := hours(schema)),
+        "hours": hours(schema),
         "layout": "; ".join(report.layouts),
         "roles": {role: "; ".join(origins[:3]) for role, origins in roles.items()},
         "unread": list(report.unread),
@@ -75,7 +75,7 @@ def describe(view: View) -> Description:
     }
     has_text = len(schema) and "text" in schema.columns
     sections: dict[str, Sequence[Any]] = {
-        "records": [f"{len(schema):,}" + ("" if total is None else f", {format_duration(total)}")],
+        "records": [f"{len(schema):,}{total_duration(schema)}"],
         "layout": report.layouts,
         "roles": [f"{role}: {origin}" for role, origin in figures["roles"].items()],
         "not read": report.unread,
@@ -104,13 +104,20 @@ def lengths_of(schema: Schema) -> tuple[str, Any]:
 
 
 def hours(schema: Schema) -> float | None:
+    return float((own.upper / own.rate).sum() / 3600) if (own := _duration(schema)) else None
+
+
+def total_duration(schema: Schema) -> str:
+    """What follows the number of records, if they have a duration."""
+    if not (own := _duration(schema)) or (total := hours(schema)) is None:
+        return ""
+    bound = "at most " if own.lower.sum() < 0.99 * own.upper.sum() else ""
+    if total >= 1:
+        return f", {bound}{total:,.2f} hours"
+    return f", {bound}{total:.3f} hours ({total * 3600:,.1f} s)"
+
+
+def _duration(schema: Schema) -> Field | None:
     if not schema.timed:
         return None
-    field = schema.timed.get(schema.primary) or next(iter(schema.timed.values()))
-    return float((field.duration.upper / field.duration.rate).sum() / 3600)
-
-
-def format_duration(hours: float) -> str:
-    if hours >= 1:
-        return f"{hours:,.2f} hours"
-    return f"{hours:.3f} hours ({hours * 3600:,.1f} s)"
+    return (schema.timed.get(schema.primary) or next(iter(schema.timed.values()))).duration

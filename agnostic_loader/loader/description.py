@@ -6,7 +6,7 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.engines import engine_for
-from agnostic_loader.corpus.description import Description, format_duration, hours, lengths_of
+from agnostic_loader.corpus.description import Description, hours, lengths_of, total_duration
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.pipeline import drawn_lengths
 from agnostic_loader.execution.request import Execution
@@ -90,7 +90,7 @@ def describe(maker: BatchMaker, tally: Tally, epoch: int) -> Description:
     figures["because"] = [name for name, value in causes.items() if value] + [
         name for name in ("balance", "drop_remainder", "group") if f"{name}=" in batching
     ]
-    return Description.of(figures, _sections(figures))
+    return Description.of(figures, _sections(figures, total_duration(schema)))
 
 
 def real_lengths(
@@ -143,8 +143,7 @@ def _sources(schema: Schema, used: Any) -> list[dict[str, Any]]:
     return sources
 
 
-def _sections(figures: dict[str, Any]) -> dict[str, list[Any]]:
-    duration = "" if figures["hours"] is None else f", {format_duration(figures['hours'])}"
+def _sections(figures: dict[str, Any], duration: str) -> dict[str, list[Any]]:
     ranks = f", shared by {figures['world_size']} ranks" if figures["world_size"] > 1 else ""
     because = f"by {' and '.join(figures['because'])}"
     left_out, repeated = figures["records_left_out"], figures["records_repeated"]

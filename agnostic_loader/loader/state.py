@@ -100,8 +100,9 @@ class Fingerprints:
         elif step > schedule.steps_per_epoch:
             epoch, step = divmod(epoch * schedule.steps_per_epoch + step, schedule.steps_per_epoch)
         names = list(state["sources"])
-        resumed = schedule.resumed(epoch, step, position, names, has_changed=bool(changes))
+        resumed, notes = schedule.resumed(epoch, step, position, names, has_changed=bool(changes))
         if changes:
+            text += "".join(f". The source {note}" for note in notes[:_MOST_SOURCES_NAMED])
             _log.warning(
                 "Going on from step %d of epoch %d, although %s.", step, epoch, printable(text)
             )

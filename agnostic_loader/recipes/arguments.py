@@ -129,10 +129,9 @@ class Arguments:
         listed = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         if given.is_mapping or given.is_null:
             for key, _ in given.pairs():
-                if key.is_text and key.value in NAMES_ELSEWHERE and key.value not in hints:
-                    raise key.error(
-                        f"{name} takes no {key.value!r}. Use {NAMES_ELSEWHERE[key.text()]}."
-                    )
+                if key.value not in hints and (ours := NAMES_ELSEWHERE.get(key.text())):
+                    ours = "max_seconds" if ours == "seconds=" and "max_seconds" in hints else ours
+                    raise key.error(f"{name} takes no {key.value!r}. Use {ours}.")
             nodes = given.entries([p.name for p in parameters], name)
         elif parameters:
             nodes = {parameters[0].name: given}
@@ -199,6 +198,10 @@ class Arguments:
                     ]
                     return lambda: {_hashable(key()): value() for key, value in pairs}
         if takes_object and (node.is_text or node.is_mapping) and not node.is_null:
+            if node.is_text and node.value not in self._built_in and os.path.isfile(node.path()):
+                raise node.error(
+                    f"Say what reads this file, as in {{Vocabulary.load: {node.text():.80}}}."
+                )
             return self.call(node)
         if node.is_text and (
             words := [

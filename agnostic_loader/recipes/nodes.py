@@ -15,6 +15,7 @@ from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import File
 
 MOST_BYTES, MOST_VALUES, MOST_LEVELS = 2**22, 200_000, 40
+_MOST_LISTED = 24
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,40})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9_]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -96,8 +97,9 @@ class Node:
         if ":" in text:
             raise self.error(f"{lead} {text!r:.80}. A colon needs a space after it.")
         by_case = {name.lower(): name for name in names}
-        near = difflib.get_close_matches(text.lower()[:80], by_case, 1, 0)
-        nearest = f" The nearest is {by_case[near[0]]!r}." if near else ""
+        near = difflib.get_close_matches(text.lower()[:80], by_case, 1, 0.5)
+        listed = f" It may be one of {', '.join(names)}." if 0 < len(names) <= _MOST_LISTED else ""
+        nearest = f" The nearest is {by_case[near[0]]!r}." if near else listed
         raise self.error(f"{lead} {text!r:.80}.{nearest}{advice}")
 
     def like(self, value: Any, *, is_mapping: bool = False) -> "Node":

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.corpus.corpus import Corpus, concat
-from agnostic_loader.errors import require_positive
 from agnostic_loader.loader.loader import Loader
 from agnostic_loader.planning.plan import Policy
 from agnostic_loader.recipes import nemo
@@ -97,11 +97,11 @@ class _Reader:
         if node.is_mapping:
             named = {key.text(): value for key, value in node.pairs()}
         else:
-            named = {
-                each.text() if each.is_text else str(n): each for n, each in enumerate(node.items())
-            }
+            named = {_name_of(each) or str(n): each for n, each in enumerate(node.items())}
         if not named or "" in named or (not node.is_mapping and len(named) < len(node.items())):
             raise node.error("A group needs one or more sources, each with a name of its own.")
+        for name in named.keys() & set(_OF_SOURCES):
+            raise named[name].error(f"{name!r} stands among the sources. Indent it under one.")
         sources = {name: self._source(each) for name, each in named.items()}
         unweighted = [name for name, each in sources.items() if each.weight is None]
         if 0 < len(unweighted) < len(sources):
@@ -113,6 +113,8 @@ class _Reader:
     def _source(self, node: Node) -> Source:
         if not node.is_mapping:
             return Source(self._opener(node, {}))
+        if nemo.recognises(node):
+            return self._sources(node)
         for key, _ in node.pairs():
             if key.value in NOT_DATA:
                 raise key.error(
@@ -136,7 +138,8 @@ class _Reader:
         if given := entries.get("weight"):
             with given.blamed():
                 weight = self._arguments.value(given, float)()
-                weight = weight and require_positive("weight", weight)
+            if not 0 <= weight < math.inf:
+                raise given.error(f"A weight must be 0 or more, but is {weight}.")
         return Source(
             inner.content,
             weight,
@@ -167,6 +170,8 @@ class _Reader:
 
     def _tags(self, entries: dict[str, Node]) -> dict[str, Any]:
         pairs = entries["tags"].pairs() if "tags" in entries else []
+        for key in (key for key, _ in pairs if key.value in ("id", "source", "text")):
+            raise key.error(f"The records have a column {key.value!r}. Give this tag another name.")
         return {key.text(): "" if value.is_null else value.plain for key, value in pairs}
 
     def _steps(self, entries: dict[str, Node]) -> list[Step]:
@@ -174,6 +179,11 @@ class _Reader:
         if (listed := entries.get("transforms")) and not listed.is_null:
             steps += map(self._arguments.step, listed.items())
         return steps
+
+
+def _name_of(source: Node) -> str:
+    """In a list, a source is named by its path."""
+    return path.text() if (path := source.get("path") or source).is_text else ""
 
 
 def _in_memory(records: list[dict[str, Any]]) -> Corpus:

@@ -10,6 +10,7 @@ import numpy as np
 
 from agnostic_loader.corpus.corpus import Corpus, concat
 from agnostic_loader.corpus.description import lengths_of
+from agnostic_loader.errors import DataError
 from agnostic_loader.loader.loader import Loader
 from agnostic_loader.schema.groups import group_codes
 from agnostic_loader.schema.strings import Strings
@@ -78,7 +79,10 @@ class Recipe:
         amounts = lengths_of(self.corpus.schema)[1] if self.weigh == "seconds" else None
         sizes = dict(zip(names, map(Fraction, np.bincount(codes, amounts).tolist()), strict=True))
         shares = self.source.shares("", sizes)
-        return self.make_loader(self.corpus, weights={n: float(s) for n, s in shares.items()})
+        for name in (name for name, share in shares.items() if share and name not in sizes):
+            causes = "; ".join(entry.reason for entry in self.corpus.dropped if entry.count)
+            raise DataError(f"The source {name!r} has a weight, but no record is left by {causes}.")
+        return self.make_loader(self.corpus, weights={n: float(shares[n]) for n in sizes})
 
 
 def _joined(group: str, name: str) -> str:

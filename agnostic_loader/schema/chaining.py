@@ -40,7 +40,7 @@ def chained(schemas: list[Schema]) -> Schema:
         collision = IdCollisionError(
             f"{schema.where(later[across][0])} has the id of {schema.where(first[across][0])}; "
             f"{across.sum():,} id(s) collide. Open the corpora one by one, and join them with "
-            "al.concat(..., prefixes=['a-', 'b-'])."
+            "al.concat(..., prefixes=['a-', 'b-']); a recipe takes `prefixes` too."
         )
         if files := schema.record_files:
             pair = (files.paths.take(files.codes[rows[across]]).arrow() for rows in (later, first))

@@ -10,12 +10,12 @@ from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources import known
-from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables.options import Marks, Options
 from agnostic_loader.sources.several import Paths, expand, splits_of
-from agnostic_loader.tables.suffixes import has_audio
 from agnostic_loader.storage import urls
+from agnostic_loader.tables import splits
+from agnostic_loader.tables.options import Marks, Options
+from agnostic_loader.tables.suffixes import has_audio
 
 _MOST_SUBFOLDERS, _MOST_LEVELS = 16, 2
 _OFFERS = ("allow_commands", "executor")

@@ -9,8 +9,8 @@ from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.sources.known import MANIFESTS
 from agnostic_loader.sources.layouts.opening import open_manifests
-from agnostic_loader.tables.options import Columns, Options, Use
 from agnostic_loader.sources.several import Paths, expand
+from agnostic_loader.tables.options import Columns, Options, Use
 
 
 def from_manifest(

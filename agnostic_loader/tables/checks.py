@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.errors.messages import Option
-from agnostic_loader.tables.options import Columns
 from agnostic_loader.tables.evidence import Content, content_of, sample
 from agnostic_loader.tables.named_files import names_text_files
+from agnostic_loader.tables.options import Columns
 from agnostic_loader.tables.table import Table
 
 _FEWEST_TO_JUDGE = 2

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio.kinds import MEDIA_SUFFIXES
+from agnostic_loader.storage.text import lines
 from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.roles import normalised
 from agnostic_loader.tables.table import BLOCK_ROWS, Table, TableBuilder, strings
-from agnostic_loader.storage.text import lines
 
 SEPARATORS = "\t,;|"
 _SUFFIXES = sorted({*MEDIA_SUFFIXES, ".npy"})

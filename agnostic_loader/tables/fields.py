@@ -22,9 +22,11 @@ from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.equal_values import dictionary_encode
 from agnostic_loader.schema.long_columns import blockwise, slices, without_nulls, zeros
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
-from agnostic_loader.tables.options import Options
+from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.tables.numbers import parse_numbers, parse_seconds
+from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.roles import SEGMENT_ROLES, SPELLINGS
+from agnostic_loader.tables.suffixes import array_layout
 from agnostic_loader.tables.table import (
     EFFECTS,
     NEW_LENGTH,
@@ -33,8 +35,6 @@ from agnostic_loader.tables.table import (
     Table,
     entries_of,
 )
-from agnostic_loader.tables.suffixes import array_layout
-from agnostic_loader.storage.paths import PathRule
 
 # SpeechBrain's recipes replace these placeholders with the corpus's folder.
 _DATA_ROOT = r"^(\{data_root\}|\$data_root|\{data_folder\}|\$data_folder)/*"

@@ -12,8 +12,8 @@ from agnostic_loader.tables.delimited import (
     cells_of,
     read_delimited,
 )
-from agnostic_loader.tables.options import Columns, Options
 from agnostic_loader.tables.evidence import Content, content_of, sample
+from agnostic_loader.tables.options import Columns, Options
 from agnostic_loader.tables.roles import FILE_ROLES, normalised
 from agnostic_loader.tables.table import Table
 

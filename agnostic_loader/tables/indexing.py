@@ -26,8 +26,8 @@ from agnostic_loader.schema.long_columns import (
     zeros,
 )
 from agnostic_loader.schema.strings import repeats
+from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.tables import splits
-from agnostic_loader.tables.options import Columns, Options
 from agnostic_loader.tables.checks import check_roles
 from agnostic_loader.tables.columns import add_columns
 from agnostic_loader.tables.evidence import sample
@@ -38,6 +38,7 @@ from agnostic_loader.tables.named_files import (
     names_text_files,
     read_text_files,
 )
+from agnostic_loader.tables.options import Columns, Options
 from agnostic_loader.tables.roles import FILE_ROLES, assign_roles
 from agnostic_loader.tables.table import (
     DESCRIBING_ROLES,
@@ -52,7 +53,6 @@ from agnostic_loader.tables.unused_times import (
     times_in_milliseconds,
     unused_times,
 )
-from agnostic_loader.storage.paths import PathRule
 
 _HOW_TO_SEARCH = Message(
     " If the names lack their folders or suffix, ",

@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from agnostic_loader.errors import DataError, printable
+from agnostic_loader.storage.text import lines
+from agnostic_loader.storage.urls import name_of
 from agnostic_loader.tables.roles import SPELLINGS, normalised
 from agnostic_loader.tables.table import (
     BLOCK_ROWS,
@@ -18,8 +20,6 @@ from agnostic_loader.tables.table import (
     Table,
     TableBuilder,
 )
-from agnostic_loader.storage.text import lines
-from agnostic_loader.storage.urls import name_of
 
 Entry = tuple[int, dict[str, Any]]
 """A line number, or 0 inside a JSON document, and the object there."""

@@ -9,12 +9,12 @@ import pyarrow as pa
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.tables.evidence import sample
-from agnostic_loader.tables.table import Table, strings
 from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.storage.spellings import Spellings, folded, with_case
 from agnostic_loader.storage.text import whole_text
 from agnostic_loader.storage.walking import walk
+from agnostic_loader.tables.evidence import sample
+from agnostic_loader.tables.table import Table, strings
 
 ANYWHERE_BELOW = "/**"
 

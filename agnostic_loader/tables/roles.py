@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from agnostic_loader.errors import DataError, require_choice
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.tables import splits
-from agnostic_loader.tables.options import Columns
 from agnostic_loader.tables.evidence import Content, content_of, sample
+from agnostic_loader.tables.options import Columns
 from agnostic_loader.tables.table import Table, entries_of
 
 SPELLINGS: dict[str, tuple[str, ...]] = {

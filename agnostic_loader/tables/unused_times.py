@@ -12,9 +12,9 @@ from agnostic_loader.formats.audio.kinds import LENGTH_TOLERANCE_SECONDS
 from agnostic_loader.index.listing import Listing
 from agnostic_loader.schema.equal_values import first_rows
 from agnostic_loader.schema.long_columns import blockwise, count_where, writable
-from agnostic_loader.tables.options import Columns
 from agnostic_loader.tables.evidence import Content, content_of, sample
 from agnostic_loader.tables.numbers import as_seconds, without_milliseconds
+from agnostic_loader.tables.options import Columns
 from agnostic_loader.tables.roles import SEGMENT_ROLES, SPELLINGS
 from agnostic_loader.tables.table import Table
 

@@ -42,7 +42,7 @@ class _WithSounds(Augmentation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sounds = self.corpus
+        sounds: Any = self.corpus
         if not hasattr(sounds, "__getitem__") or isinstance(sounds, str | dict) or not len(sounds):
             raise UsageError(
                 "Sounds come from a corpus, as in al.open('noises/'), or from a list of records "

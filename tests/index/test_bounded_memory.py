@@ -14,8 +14,8 @@ from support import corpus_of, write_wav
 import agnostic_loader as al
 from agnostic_loader.index.index import Index
 from agnostic_loader.schema import long_columns
-from agnostic_loader.tables import delimited, json_rows
 from agnostic_loader.storage.cache import spill
+from agnostic_loader.tables import delimited, json_rows
 
 COUNT = 45
 

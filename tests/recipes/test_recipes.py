@@ -255,3 +255,42 @@ def test_each_command_takes_a_recipe_or_a_function(folder, by_function):
     assert run("show", "-o", folder / "r.html").exit_code == 0
     for arguments in ("plan", "--buckets=3"), ("stats", "--fbank=4"), ("validate", "--split=a"):
         assert f"{arguments[1].split('=')[0]} does not go with" in run(*arguments).output
+
+
+def test_sources_in_a_list_a_nested_input_cfg_and_a_column_from_a_function(folder):
+    (path := folder / "r.yaml").write_text("""
+sources:
+  listed: {sources: [{path: speech/books.csv, weight: 1}, {path: speech/calls.csv, weight: 2}]}
+  nemo: {input_cfg: [{type: nemo, manifest_filepath: speech/rest.csv}]}
+transforms: [with_column: {name: text, values: shout}, Speed: [0.9, 1.1]]
+batching: {Batches: 4}
+""")
+    loader = al.from_recipe(path, shout=lambda c: [text.upper() for text in c.column("text")])
+    assert set(loader.corpus.column("source")) == {
+        "listed/speech/books.csv",
+        "listed/speech/calls.csv",
+        "nemo/speech/rest.csv",
+    }
+    assert loader.corpus[0]["text"] == al.open(folder / "speech/books.csv")[0]["text"].upper()
+    assert "at most" in loader.describe().splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("sources", "cause"),
+    [
+        ("{a: {path: speech/rest.csv}, weight: 3}", "Indent it"),
+        ("{a: {path: speech/rest.csv, weight: -1}}", "0 or more"),
+        ("{path: speech/rest.csv, tags: {text: x}}", "another name"),
+        ("{path: speech/rest.csv, filter: {max_duration: 1}}", "Use max_seconds"),
+        ("{path: speech/rest.csv, transforms: [Tokenize: r.yaml]}", "Vocabulary.load: r.yaml"),
+        (
+            "{a: {path: speech/rest.csv, weight: 1, filter: {min_seconds: 99}}, "
+            "b: {path: speech/books.csv, weight: 1}}",
+            r"'a' has a weight, but no record is left by filter\(min_seconds=99",
+        ),
+    ],
+)
+def test_slips_in_a_source_are_named(folder, sources, cause):
+    (path := folder / "r.yaml").write_text(f"sources: {sources}\nbatching: {{Batches: 4}}")
+    with pytest.raises(al.LoaderError, match=cause):
+        al.from_recipe(path)

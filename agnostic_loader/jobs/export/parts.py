@@ -17,10 +17,10 @@ from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.errors.redaction import unsigned_url
 from agnostic_loader.execution.pipeline import read_records
+from agnostic_loader.index.parquet import index_writer
 from agnostic_loader.jobs.export.job import Job, is_audio
 from agnostic_loader.schema.dtypes import are_finite, cast
 from agnostic_loader.schema.inference import must_be_finite
-from agnostic_loader.index.parquet import index_writer
 
 PARTS = "parts"
 Numbers = dict[str, tuple[int, ...]]

@@ -16,11 +16,11 @@ from agnostic_loader.basics.aliases import Array, Record
 from agnostic_loader.formats.base import Format, Place
 from agnostic_loader.formats.entries import encode_array, encode_audio, suffix_of
 from agnostic_loader.formats.shards import Shard, TarShard, add_member, end_tar, shard_writer
+from agnostic_loader.index.parquet import index_writer
 from agnostic_loader.jobs.export.job import is_audio
 from agnostic_loader.jobs.export.parts import Add, Numbers, Part, Read, Target, index_schema
 from agnostic_loader.schema.strings import JsonValues
 from agnostic_loader.sources.containers.exports import INDEX
-from agnostic_loader.index.parquet import index_writer
 
 _ROWS_OF_A_GROUP = 2**16
 """Rows in a Parquet row group. Each group costs a reader 8 kB, so small shards share one."""

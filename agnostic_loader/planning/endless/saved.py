@@ -15,7 +15,7 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import StateError
-from agnostic_loader.planning.endless.sources import filled_below
+from agnostic_loader.planning.endless.sources import SAMPLED, Source, filled_below, key_of
 from agnostic_loader.planning.endless.stream import Position, Rules, Stream, Window, with_new_clocks
 from agnostic_loader.planning.policies.edges import buckets_of
 
@@ -49,20 +49,30 @@ def saved(stream: Stream, step: int) -> dict[str, Any]:
         "edges": {name: _packed(values) for name, values in edges.items()},
         "spreads": _packed(np.array([source.spread for source in rules.sources])),
         "other_spreads": _packed(np.array(spreads, float).reshape(-1)),
+        "samples": _packed(np.concatenate([source.sample for source in rules.sources])),
+        # All but those of renamed sources are 0, which takes no room.
+        "keys": _packed(
+            np.array([s.key ^ key_of(rules.seed, s.name) for s in rules.sources], np.uint64)
+        ),
     }
 
 
 def restored(
     rules: Rules, step: int, text: Mapping[str, Any], names: Sequence[str], *, has_changed: bool
-) -> Stream:
-    """The stream from a saved position. `names` are the sources that it was saved with, sorted."""
+) -> tuple[Stream, list[str]]:
+    """The stream from a position among the sorted sources `names`, and notes for the user."""
     try:
         fronts, live, others = (
             _unpacked(text[n], float) for n in ("fronts", "spreads", "other_spreads")
         )
         zeros, cells, marks = (_unpacked(text[n], np.int64) for n in ("zeros", "cells", "marks"))
         edges = {name: _unpacked(values, np.int64) for name, values in text["edges"].items()}
-        if not len(names) == len(fronts) == len(zeros) == len(live) or len(cells) != len(marks):
+        samples, keys = (
+            _unpacked(text.get(name) or _packed(np.zeros(len(names) * width)), np.uint64)
+            for name, width in (("samples", SAMPLED), ("keys", 1))
+        )
+        samples = samples.reshape(len(names), SAMPLED)
+        if {*map(len, (fronts, zeros, live, keys))} != {len(names)} or len(cells) != len(marks):
             raise ValueError("its parts differ in length")
     except (KeyError, TypeError, ValueError, AttributeError, zlib.error) as error:
         raise StateError(f"The state's position is damaged: {error!r}.") from None
@@ -71,9 +81,18 @@ def restored(
     places, count = marks.view(float), max(map(len, edges.values()), default=1)
     owners, buckets = np.divmod(cells, count)
 
+    numbers, notes = {name: number for number, name in enumerate(names)}, list[str]()
+    if has_changed and samples.any():
+        numbers, notes = _recognised(rules.sources, names, samples)
+    sources = [
+        each.with_key(keys.item(old) ^ key_of(rules.seed, names[old]))
+        if (old := numbers.get(each.name)) is not None
+        else each
+        for each in rules.sources
+    ]
+    rules = rules._replace(sources=sources)
     start, spreads = Position.at_the_start(len(rules.sources)), list[dict[int, float]]()
     stream, waiting = Stream(rules, step, start, spreads), [start.waiting]
-    numbers = {name: number for number, name in enumerate(names)}
     for number, source in enumerate(rules.sources):
         spreads.append(own := dict[int, float]())
         if (old := numbers.get(source.name)) is None:
@@ -94,9 +113,30 @@ def restored(
                 is_waiting[chosen] = changes.searchsorted(entries["place"][chosen], "right") % 2
             waiting.append(entries[is_waiting])
     start = start._replace(waiting=np.concatenate(waiting))
-    return Stream(
-        rules, step, with_new_clocks(start, rules, step) if has_changed else start, spreads
-    )
+    start = with_new_clocks(start, rules, step) if has_changed else start
+    return Stream(rules, step, start, spreads), notes
+
+
+def _recognised(
+    sources: Sequence[Source], names: Sequence[str], samples: Array
+) -> tuple[dict[str, int], list[str]]:
+    """Which earlier source each one goes on from: by the ids that it holds, or else by its name."""
+    held = np.array([source.holds(samples).sum(axis=1) for source in sources])
+    numbers, notes = dict[str, int](), []
+    for source, counts in zip(sources, held, strict=True):
+        named = names.index(source.name) if source.name in names else None
+        if named is not None and counts[named]:
+            numbers[source.name] = named
+        elif counts.any():
+            numbers[source.name] = old = int(counts.argmax())
+            notes.append(f"{source.name!r} has records of {names[old]!r}, and goes on from there")
+        elif named is not None and not held[:, named].any():
+            numbers[source.name] = named
+            notes.append(
+                f"{source.name!r} has lost all {SAMPLED} ids that the state knows it by, and a "
+                "record with a new id may come again in this pass"
+            )
+    return numbers, notes
 
 
 def _intervals(entries: Array) -> Array:

@@ -84,18 +84,19 @@ class EndlessSchedule(Schedule):
 
     def resumed(
         self, epoch: int, step: int, position: Any, names: Sequence[str], *, has_changed: bool
-    ) -> "EndlessSchedule":
-        """This schedule, going on at that step from a position among the sources `names`."""
+    ) -> tuple["EndlessSchedule", list[str]]:
+        """This schedule, going on at that step from a position, and what `restored` notes."""
         first = self._step_of(epoch, step)
-        return self._with(
-            restored(self._rules, first, position, sorted(names), has_changed=has_changed)
+        stream, notes = restored(
+            self._rules, first, position, sorted(names), has_changed=has_changed
         )
+        return self._with(stream), notes
 
     def resumed_at(self, epoch: int, step: int) -> "EndlessSchedule":
         """This resumed schedule, for a framework that counts the steps so far in another way."""
         stream = self.stream_of(self.first_step)
         return self._with(
-            Stream(self._rules, self._step_of(epoch, step), stream.start, stream.spreads)
+            Stream(stream.rules, self._step_of(epoch, step), stream.start, stream.spreads)
         )
 
     def _with(self, stream: Stream) -> "EndlessSchedule":

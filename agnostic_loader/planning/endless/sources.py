@@ -4,6 +4,7 @@ A record's *place* in pass p is p plus a hash, from 0 to 1, of the seed, the sou
 the record's id. No other record affects it, so a place means the same after the corpus has changed.
 """
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.randomness import Draws, derive, words
 from agnostic_loader.planning.epoch import Recent
@@ -34,6 +36,7 @@ RECORD_AMOUNT = 1024
 """What a record counts for, unless its microseconds do. A clock can start within a record."""
 _LEAST_SORTED_AT_ONCE = 4096
 _BLOCKS_KEPT = 2
+SAMPLED = 4
 _BELOW_ONE = 1 - 2**-20
 """Keeps a place from being rounded up into the next pass."""
 
@@ -45,6 +48,10 @@ class _Block(NamedTuple):
     records: Array
     ends: Array | None
     """The amounts so far, from 0, if records differ in amount."""
+
+
+def key_of(seed: int, name: str) -> int:
+    return derive("endless", seed, name)
 
 
 class Source:
@@ -66,13 +73,32 @@ class Source:
         spread: float,
     ) -> None:
         self.name, self.records, self.spread = name, records, spread
-        self._key = derive("endless", seed, name)
+        self.key = key_of(seed, name)
         self._hashes, self._shard_hashes, self._amounts = hashes, shard_hashes, amounts
         self.total = (
             len(records) * RECORD_AMOUNT if amounts is None else int(amounts[records].sum())
         )
         self._passes = max(1, _LEAST_SORTED_AT_ONCE // len(records))
         self._blocks = Recent[tuple[object, ...], _Block](_BLOCKS_KEPT)
+
+    def with_key(self, key: int) -> "Source":
+        """This source in the order that it had under an earlier name."""
+        if key == self.key:
+            return self
+        other = copy.copy(self)
+        other.key, other._blocks = key, Recent(_BLOCKS_KEPT)
+        return other
+
+    @forks.cached_property
+    def sample(self) -> Array:
+        """The lowest hashes of its ids, by which it is known under another name."""
+        own = self._hashes[self.records]
+        lowest = np.sort(np.partition(own, min(SAMPLED, len(own)) - 1)[:SAMPLED])
+        return np.resize(lowest, SAMPLED)
+
+    def holds(self, hashes: Array) -> Array:
+        own = self._hashes[self.records]
+        return np.isin(hashes, own[own <= hashes.max(initial=0)])
 
     def fingerprint(self) -> bytes:
         """Stands for which rows are this source's, and for their shards if those order them."""
@@ -125,7 +151,7 @@ class Source:
         return self._blocks.get((first, *own.items()), lambda: self._sorted(first, own))
 
     def _sorted(self, first: int, other_spreads: dict[int, float]) -> _Block:
-        keys = words(self._key, self._passes, first)[:, None]
+        keys = words(self.key, self._passes, first)[:, None]
 
         def uniform(hashes: Array) -> Array:
             values: Array = Draws((hashes ^ keys).reshape(-1)).uniform()

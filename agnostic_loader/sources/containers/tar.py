@@ -27,15 +27,15 @@ from agnostic_loader.parallel.tasks import map_tasks
 from agnostic_loader.sources.containers import tar_index
 from agnostic_loader.sources.containers.tar_members import list_members, open_tar
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables import json_rows
-from agnostic_loader.tables.options import Columns, Options
-from agnostic_loader.tables.indexing import index_table
-from agnostic_loader.tables.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Member
 from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.cache.downloads import PARALLEL_DOWNLOADS
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.text import MAX_LINE_CHARACTERS
+from agnostic_loader.tables import json_rows
+from agnostic_loader.tables.indexing import index_table
+from agnostic_loader.tables.options import Columns, Options
+from agnostic_loader.tables.table import DESCRIBING_ROLES, FALLBACK_ID, REFUSAL, Member
 
 _TEXT_MEMBERS = {"txt": "text", "text": "text", "transcript": "text", "lab": "text", "cls": "label"}
 _NAMED = re.compile(r"(^|/)[^./][^/]*\.[^/]+$")  # Neither hidden, nor without a suffix.

@@ -9,11 +9,11 @@ import pyarrow as pa
 from agnostic_loader.errors import DataError, LoaderError, UsageError, printable
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.parquet import index_writer, opened_index
-from agnostic_loader.tables.options import Options
-from agnostic_loader.tables.columns import ALWAYS_TEXT, typed
-from agnostic_loader.tables.suffixes import TAR_INDEX
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import signature
+from agnostic_loader.tables.columns import ALWAYS_TEXT, typed
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.suffixes import TAR_INDEX
 
 TAR_INDEX_VERSION = 1
 _WAY_OUT = "`agnostic-loader index` writes it anew."

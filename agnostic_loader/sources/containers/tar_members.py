@@ -8,9 +8,9 @@ from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.formats.audio.extent import Extent, Reader
 from agnostic_loader.formats.kaldi.streams import unpacked
 from agnostic_loader.index.listing import Inputs
-from agnostic_loader.tables.table import Member, Table
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import File
+from agnostic_loader.tables.table import Member, Table
 
 _END_MARK = 2 * tarfile.BLOCKSIZE
 # Zeros fill a tar's last record, and `tar --concatenate` may add another.

@@ -39,12 +39,12 @@ from agnostic_loader.schema.strings import positions_in
 from agnostic_loader.sources.containers.exports import finished_mark, is_export
 from agnostic_loader.sources.kaldi.sidecars import DataDirectory, refuse_repeated_keys
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables.options import Options
-from agnostic_loader.tables.numbers import parse_numbers
 from agnostic_loader.sources.several import Paths, expand, open_each
 from agnostic_loader.storage import stores
 from agnostic_loader.storage.files import File
 from agnostic_loader.storage.paths import have_suffix
+from agnostic_loader.tables.numbers import parse_numbers
+from agnostic_loader.tables.options import Options
 
 _SEVERAL_FILES = re.compile(r"(?i)\S+\.(wav|flac|sph|ogg|mp3)(\s+\S+\.\1)+$")
 

@@ -16,8 +16,8 @@ from agnostic_loader.index.listing import Inputs, Listing
 from agnostic_loader.schema.schema import DEFAULT_FRAME_RATE
 from agnostic_loader.schema.strings import positions_in, repeats
 from agnostic_loader.sources.layouts import unread
-from agnostic_loader.tables.numbers import parse_numbers
 from agnostic_loader.storage.text import lines
+from agnostic_loader.tables.numbers import parse_numbers
 
 OWN_IDS = "utt2own_id"
 """The file with the original ids, if an export had to prefix them with their speakers."""

@@ -11,6 +11,9 @@ from typing import Any
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources.layouts.tree import Tree
+from agnostic_loader.storage import stores, urls
+from agnostic_loader.storage.files import File
+from agnostic_loader.storage.text import lines
 from agnostic_loader.tables import json_rows
 from agnostic_loader.tables.delimited import (
     FILE_NAME,
@@ -22,9 +25,6 @@ from agnostic_loader.tables.headerless import read_headerless
 from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.roles import file_column_names, normalised
 from agnostic_loader.tables.table import Table, TableBuilder
-from agnostic_loader.storage import stores, urls
-from agnostic_loader.storage.files import File
-from agnostic_loader.storage.text import lines
 
 _LINES_SEARCHED_FOR_HEADER = 50
 _CONTAINERS = {

@@ -7,8 +7,8 @@ from agnostic_loader.formats.audio.kinds import Channel
 from agnostic_loader.index.listing import OnError
 from agnostic_loader.sources.known import WHOLE_FILES
 from agnostic_loader.sources.layouts.opening import open_folders
-from agnostic_loader.tables.options import Options, Use
 from agnostic_loader.sources.several import Paths, expand
+from agnostic_loader.tables.options import Options, Use
 
 
 def from_folder(

@@ -12,11 +12,11 @@ from agnostic_loader.index.listing import Inputs
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.toolkits import lhotse
 from agnostic_loader.sources.layouts.working_directory import working_directory
-from agnostic_loader.tables.options import Options
-from agnostic_loader.tables.indexing import index_table
-from agnostic_loader.tables.table import Table
 from agnostic_loader.sources.several import open_each
 from agnostic_loader.storage import urls
+from agnostic_loader.tables.indexing import index_table
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.table import Table
 
 
 class Layout(Protocol):

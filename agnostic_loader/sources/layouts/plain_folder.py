@@ -6,9 +6,9 @@ from agnostic_loader.errors import printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.tree import Tree
+from agnostic_loader.storage.spellings import with_case
 from agnostic_loader.tables.evidence import sample
 from agnostic_loader.tables.table import REFUSAL, Table
-from agnostic_loader.storage.spellings import with_case
 
 NAME = "a folder of files"
 _SUFFIXES = (".txt", ".TXT", ".lab", ".LAB", ".normalized.txt", ".NORMALIZED.TXT")

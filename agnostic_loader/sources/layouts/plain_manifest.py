@@ -2,8 +2,8 @@
 
 import os
 
-from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
+from agnostic_loader.tables import splits
 from agnostic_loader.tables.table import Table
 
 NAME = "a manifest"

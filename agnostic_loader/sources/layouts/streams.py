@@ -35,11 +35,11 @@ from agnostic_loader.index.stored_field import FieldLayout, StoredField
 from agnostic_loader.schema.schema import rescale
 from agnostic_loader.schema.strings import Strings
 from agnostic_loader.schema.timelines import LOWEST_SAMPLE_RATE
-from agnostic_loader.tables.table import enclosed
-from agnostic_loader.tables.suffixes import ARRAY_FORMATS
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.files import unreadable
 from agnostic_loader.storage.text import require_encoding, whole_text
+from agnostic_loader.tables.suffixes import ARRAY_FORMATS
+from agnostic_loader.tables.table import enclosed
 
 _FORMATS = ("raw", "htk", "npy", "audio", "text", "kaldi")
 _BY_SUFFIX = {

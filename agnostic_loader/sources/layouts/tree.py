@@ -15,15 +15,15 @@ from agnostic_loader.formats.kaldi.keyed_lines import read_keyed_lines
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.schema.long_columns import spread
 from agnostic_loader.schema.strings import repeats
-from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts import repeated, unread
 from agnostic_loader.sources.layouts.unread import WORD, may_be_text
-from agnostic_loader.tables.options import Options
-from agnostic_loader.tables.named_files import whole_texts
-from agnostic_loader.tables.table import Table, strings
-from agnostic_loader.tables.suffixes import ARRAY_FORMATS
 from agnostic_loader.storage.text import lines
 from agnostic_loader.storage.walking import walk
+from agnostic_loader.tables import splits
+from agnostic_loader.tables.named_files import whole_texts
+from agnostic_loader.tables.options import Options
+from agnostic_loader.tables.suffixes import ARRAY_FORMATS
+from agnostic_loader.tables.table import Table, strings
 
 _FILES_LOOKED_AT = 5
 _MOST_LISTS, _MOST_LINES_OF_NO_RECORD = 64, 100

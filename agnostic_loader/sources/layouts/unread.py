@@ -12,8 +12,8 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.formats.audio.kinds import AUDIO_SUFFIXES, VIDEO_SUFFIXES, starts_as_audio
 from agnostic_loader.index.findings import Findings
-from agnostic_loader.tables import splits
 from agnostic_loader.storage.files import File
+from agnostic_loader.tables import splits
 
 WORD = re.compile(r"[^\s,;|\"'()\[\]<>/\\:=]+")
 _MOST_KINDS_LISTED, _MOST_LOOKED_AT, _LOOKED_AT_OF_A_KIND = 12, 64, 8

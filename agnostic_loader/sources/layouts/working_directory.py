@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from agnostic_loader.formats.kaldi.entries import split_locations
 from agnostic_loader.schema.long_columns import each_block, spread
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables.table import Table, strings
 from agnostic_loader.storage.paths import PathRule
 from agnostic_loader.storage.urls import is_url
+from agnostic_loader.tables.table import Table, strings
 
 _PATHS_TRIED = 64
 

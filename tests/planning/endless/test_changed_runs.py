@@ -281,3 +281,30 @@ def test_a_state_notices_the_transforms_of_noises():
 
     with pytest.raises(al.StateError, match=r"transforms was .* is now .*Speed"):
         loader(al.Speed(0.9)).iterate(None, planned_ids(loader(), 3)[1])
+
+
+@pytest.mark.parametrize("policy", [al.Batches(5), al.Buckets(3, frames=150)])
+def test_a_source_is_known_by_its_records_under_any_name(policy, caplog):
+    corpus = corpus_of([5 + n % 23 for n in range(600)], 1)
+    old, other, new = corpus[:200], corpus[200:400], corpus[400:]
+    state, given = None, []
+    for sources in (
+        old,
+        [old, other],
+        [new, old, other],
+        {"a": other, "b": old[5:]},
+        {"a": other, "b": old[5:]},
+        {"b": other, "a": old[5:]},
+    ):
+        mixed = sources if sources is old else al.concat(sources)
+        loader = al.Loader(mixed, policy, endless=True, on_change="continue")
+        batches, state = planned_ids(loader, 3, state)
+        given += itertools.chain(*batches)
+    assert len(given) == len(set(given)) >= 90
+    assert "'a' has records of 'b'" in caplog.text and "come again" not in caplog.text
+    rest = set(given).union(*planned_ids(loader, 90, state)[0])
+    assert rest >= {*old[5:].ids, *other.ids}
+
+    renamed = al.concat({"b": other, "a": old[5:]}, prefixes={"a": "x-"})
+    planned_ids(al.Loader(renamed, policy, endless=True, on_change="continue"), 1, state)
+    assert "'a' has lost all 4 ids" in caplog.text

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from agnostic_loader.errors import DataError, printable
-from agnostic_loader.tables import splits
 from agnostic_loader.sources.layouts.candidate import Candidate
+from agnostic_loader.storage.text import line_blocks
+from agnostic_loader.tables import splits
 from agnostic_loader.tables.json_rows import DECODER, Entry
 from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.table import Table
-from agnostic_loader.storage.text import line_blocks
 
 NAME = "GigaSpeech"
 _LIST = re.compile(r'"audios"\s*:\s*\[')

@@ -6,8 +6,8 @@ from agnostic_loader.errors import DataError, printable
 from agnostic_loader.errors.messages import Option
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.tables.delimited import FILE_NAME, Dialect
-from agnostic_loader.tables.headerless import how_to_choose_text
 from agnostic_loader.tables.evidence import Content, content_of, sample
+from agnostic_loader.tables.headerless import how_to_choose_text
 from agnostic_loader.tables.table import Table, enclosed
 
 NAME = "LJSpeech"

@@ -7,8 +7,8 @@ import re
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables.table import Table
 from agnostic_loader.storage.text import lines
+from agnostic_loader.tables.table import Table
 
 NAME = "LRS"
 _TEXT = re.compile(r"(?i)\s*Text:\s*(.*?)\s*$")

@@ -10,9 +10,9 @@ from typing import Any
 
 from agnostic_loader.errors import DataError, printable
 from agnostic_loader.sources.layouts.candidate import Candidate
+from agnostic_loader.storage.text import lines, parse_yaml
 from agnostic_loader.tables.json_rows import Entry
 from agnostic_loader.tables.table import BLOCK_ROWS, Table, strings
-from agnostic_loader.storage.text import lines, parse_yaml
 
 NAME = "MuST-C"
 _PAIR = re.compile(r"/([a-z]{2})-([a-z]{2})/data/[^/]+/txt$")

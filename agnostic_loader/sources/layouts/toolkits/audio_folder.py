@@ -13,11 +13,11 @@ from agnostic_loader.schema.strings import positions_in, repeats
 from agnostic_loader.sources.containers.parquet import read_whole
 from agnostic_loader.sources.layouts import plain_folder
 from agnostic_loader.sources.layouts.candidate import Candidate
+from agnostic_loader.storage.spellings import Spellings
 from agnostic_loader.tables.arrow_rows import tabulate_arrow
 from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.roles import SPELLINGS
 from agnostic_loader.tables.table import Kind, Table, TableBuilder, strings
-from agnostic_loader.storage.spellings import Spellings
 
 NAME = "a Hugging Face audio folder"
 _NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

@@ -4,10 +4,10 @@ import os
 import re
 
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables.delimited import FILE_NAME, Dialect
-from agnostic_loader.tables.table import Table, strings
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.paths import PathRule
+from agnostic_loader.tables.delimited import FILE_NAME, Dialect
+from agnostic_loader.tables.table import Table, strings
 
 NAME = "a fairseq list"
 _ROW = re.compile(r"[^\t]+\.\w+\t\d+\s*$")

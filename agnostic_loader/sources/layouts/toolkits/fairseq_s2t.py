@@ -8,8 +8,8 @@ from numpy.lib.format import MAGIC_PREFIX
 
 from agnostic_loader.errors import DataError
 from agnostic_loader.sources.layouts.candidate import Candidate
-from agnostic_loader.tables.table import FALLBACK_ID, Table, member_column
 from agnostic_loader.storage.files import File
+from agnostic_loader.tables.table import FALLBACK_ID, Table, member_column
 
 NAME = "a fairseq speech-to-text manifest"
 _PART = r"^(?P<path>.+):(?P<first>\d{1,15}):(?P<count>\d{1,15})$"

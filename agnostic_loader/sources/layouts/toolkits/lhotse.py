@@ -18,12 +18,12 @@ from agnostic_loader.sources.layouts.toolkits.lhotse_records import (
     Row,
 )
 from agnostic_loader.sources.layouts.working_directory import choose_root
+from agnostic_loader.storage.stores import exists
+from agnostic_loader.storage.urls import split_query
 from agnostic_loader.tables.json_rows import Entry, first_line, is_json, read_objects
 from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.roles import FILE_ROLES, SPELLINGS, file_column_names
 from agnostic_loader.tables.table import REFUSAL, Table
-from agnostic_loader.storage.stores import exists
-from agnostic_loader.storage.urls import split_query
 
 NAME = "a Lhotse manifest"
 

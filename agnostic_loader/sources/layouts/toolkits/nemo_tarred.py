@@ -6,8 +6,8 @@ import re
 from agnostic_loader.sources.containers.tar_members import members_by_name
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.toolkits import nemo
-from agnostic_loader.tables.table import FALLBACK_ID, Table, strings
 from agnostic_loader.storage import stores, urls
+from agnostic_loader.tables.table import FALLBACK_ID, Table, strings
 
 NAME = "a tarred NeMo set"
 # A shard holds a file only once. The names of its further segments have this addition.

@@ -10,8 +10,8 @@ from agnostic_loader.sources.containers.tar_members import members_by_name
 from agnostic_loader.sources.layouts.candidate import Candidate
 from agnostic_loader.sources.layouts.toolkits import lhotse
 from agnostic_loader.sources.layouts.toolkits.lhotse_custom import CustomFields
-from agnostic_loader.tables.table import Member, Table
 from agnostic_loader.storage import urls
+from agnostic_loader.tables.table import Member, Table
 
 NAME = "Lhotse Shar"
 _CUTS = re.compile(r"cuts(?P<number>\.\d+)?\.jsonl(\.gz)?")
