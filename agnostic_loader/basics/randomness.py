@@ -115,7 +115,12 @@ class Draws:
         return below(self.word(), stop)
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> Any:
-        return low + (high - low) * (self.word() >> 11) / 2**53
+        return low + (high - low) * fraction(self.word())
+
+
+def fraction(word: Any) -> Any:
+    """A word, or an array of them, as floats from 0 to below 1."""
+    return (word >> 11) / 2**53
 
 
 def below(word: Any, stop: Any) -> Any:

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.basics.randomness import below
+from agnostic_loader.basics.randomness import below, fraction
 from agnostic_loader.basics.settings import Settings
 from agnostic_loader.corpus.in_memory import has_own_numbers
 from agnostic_loader.corpus.selection import without
+from agnostic_loader.corpus.splitting import without_marks
 from agnostic_loader.errors import UsageError, require_choice, require_fraction
 from agnostic_loader.execution.common import Combined, Constant
 from agnostic_loader.execution.records import Records
@@ -81,6 +82,18 @@ class _Keys(NamedTuple):
     @classmethod
     def of(cls, parent: View, pool: View, how: Attaching) -> "_Keys":
         own, firsts = parent.schema, np.arange(pool.size)
+        same, different = (_codes(own, pool.schema, name) for name in (how.same, how.different))
+        if how.pick == "random" and (parent.structure.prefixes or pool.structure.prefixes):
+            # A copy, such as one at another speed, counts as the record itself.
+            ours, theirs = (
+                without_marks(v.schema.ids.arrow(), v.structure.prefixes) for v in (parent, pool)
+            )
+            copied = first_rows(theirs)
+            if all(
+                np.array_equal(each[1], each[1][copied]) for each in (same, different)
+            ) and not has_own_numbers(pool, parent):
+                rows = positions_in(ours, theirs)
+                return cls(same, different, (np.where(rows < 0, -1, copied[rows]), copied))
         if pool.structure.ids_may_repeat:
             firsts = first_rows(pool.schema.ids.arrow())
         rows = firsts
@@ -89,7 +102,6 @@ class _Keys(NamedTuple):
         elif own.ids is not pool.schema.ids:
             rows = positions_in(own.ids.arrow(), pool.schema.ids.arrow())
             rows = np.where(rows < 0, -1, firsts[rows])
-        same, different = (_codes(own, pool.schema, name) for name in (how.same, how.different))
         return cls(same, different, (rows, firsts))
 
     def usable(self, side: int) -> Array:
@@ -219,7 +231,7 @@ class _Attached(Mapped):
         chances, picks, keys = (
             records.draws().words(3) if self.draws else np.zeros((3, len(request)), np.uint64)
         )
-        is_given = (chances >> 11) / 2**53 < self._how.probability
+        is_given = fraction(chances) < self._how.probability
         if not len(owners := np.flatnonzero(is_given & (self._found.counts[request.rows] > 0))):
             return []
         rows, wants = self._found.drawn(request.rows[owners], picks[owners]), bool(records.columns)

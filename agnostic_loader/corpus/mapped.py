@@ -140,12 +140,17 @@ class _WithDurations(View):
         return "durations"
 
 
+def changed_by_functions(view: View, columns: Sequence[str]) -> list[str]:
+    """The ids of some records in which a mapped function changes those columns."""
+    found = (each.changed_ids(columns) for each in view.all_views() if isinstance(each, _UserMap))
+    return next(filter(None, found), [])
+
+
 def _try_changed_records(view: View, columns: Sequence[str]) -> None:
     """Reads a few records whose text a function changes, so that wrong plans fail at once."""
-    for each in view.all_views():
-        if isinstance(each, _UserMap) and (ids := each.changed_ids(columns)):
-            rows = positions_in(Strings.of(ids).arrow(), view.schema.ids.arrow())
-            list(read_records(view, rows[rows >= 0][:_RECORDS_TRIED]))
+    if ids := changed_by_functions(view, columns):
+        rows = positions_in(Strings.of(ids).arrow(), view.schema.ids.arrow())
+        list(read_records(view, rows[rows >= 0][:_RECORDS_TRIED]))
 
 
 def _from_grain(step: Any) -> Any:

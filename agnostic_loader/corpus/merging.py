@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from agnostic_loader.basics.aliases import Array, Range
 from agnostic_loader.basics.randomness import Draws, derive, permutation, words
 from agnostic_loader.basics.settings import Settings
+from agnostic_loader.corpus.mapped import changed_by_functions
+from agnostic_loader.corpus.splitting import ORIGINAL_ID, originals_of
 from agnostic_loader.errors import UsageError, require_int, require_positive, require_range
 from agnostic_loader.execution.common import Cut, EndToEnd, Placed
 from agnostic_loader.execution.history import Applied
@@ -90,7 +92,10 @@ class Merged(View):
         old, by = source.schema, source.schema.primary
         self._names = list(old.aligned_with(by))
         _check(source, self._names, how)
-        self._source, self._windows = source, (windows := _lay_out(old, how))
+        self._source, self._windows = (
+            source,
+            (windows := _lay_out(old, how, bool(source.structure.sources))),
+        )
         self.inputs = [
             Input(source, "the merged records", list(map(Need, self._names, self._names)))
         ]
@@ -119,7 +124,11 @@ class Merged(View):
             )
 
         self.report, before = source.report, source.applied
-        if lost := [name for name in old.fields if name not in fields]:
+        if lost := [
+            name
+            for name in {**old.fields, **old.columns}
+            if name not in (*fields, *columns, *_STALE)
+        ]:
             self.report = self.report.adding(note=f"merge() leaves out {', '.join(lost)}")
         if count := np.count_nonzero(lengths > whole_frames(how.max_seconds, old.fields[by].rate)):
             note = (
@@ -133,6 +142,8 @@ class Merged(View):
             holds_records=before.holds_records,
             is_random=before.is_random,
             is_composed=True,
+            is_merged=True,
+            differs_by_rank=before.differs_by_rank,
             engines=before.engines,
         )
         self.structure = dataclasses.replace(
@@ -184,6 +195,9 @@ class Merged(View):
                 )
                 if np.array_equal(changes[windows.firsts], changes[windows.stops - 1]):
                     columns[name] = column[windows.rows[windows.firsts]]
+        if self._source.structure.are_pieces:  # So that split() keeps an utterance together.
+            originals = functools.partial(windows.shared, originals_of(self._source))
+            columns[ORIGINAL_ID] = Strings(originals, count)
         return columns | {"parts": TimedParts.computed(windows.parts, count)}
 
 
@@ -195,6 +209,11 @@ def _check(source: View, names: list[str], how: Merging) -> None:
         schema.single_rate(name)
     schema.refuse_to_cut(names, "merge()")
     refuse_unequal(schema, schema.primary, "merge()")
+    if applied.runs_user_code and changed_by_functions(source, ["text"]):
+        raise UsageError(
+            "merge() joins the texts as they are stored, and would lose what your function does to "
+            "them. Use with_column('text', ...), or map the function after merge()."
+        )
     has_gaps = require_range("gap", how.gap, "seconds", 0, 3600)[1] > 0
     if has_gaps and not any(is_waveform(schema.fields[name]) for name in names):
         raise UsageError(f"A gap is silence, which zeros in {names} are not. Merge the audio.")
@@ -205,15 +224,14 @@ def _check(source: View, names: list[str], how: Merging) -> None:
         )
 
 
-def _lay_out(schema: Schema, how: Merging) -> _Windows:
+def _lay_out(schema: Schema, how: Merging, is_mixed: bool) -> _Windows:
     """Fills each window with the next records of a group, until one does not fit."""
     field, count = schema.varying(), len(schema)
     order = permutation(None if how.seed is None else derive("merge", how.seed), count)
     groups = np.zeros(count, np.int64)
-    # A window of two splits would belong to neither, and pass for training data.
-    for name in dict.fromkeys(
-        filter(None, [how.by, "split" if "split" in schema.columns else None])
-    ):
+    # A window of two splits or sources would belong to neither.
+    apart = [name for name in ("split", *["source"] * is_mixed) if name in schema.columns]
+    for name in dict.fromkeys(filter(None, [how.by, *apart])):
         values, codes = encoded(schema.column(name))
         if name == how.by:
             is_missing = np.asarray(values.is_null(nan_is_null=True))[codes]

@@ -5,6 +5,7 @@ Each field that lies in files is a column of structs. `sources/containers/saved.
 
 import dataclasses
 import json
+import os
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,14 @@ from agnostic_loader.index import secrets
 from agnostic_loader.index.index import Index
 from agnostic_loader.index.parquet import index_writer
 from agnostic_loader.index.stored_field import EXTRAS, NUMBERS, TEXTS
+from agnostic_loader.schema.groups import group_rows
 from agnostic_loader.schema.schema import Field
-from agnostic_loader.schema.strings import JsonValues
+from agnostic_loader.schema.strings import JsonValues, Strings
 from agnostic_loader.storage.cache.folder import SPOOL, is_spooled
 from agnostic_loader.storage.files import signatures
 from agnostic_loader.storage.paths import relative_to
 from agnostic_loader.storage.urls import folder_of, is_url, name_of
-from agnostic_loader.storage.versions import sample_of
+from agnostic_loader.storage.versions import leads_of, sample_of
 from agnostic_loader.storage.writing import Existing
 from agnostic_loader.tables.arrow_rows import from_column
 from agnostic_loader.tables.keyed import SHARD
@@ -34,7 +36,7 @@ SAVED_VERSION = 1
 _TEXT, _INTEGER, _FLOAT = pa.large_string(), pa.int64(), pa.float64()
 _LOCATION = pa.struct(
     {"path": _TEXT, "start_seconds": _FLOAT, "seconds": _FLOAT}  # The times are for people.
-    | dict.fromkeys(("layout", "first", "frames", "least_frames"), _INTEGER)
+    | dict.fromkeys(("layout", "first", "frames", "least_frames", "lead"), _INTEGER)
     | {"frame_rate": _FLOAT}
     | {
         name: _TEXT if name in TEXTS else _FLOAT if name.endswith("rate") else _INTEGER
@@ -106,7 +108,7 @@ class _Files:
         self._folder, self._numbers = folder, dict[str, int]()
         self.layouts: list[dict[str, Any]] = []
         self.archives: dict[str, list[int | None]] = {}
-        """The size and `sample_of` each file whose offsets would be wrong if it were rewritten."""
+        """The size, `sample_of` and time of each file whose offsets a rewrite would spoil."""
         self._owners = {
             id(stored): (index, name)
             for index in view.all_views()
@@ -165,6 +167,9 @@ class _Files:
             self._note(
                 files if how else files.filter(pc.greater(own["offset"], 0).combine_chunks())
             )
+            own = own.append_column(
+                "lead", [self._leads(files, own["offset"].to_numpy() * (not how))]
+            )
             number = np.full(len(own), self._number_of(layout | {"copy": how}))
             own = own.append_column("path", self._written(files)).append_column("layout", [number])
             parts.append((found.records[chosen], own))
@@ -182,8 +187,20 @@ class _Files:
         paths = pc.unique(archives)
         pairs = zip(self._written(paths).to_pylist(), paths.to_pylist(), strict=True)
         new = {name: path for name, path in pairs if name not in self.archives}
-        for (name, path), (size, *_) in zip(new.items(), signatures([*new.values()]), strict=True):
-            self.archives[name] = [size, None if is_url(path) or size < 0 else sample_of(path)]
+        for (name, path), (size, time, *_) in zip(
+            new.items(), signatures([*new.values()]), strict=True
+        ):
+            is_local = size >= 0 and not is_url(path)
+            self.archives[name] = [size, sample_of(path), time] if is_local else [size, None]
+
+    def _leads(self, files: pa.Array, offsets: Array) -> Array:
+        leads, (inside,) = np.zeros(len(offsets), np.int64), (offsets > 0).nonzero()
+        for path, rows in zip(
+            *group_rows(Strings.of(files.take(inside))), strict=bool(len(inside))
+        ):
+            if os.path.isfile(path):
+                leads[inside[rows]] = leads_of(path, offsets[inside[rows]])
+        return leads
 
 
 def _originals(index: Index, copies: pa.Array) -> pa.Array:

@@ -164,11 +164,13 @@ def with_table(view: View, table: Any, missing: str, encoding: str) -> View:
     ids, columns = keyed_columns(table, encoding, view.schema.columns)
     positions = positions_in(view.schema.ids.arrow(), ids)
     require_same_pieces(view, positions, columns)
-    if missing == "raise":
+    if missing == "raise" or (missing == "keep" and len(ids) and (positions < 0).all()):
         view.schema.refuse(
             positions < 0,
             lambda _: f"the table has no row for it, among ids such as {ids[:3].to_pylist()}",
-            "With missing='drop' such records are left out, and with 'keep' they stay as they are.",
+            "No row has an id of this corpus."
+            if (positions < 0).all()
+            else "With missing='drop' such records are left out, and with 'keep' left as they are.",
         )
     if missing == "drop":
         view, positions = (
@@ -186,12 +188,17 @@ def with_table(view: View, table: Any, missing: str, encoding: str) -> View:
 
 
 def places_of(view: View, rows: Array) -> dict[str, Array]:
-    """Where chunks or segments lie. Another cut gives their numbered ids to other stretches."""
+    """Where pieces or merged records lie. Another cut gives their ids to other stretches."""
     schema = view.schema
-    if not view.structure.are_pieces or view.applied.moved_in_time or not schema.timed:
+    is_cut = view.structure.are_pieces or view.applied.is_merged
+    if not is_cut or view.applied.moved_in_time or not schema.timed:
         return {}
     field = schema.fields[clock_of(schema)].duration
-    starts = np.asarray(schema.columns["start_seconds"])[rows]
+    starts = (
+        np.asarray(schema.columns["start_seconds"])[rows]
+        if view.structure.are_pieces
+        else 0.0 * rows
+    )
     return dict(zip(PIECE, (starts, field.upper[rows] / field.rates_of(rows)), strict=True))
 
 

@@ -26,6 +26,16 @@ def split_mask(view: View, fraction: float, seed: int, by: str | None) -> Array:
     Users keep their splits by their seeds: the hash and the names must never change.
     """
     schema, own = view.schema, "source_id" if view.structure.are_pieces else "id"
+    if view.applied.is_merged and isinstance(
+        named := schema.columns.get(by or ORIGINAL_ID), Strings
+    ):
+        schema.refuse(
+            np.asarray(named.arrow().is_null()),
+            lambda _: (
+                f"it joins several values of {by or 'source_id'!r}, which others may have too"
+            ),
+            "Split before merge().",
+        )
     values, groups = encoded(originals_of(view) if by is None else schema.column(by))
     if by and own != "id":
         _, utterances = group_codes(schema.columns[own])

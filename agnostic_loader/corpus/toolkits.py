@@ -29,7 +29,7 @@ from agnostic_loader.tables.roles import SPELLINGS, normalised
 
 _HEADERS_KEPT = 4096
 _OF_SUPERVISIONS = ("text", "speaker", "language", "gender")
-_STALE = ("duration", "frames", "start", "sample_rate")
+_STALE = ("duration", "sample_rate")
 _ROLES = {name for role, others in SPELLINGS.items() for name in (role, *others)}
 _ROLES -= {"id", "text", "speaker", "label", "split"}
 """A column of such a name would be taken to locate the audio, so it gets a prefix."""
@@ -69,6 +69,10 @@ def save_for_lhotse(view: View, path: str, existing: Existing) -> None:
         channel = audio.channels if len(audio.channels) > 1 else audio.channels[0]
         said = {name: columns.pop(name) for name in _OF_SUPERVISIONS if name in columns}
         whole = [{"start": 0, "end": audio.seconds}]
+        parts: Any = columns.pop("parts", whole) if has_parts else whole
+        words = " ".join(part.get("text") or "" for part in parts).split()
+        if words != (said.get("text") or "").split() and said.get("text"):
+            parts = whole  # The text has been corrected since it was made from them.
         supervisions = [
             {
                 "id": f"{id_}-{number}" if part is not whole[0] else id_,
@@ -78,7 +82,7 @@ def save_for_lhotse(view: View, path: str, existing: Existing) -> None:
                 "channel": channel,
                 **{n: str(v) for n in _OF_SUPERVISIONS if (v := (said | part).get(n)) is not None},
             }
-            for number, part in enumerate(columns.pop("parts", whole) if has_parts else whole)
+            for number, part in enumerate(parts)
         ]
         source = {"type": "url" if is_url(audio.path) else "file", "source": audio.path}
         recording = {

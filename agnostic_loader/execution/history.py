@@ -85,6 +85,7 @@ class Applied(NamedTuple):
     is_composed: bool = False
     """Whether records are put together from several, or take one of several ways. Their lengths
     vary so much that epochs are planned with the drawn ones, and not with their bounds."""
+    is_merged: bool = False
     is_renamed_since_random: bool = False
     """Whether ids were replaced after such a transform, which keys its choices by the old ones."""
     moved_in_time: bool = False

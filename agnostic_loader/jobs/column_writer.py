@@ -1,6 +1,8 @@
 """A model's results for each record, kept as Parquet parts in a folder that ranks share."""
 
+import contextlib
 import os
+import threading
 import time
 import uuid
 from collections.abc import Sequence
@@ -14,7 +16,7 @@ from agnostic_loader.basics.aliases import PathLike
 from agnostic_loader.basics.imports import import_late
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.selection import Selected, require_same_pieces
-from agnostic_loader.errors import UsageError, printable
+from agnostic_loader.errors import LoaderError, UsageError, printable
 from agnostic_loader.errors.messages import warn
 from agnostic_loader.execution.view import view_of
 from agnostic_loader.loader.global_arrays import as_numpy
@@ -36,7 +38,7 @@ class ColumnWriter:
 
     It writes Parquet files with a column `id` into a folder. A kill loses only the last second's
     results, and `remaining` then gives the records that are left. Several ranks may write to one
-    folder. If a record is written twice, its first result is kept.
+    folder. Of two results for a record, that of the writer that started first is kept.
 
     Args:
         directory: The folder, or a URL. It is created if need be.
@@ -61,7 +63,7 @@ class ColumnWriter:
         self._schema: pa.Schema | None = None
         for path in self._parts()[:1]:
             self._schema = self._read(path).schema.remove_metadata()
-        self._saved_at, self._is_closed = -np.inf, False
+        self._saved_at, self._is_closed, self._has_timer = -np.inf, False, False
 
     def __enter__(self) -> Self:
         return self
@@ -139,6 +141,10 @@ class ColumnWriter:
             self._schema = table.schema
             if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
                 self._save_own(is_last=False)
+            elif not self._has_timer:  # The next write may be long in coming.
+                timer = threading.Timer(_SECONDS_BETWEEN_SAVES, self._save_late)
+                timer.daemon = self._has_timer = True
+                timer.start()
 
     def close(self) -> None:
         """Saves the last results. A `with` statement calls this.
@@ -165,6 +171,13 @@ class ColumnWriter:
         if WRITTEN not in ((table := read_part(path, columns)).schema.metadata or {}):
             raise UsageError(f"{printable(path)} is not from a ColumnWriter. Name another folder.")
         return table
+
+    def _save_late(self) -> None:
+        # The next save meets the same fault, and raises it in the user's thread.
+        with self._lock, contextlib.suppress(LoaderError, OSError):
+            self._has_timer = False
+            if not self._is_closed:
+                self._save_own(is_last=False)
 
     def _save_own(self, *, is_last: bool) -> None:
         if self._tables:

@@ -21,7 +21,8 @@ def validate(
 ) -> dict[int, str]:
     """Reads every record of a corpus, and reports the bad ones.
 
-    A record is bad if it cannot be read, has no frames or samples, or holds NaN or infinity.
+    A record is bad if it cannot be read, has no frames or samples, or holds NaN or infinity. Of
+    a pool of partners or noises, only one draw is read, so validate that by itself too.
 
     Args:
         corpus: The corpus to check. Its transforms are applied.

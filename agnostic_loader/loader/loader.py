@@ -176,7 +176,11 @@ class Loader(KnowsOtherNames):
         if mean_over is not None:
             check_mean_over(view, stream, mean_over)
         if shuffle:
-            refuse_held_out_data(view.schema)
+            pools = [
+                other for own, other in view.all_inputs() if own.parent and own.applied.is_composed
+            ]
+            for each in view, *pools:
+                refuse_held_out_data(each.schema)
         mixture = None
         require_choice("weigh", weigh, ("records", "seconds"))
         later_weights = require_mapping("weight_schedule", weight_schedule, "{10: [1, 3]}")

@@ -4,6 +4,9 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
+from agnostic_loader.basics.aliases import Array
 from agnostic_loader.errors import DataError
 from agnostic_loader.storage.cache import downloads
 from agnostic_loader.storage.cache.folder import is_spooled
@@ -13,6 +16,7 @@ from agnostic_loader.storage.stores import Version
 from agnostic_loader.storage.urls import absolute, is_url
 
 _SAMPLE_BYTES = 2**12
+_LEAD_BYTES = 2**10
 
 
 def sample_of(path: str) -> int:
@@ -20,6 +24,13 @@ def sample_of(path: str) -> int:
     file = File(path)
     places = 0, file.size // 2, max(0, file.size - _SAMPLE_BYTES)
     return zlib.crc32(b"".join(file.peek(place, _SAMPLE_BYTES) for place in places))
+
+
+def leads_of(path: str, offsets: Array) -> Array:
+    """A checksum of the bytes before each offset, which name the record in a tar or an archive."""
+    file, (distinct, places) = File(path), np.unique(offsets, return_inverse=True)
+    leads = (file.peek(max(0, at - _LEAD_BYTES), min(at, _LEAD_BYTES)) for at in distinct.tolist())
+    return np.fromiter(map(zlib.crc32, leads), np.int64, len(distinct))[places]
 
 
 class Versions:

@@ -9,7 +9,7 @@ import numpy as np
 
 from agnostic_loader.basics import forks
 from agnostic_loader.basics.aliases import Array, Range
-from agnostic_loader.basics.randomness import Draws, below
+from agnostic_loader.basics.randomness import Draws, below, fraction
 from agnostic_loader.dsp.masking import mask
 from agnostic_loader.errors import UsageError, require_fraction, require_int, require_range
 from agnostic_loader.execution.channels import for_each_channel
@@ -49,7 +49,7 @@ class Augmentation(BuiltIn):
         """Which records are changed, and the random choices of the change."""
         chances, keys = records.draws().words(2)
         has_rows = records.arrays[self.field].lengths > 0
-        return has_rows & ((chances >> 11) / 2**53 < self.probability), Draws(keys)
+        return has_rows & (fraction(chances) < self.probability), Draws(keys)
 
     def _why_whole(self) -> str:
         return ""

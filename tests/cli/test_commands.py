@@ -63,7 +63,7 @@ def test_bench_tries_processes_on_a_users_own_loader(tmp_path, monkeypatch):
     printed = CliRunner().invoke(main, "bench --loader my_recipe:loader --time 0.05").stdout
     assert re.search(r"%  same\n.*workers=2, processes=True .*\nUse Loader\(", printed, re.DOTALL)
     assert "names no function" in CliRunner().invoke(main, "bench --loader my_recipe:x").stderr
-    assert "either PATHS or --loader" in CliRunner().invoke(main, "bench").stderr
+    assert "either PATHS, a recipe, or --loader" in CliRunner().invoke(main, "bench").stderr
 
 
 def test_bad_input_is_one_line_and_a_failing_status(tmp_path):

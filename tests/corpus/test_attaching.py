@@ -172,3 +172,12 @@ def test_positions_in_two_lists_do_not_name_one_record():
     first, second = ([{"n": n, "v": np.zeros(n + 1)} for n in range(2)] for _ in range(2))
     assert pairs(first, second) == {(0, 0), (0, 1), (1, 0), (1, 1)}
     assert pairs(first, first) == {(0, 1), (1, 0)}
+
+
+def test_a_partner_is_no_copy_of_the_record_and_is_not_held_out():
+    speech = al.synthetic_corpus()[:2]
+    both = al.concat([speech, speech.map(al.Speed(0.9))], prefixes=["", "slow-"])
+    pairs = al.concat([both.attach("p", both)] * 8, prefixes=list("abcdefgh"))
+    assert {(r["id"][-1], r["p_id"][-1]) for r in pairs} == {("0", "1"), ("1", "0")}
+    with pytest.raises(al.UsageError, match="would shuffle the records of"):
+        al.Loader(speech.attach("p", speech.with_column("split", ["train", "test"])), al.Batches(1))

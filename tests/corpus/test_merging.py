@@ -133,3 +133,25 @@ def test_refusals():
     ]:
         with pytest.raises(al.LoaderError, match=cause):
             given.merge(5, **options)
+
+
+def test_what_merging_must_not_lose_or_leak(tmp_path):
+    speech = al.synthetic_corpus()
+    with pytest.raises(al.UsageError, match="would lose what your function"):
+        speech.map(lambda r: r | {"text": r["text"].upper()}).merge(4)
+    with al.ColumnWriter(tmp_path) as writer:
+        loader = al.Loader(speech.merge(4, seed=0), al.Batches(8))
+        for batch in loader:
+            writer.write(loader.ids(batch), row=batch["index"])
+    assert not len(writer.remaining(speech.merge(4, seed=0)))
+    with pytest.raises(al.DataError, match="cut differently"):
+        writer.remaining(speech.merge(4, seed=1))
+    mixed = al.concat({"a": speech[:100], "b": speech[100:]}).merge(4, seed=0)
+    assert set(mixed.column("source")) == {"a", "b"}
+
+    chunks = speech.chunk(seconds=0.3)
+    train, test = chunks.merge(0.6, by="source_id").split(0.2)
+    assert len(test) and not set(train.column("source_id")) & set(test.column("source_id"))
+    for merged, by in (chunks.merge(2), None), (speech.merge(4, seed=0), "speaker"):
+        with pytest.raises(al.DataError, match="Split before merge"):
+            merged.split(0.3, by=by)

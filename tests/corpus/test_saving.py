@@ -326,3 +326,30 @@ def test_records_whose_files_are_missing_can_be_dropped(tmp_path):
     al.open(clips(tmp_path)).save(tmp_path / "s.parquet")
     (tmp_path / "audio/2.wav").unlink()
     assert al.open(tmp_path / "s.parquet", on_error="drop").ids == ["u0", "u1", "u3", "u4", "u5"]
+
+
+def test_an_archive_that_is_packed_in_another_order_is_refused_but_a_copy_is_not(tmp_path):
+    def pack(order):
+        matrices = {f"r{n:02}": np.full((100, 40), n, np.float32) for n in order}
+        optional("kaldiio").save_ark(str(tmp_path / "f.ark"), matrices)
+
+    pack(range(50))
+    al.open(tmp_path / "f.ark").save(tmp_path / "s.parquet")
+    pack(range(50))
+    assert al.open(tmp_path / "s.parquet")[10]["features"][0, 0] == 10
+    pack([*range(10), 11, 10, *range(12, 50)])
+    with pytest.raises(al.DataError, match="has changed since"):
+        al.open(tmp_path / "s.parquet")
+
+
+def test_a_corrected_window_and_columns_named_like_times_reach_a_manifest(tmp_path):
+    windows = al.open(clips(tmp_path))[:1].segment(
+        {"u0": [(0, 0.1, "a"), (0.1, 0.2, "b")]}, max_seconds=5
+    )
+    table = {"id": list(windows.ids), "text": ["c"], "start": [7], "frames": [8]}
+    for format in "lhotse", "nemo":
+        windows.with_columns(table).save(path := tmp_path / f"{format}.jsonl", format=format)
+        (record,) = al.open(path)
+        assert [record[name] for name in ("text", "custom_start", "custom_frames")] == ["c", 7, 8]
+    with pytest.raises(al.DataError, match="No row has an id"):
+        windows.with_columns(table | {"id": ["x"]}, missing="keep")

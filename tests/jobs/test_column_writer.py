@@ -1,4 +1,5 @@
 import subprocess
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -198,3 +199,13 @@ def test_results_for_chunks_are_refused_after_another_cut(tmp_path):
         for use in writer.remaining, lambda corpus: corpus.with_columns(tmp_path, missing="drop"):
             with pytest.raises(al.DataError, match="cut differently"):
                 use(other)
+
+
+def test_results_are_saved_while_no_more_come(tmp_path):
+    with al.ColumnWriter(tmp_path) as writer:
+        for name in "abc":
+            writer.write([name], score=[1])
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.join(30)
+        assert parquet.read_table(tmp_path)["id"].to_pylist() == list("abc")

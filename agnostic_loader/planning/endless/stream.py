@@ -201,7 +201,10 @@ def with_new_clocks(position: Position, rules: Rules, step: int) -> Position:
         Draws(derive("clock", rules.seed, each.name, step)).below(each.total // len(each.records))
         for each in rules.sources
     ]
-    return position._replace(zeros=position.amounts - delays)
+    zeros, waiting = position.amounts - delays, position.waiting
+    # What waits must lie in the past, or a source of little weight would never be due.
+    np.maximum.at(zeros, waiting["source"], waiting["start"] + 1)
+    return position._replace(zeros=zeros)
 
 
 def _bits(places: Array) -> Array:

@@ -35,7 +35,7 @@ from agnostic_loader.sources.containers.exports import with_rules
 from agnostic_loader.storage import urls
 from agnostic_loader.storage.cache.downloads import distrust
 from agnostic_loader.storage.files import signature, signatures
-from agnostic_loader.storage.versions import sample_of
+from agnostic_loader.storage.versions import leads_of, sample_of
 from agnostic_loader.tables.arrow_rows import as_column
 from agnostic_loader.tables.keyed import SHARD
 from agnostic_loader.tables.options import Options
@@ -135,7 +135,7 @@ class _File:
         numbers = {key: _plain(pc.struct_field(rows, key)) for key in keys}
         coded = pc.struct_field(rows, "path").combine_chunks().dictionary_encode()
         files, codes = self._rule.resolve(coded.dictionary), coded.indices.to_numpy()
-        changed, more = self._changed(coded.dictionary, files, inputs, must_exist=bool(copy)), {}
+        changed, more = self._changed(coded, files, rows, inputs, is_copy=bool(copy)), {}
         lines = numbers["offset"]
         if copy:
             originals = files.to_pylist()
@@ -157,21 +157,36 @@ class _File:
         )
 
     def _changed(
-        self, written: pa.Array, files: pa.Array, inputs: Inputs, *, must_exist: bool
+        self, coded: pa.Array, files: pa.Array, rows: pa.Array, inputs: Inputs, *, is_copy: bool
     ) -> dict[int, str]:
         """The fault of each archive that is not as it was, by its position in `files`."""
-        archives, changed = self.content[1]["archives"], {}
+        archives, changed, written = self.content[1]["archives"], {}, coded.dictionary
+        order = (owners := coded.indices.to_numpy()).argsort(kind="stable")
+        bounds = np.append(0, np.bincount(owners).cumsum())
+        column = functools.cache(lambda key: _plain(pc.struct_field(rows, key)))
+
+        def have_moved(code: int, path: str) -> bool:
+            own = order[bounds[code] : bounds[code + 1]]
+            return bool((leads_of(path, column("offset")[own]) != column("lead")[own]).any())
+
         codes = np.flatnonzero(pc.is_in(written, pa.array(list(archives), pa.large_string())))
         inputs.watch(*(paths := list(map(urls.absolute, files.take(codes).to_pylist()))))
         for code, path in zip(codes.tolist(), paths, strict=True):
-            (size, sample), found = archives[written[code].as_py()], inputs[path][0]
-            if found < 0 and must_exist:
+            (size, sample, *time), found = archives[written[code].as_py()], inputs[path][0]
+            if found < 0 and is_copy:
                 changed[code] = Message(
                     f"{printable(path)} does not exist.", self._rule.hint()
                 ).dump()
             elif found >= 0 and (
                 found != size
                 or not (sample is None or urls.is_url(path) or sample == sample_of(path))
+                # A copy has another time too, so only the records' own places can tell.
+                or (
+                    time not in ([], [inputs[path][1]])
+                    and not is_copy
+                    and not urls.is_url(path)
+                    and have_moved(code, path)
+                )
             ):
                 changed[code] = (
                     f"{printable(path)} has changed since {printable(self.path)} was saved, so the "

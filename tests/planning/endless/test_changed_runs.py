@@ -308,3 +308,17 @@ def test_a_source_is_known_by_its_records_under_any_name(policy, caplog):
     renamed = al.concat({"b": other, "a": old[5:]}, prefixes={"a": "x-"})
     planned_ids(al.Loader(renamed, policy, endless=True, on_change="continue"), 1, state)
     assert "'a' has lost all 4 ids" in caplog.text
+
+
+@pytest.mark.parametrize("weight", [0, 1e-12])
+def test_short_records_wait_when_their_source_loses_its_weight(weight):
+    corpus = corpus_of([3, 3, 3, 200] * 40, 1)
+    corpus = al.concat({"a": corpus[:8], "b": corpus[8:]})
+    options = {"endless": True, "weigh": "seconds", "on_change": "continue"}
+    before, after = (
+        al.Loader(corpus, al.Buckets(2, frames=400), weights=weights, **options)
+        for weights in ([1, 30], [1, weight])
+    )
+    for steps in range(1, 12):
+        batches, _ = planned_ids(after, 400, planned_ids(before, steps)[1])
+        assert set(batches[-1]) <= set(corpus[:8].ids)
