@@ -26,7 +26,7 @@ def folder(tmp_path):
     write_wav(tmp_path / "a/aiff.aiff", same)
     write_wav(tmp_path / "a/changed.wav", changed)
     write_wav(tmp_path / "a/slow.wav", same, 8000)
-    write_wav(tmp_path / "a/longer.wav", np.append(same, 0))
+    write_wav(tmp_path / "a/longer.wav", np.pad(same, (0, 1)))
     return tmp_path
 
 
