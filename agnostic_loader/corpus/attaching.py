@@ -81,28 +81,29 @@ class _Keys(NamedTuple):
 
     @classmethod
     def of(cls, parent: View, pool: View, how: Attaching) -> "_Keys":
-        own, firsts = parent.schema, np.arange(pool.size)
-        same, different = (_codes(own, pool.schema, name) for name in (how.same, how.different))
-        if how.pick == "random" and (parent.structure.prefixes or pool.structure.prefixes):
+        same, different = (_codes(parent.schema, pool.schema, n) for n in (how.same, how.different))
+
+        def matched(ours: pa.Array, theirs: pa.Array, firsts: Array) -> "_Keys":
+            rows = positions_in(ours, theirs)
+            return cls(same, different, (np.where(rows < 0, -1, firsts[rows]), firsts))
+
+        is_unrelated = how.pick == "random" and has_own_numbers(pool, parent)
+        has_prefixes = parent.structure.prefixes or pool.structure.prefixes
+        if how.pick == "random" and has_prefixes and not is_unrelated:
             # A copy, such as one at another speed, counts as the record itself.
             ours, theirs = (
                 without_marks(v.schema.ids.arrow(), v.structure.prefixes) for v in (parent, pool)
             )
-            copied = first_rows(theirs)
-            if all(
-                np.array_equal(each[1], each[1][copied]) for each in (same, different)
-            ) and not has_own_numbers(pool, parent):
-                rows = positions_in(ours, theirs)
-                return cls(same, different, (np.where(rows < 0, -1, copied[rows]), copied))
-        if pool.structure.ids_may_repeat:
-            firsts = first_rows(pool.schema.ids.arrow())
-        rows = firsts
-        if how.pick == "random" and has_own_numbers(pool, parent):
-            rows = np.full(parent.size, -1)
-        elif own.ids is not pool.schema.ids:
-            rows = positions_in(own.ids.arrow(), pool.schema.ids.arrow())
-            rows = np.where(rows < 0, -1, firsts[rows])
-        return cls(same, different, (rows, firsts))
+            firsts = first_rows(theirs)
+            if all(np.array_equal(each[1], each[1][firsts]) for each in (same, different)):
+                return matched(ours, theirs, firsts)
+        ids = pool.schema.ids
+        firsts = first_rows(ids.arrow()) if pool.structure.ids_may_repeat else np.arange(pool.size)
+        if is_unrelated:
+            return cls(same, different, (np.full(parent.size, -1), firsts))
+        if parent.schema.ids is ids:
+            return cls(same, different, (firsts, firsts))
+        return matched(parent.schema.ids.arrow(), ids.arrow(), firsts)
 
     def usable(self, side: int) -> Array:
         usable: Array = (self.same[side] >= 0) & (self.different[side] >= 0)

@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -140,15 +140,15 @@ class _WithDurations(View):
         return "durations"
 
 
-def changed_by_functions(view: View, columns: Sequence[str]) -> list[str]:
-    """The ids of some records in which a mapped function changes those columns."""
+def changed_by_functions(view: View, columns: Sequence[str]) -> Iterator[list[str]]:
+    """For each mapped function that changes those columns, the ids of some such records."""
     found = (each.changed_ids(columns) for each in view.all_views() if isinstance(each, _UserMap))
-    return next(filter(None, found), [])
+    return filter(None, found)
 
 
 def _try_changed_records(view: View, columns: Sequence[str]) -> None:
     """Reads a few records whose text a function changes, so that wrong plans fail at once."""
-    if ids := changed_by_functions(view, columns):
+    for ids in changed_by_functions(view, columns):
         rows = positions_in(Strings.of(ids).arrow(), view.schema.ids.arrow())
         list(read_records(view, rows[rows >= 0][:_RECORDS_TRIED]))
 

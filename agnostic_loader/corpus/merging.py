@@ -209,7 +209,7 @@ def _check(source: View, names: list[str], how: Merging) -> None:
         schema.single_rate(name)
     schema.refuse_to_cut(names, "merge()")
     refuse_unequal(schema, schema.primary, "merge()")
-    if applied.runs_user_code and changed_by_functions(source, ["text"]):
+    if applied.runs_user_code and any(changed_by_functions(source, ["text"])):
         raise UsageError(
             "merge() joins the texts as they are stored, and would lose what your function does to "
             "them. Use with_column('text', ...), or map the function after merge()."

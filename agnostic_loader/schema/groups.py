@@ -55,7 +55,12 @@ def group_codes(column: Column) -> tuple[list[Any], Array]:
 def group_rows(column: Column) -> tuple[list[Any], list[Array]]:
     """A column's distinct values in order of first appearance, and the rows of each."""
     values, codes = group_codes(column)
-    return values, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return values, rows_by_code(codes)
+
+
+def rows_by_code(codes: Array) -> list[Array]:
+    """The rows that have each number from 0 on."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def greedy_firsts(reach: Array) -> Array:

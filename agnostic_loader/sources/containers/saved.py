@@ -27,7 +27,7 @@ from agnostic_loader.index.index import Index
 from agnostic_loader.index.listing import Inputs
 from agnostic_loader.index.parquet import opened_index
 from agnostic_loader.index.stored_field import NUMBERS, FieldLayout, StoredField
-from agnostic_loader.schema.groups import occurrences
+from agnostic_loader.schema.groups import occurrences, rows_by_code
 from agnostic_loader.schema.record_files import RecordFiles
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.sources.containers import tfds
@@ -161,12 +161,11 @@ class _File:
     ) -> dict[int, str]:
         """The fault of each archive that is not as it was, by its position in `files`."""
         archives, changed, written = self.content[1]["archives"], {}, coded.dictionary
-        order = (owners := coded.indices.to_numpy()).argsort(kind="stable")
-        bounds = np.append(0, np.bincount(owners).cumsum())
+        by_file = functools.cache(lambda: rows_by_code(coded.indices.to_numpy()))
         column = functools.cache(lambda key: _plain(pc.struct_field(rows, key)))
 
         def have_moved(code: int, path: str) -> bool:
-            own = order[bounds[code] : bounds[code + 1]]
+            own = by_file()[code]
             return bool((leads_of(path, column("offset")[own]) != column("lead")[own]).any())
 
         codes = np.flatnonzero(pc.is_in(written, pa.array(list(archives), pa.large_string())))
@@ -200,8 +199,7 @@ class _File:
         """Copies values into the cache again. In a container, `offset` is the record's row."""
         lines, copies = numbers["offset"], list(map(urls.absolute, paths))
         numbers |= {key: numbers[key].copy() for key in ("offset", "size")}
-        by_file = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        for code, (path, rows) in enumerate(zip(copies, by_file, strict=True)):
+        for code, (path, rows) in enumerate(zip(copies, rows_by_code(codes), strict=True)):
             if code in changed:
                 continue
             if how["kind"] == "gzip":
