@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 from corpora import RATE, Member
-from nvidia.dali import Pipeline, fn, math, types
-from nvidia.dali.data_node import DataNode
-from peers import SPEEDS, Batches, Epoch
+from peers import SPEEDS, Batches, Epoch, Optional
 from timing import CORES
+
+dali, fn, math, types = (Optional(f"nvidia.dali{part}") for part in ("", ".fn", ".math", ".types"))
+DataNode = Any
 
 _WHISPER_FRAMES = 3000
 
@@ -26,8 +27,8 @@ def loader(
     """
     count = max(1, workers)
 
-    def built(own: Batches) -> Pipeline:
-        with Pipeline(max(map(len, own)), 1 if workers else CORES, device_id=None) as pipeline:
+    def built(own: Batches) -> Any:
+        with dali.Pipeline(max(map(len, own)), 1 if workers else CORES, device_id=None) as pipeline:
             features = graph(_stored(own, maps_files))
             pipeline.set_outputs(fn.pad(features), features.shape())
         pipeline.build()

@@ -6,6 +6,7 @@ longest, keeps its workers alive between epochs, and has no index, checks or sta
 
 import ctypes
 import functools
+import importlib
 import io
 import itertools
 import random
@@ -21,21 +22,32 @@ import kaldi_native_io
 import kaldiio
 import lhotse
 import lhotse.dataset
-import mlx.data
-import mlx.data.features
 import numpy as np
 import scipy.signal
 import soundfile
 import soxr
-import spdl.io
-import spdl.pipeline
 import torch
 import transformers
 import webdataset
 from corpora import RATE, Member
 
-ctypes.CDLL(f"{sys.prefix}/ffmpeg/lib/libavdevice.so")  # With it come FFmpeg's other libraries.
-import torchcodec.decoders  # noqa: E402
+
+class Optional:
+    """A module that is imported at its first use, so that `--peers` can do without it."""
+
+    def __init__(self, name: str, *, needs_ffmpeg: bool = False) -> None:
+        self._name, self._needs_ffmpeg = name, needs_ffmpeg
+
+    def __getattr__(self, attribute: str) -> Any:
+        if self._needs_ffmpeg:  # With this library come FFmpeg's others.
+            ctypes.CDLL(f"{sys.prefix}/ffmpeg/lib/libavdevice.so")
+        setattr(self, attribute, found := getattr(importlib.import_module(self._name), attribute))
+        return found
+
+
+mlx_data, mlx_features = Optional("mlx.data"), Optional("mlx.data.features")
+spdl_io, spdl_pipeline = Optional("spdl.io", needs_ffmpeg=True), Optional("spdl.pipeline")
+torchcodec_decoders = Optional("torchcodec.decoders", needs_ffmpeg=True)
 
 Read = Callable[[Any], np.ndarray]
 Epoch = Callable[[], Iterable[Any]]
@@ -112,7 +124,7 @@ def spdl_loader(read: Read, batches: Batches, workers: int) -> Epoch:
         return collate([torch.as_tensor(read(item)) for item in items])[0]
 
     def epoch() -> Iterable[torch.Tensor]:
-        steps = spdl.pipeline.PipelineBuilder().add_source(batches)
+        steps = spdl_pipeline.PipelineBuilder().add_source(batches)
         steps.pipe(make, concurrency=count, executor=pool, output_order="input")
         pipeline = steps.add_sink(2 * count).build(num_threads=1, max_failures=0)
         with pipeline.auto_stop():
@@ -142,10 +154,10 @@ def mlx_loader(bins: int, batches: Batches, workers: int) -> Epoch:
     """With its own filterbank, which is not Kaldi's, and without stacking."""
     files = [{"file": path.encode()} for batch in batches for path in batch]
     buffer = (
-        mlx.data.buffer_from_vector(files)
+        mlx_data.buffer_from_vector(files)
         .load_audio("file", output_key="audio")
         .squeeze("audio")
-        .key_transform("audio", mlx.data.features.mfsc(bins, RATE))
+        .key_transform("audio", mlx_features.mfsc(bins, RATE))
         .shape("audio", "length", 0)
         .batch([len(batch) for batch in batches])
     )
@@ -204,18 +216,18 @@ def _samples(item: str | bytes | Member, start: int = 0, count: int = -1) -> np.
 
 def decode_torchcodec(item: str | Member) -> torch.Tensor:
     """It also resamples."""
-    decoder = torchcodec.decoders.AudioDecoder(_source(item), sample_rate=RATE)
+    decoder = torchcodec_decoders.AudioDecoder(_source(item), sample_rate=RATE)
     return decoder.get_all_samples().data[0].mul_(32768)
 
 
 def decode_spdl(item: str | Member) -> np.ndarray:
     """Its own WAV reader is far quicker than FFmpeg's."""
     if isinstance(item, str) and item.endswith(".wav"):
-        samples = np.asarray(spdl.io.load_wav(Path(item).read_bytes()))
+        samples = np.asarray(spdl_io.load_wav(Path(item).read_bytes()))
     else:
-        config = spdl.io.demux_config(format="flac")
-        decoded = spdl.io.load_audio(_source(item), demux_config=config, filter_desc=None)
-        samples = spdl.io.to_numpy(decoded)
+        config = spdl_io.demux_config(format="flac")
+        decoded = spdl_io.load_audio(_source(item), demux_config=config, filter_desc=None)
+        samples = spdl_io.to_numpy(decoded)
     return samples[:, 0].astype(np.float32)
 
 

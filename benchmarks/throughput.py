@@ -68,18 +68,19 @@ def at_its_best(contender: Contender, steps: list[tuple[list[Any], float]]) -> t
         seconds_for(epoch := contender(batches, workers))
         return lambda: sum(seconds) / seconds_for(epoch)
 
-    def batches_for(rate: float) -> int:
-        """A multiple of 6, so that neither two nor three workers wait for a last batch."""
+    def batches_for(rate: float, workers: int) -> int:
+        """A whole number of turns, so that no worker waits for a last batch."""
         count = SECONDS_A_RUN * rate / statistics.mean(seconds for _, seconds in steps)
-        return 6 * math.ceil(max(count, LEAST_BATCHES) / 6)
+        return max(1, workers) * math.ceil(max(count, LEAST_BATCHES) / max(1, workers))
 
-    counts = sorted({0, 1, CORES, CORES + 1})
-    third = batches_for(started(6, CORES)()) // 3  # That is enough to choose by.
-    trials = [started(third, workers) for workers in counts]
+    counts = sorted({CORES // 4, CORES // 2, CORES, CORES + 1})
+    rate = started(3 * CORES, CORES)()
+    # A third of a run is enough to choose by.
+    trials = [started(batches_for(rate, 3 * workers) // 3, workers) for workers in counts]
     rates = np.max([[trial() for trial in trials] for _ in range(2)], axis=0)
     trials.clear()
     best = counts[rates.argmax()]
-    return best, started(batches_for(rates.max()), best)
+    return best, started(batches_for(rates.max(), best), best)
 
 
 def run(job: Job, repeats: int) -> dict[str, Any]:

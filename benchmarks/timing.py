@@ -9,7 +9,7 @@ from typing import Any
 import agnostic_loader as al
 
 CORES = len(os.sched_getaffinity(0))
-SECONDS_A_RUN, LEAST_BATCHES = 0.6, 18
+SECONDS_A_RUN, LEAST_BATCHES = 0.6, 9 * CORES
 _EPOCHS_A_RUN = 1000
 
 Rate = Callable[[], float]

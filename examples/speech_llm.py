@@ -40,9 +40,8 @@ def loss_of(listener: torch.nn.ModuleDict, language_model, batch: dict) -> torch
     used = batch["features_row"] >= 0
     hidden = listener["encoder"](batch["features"][used].mT).last_hidden_state
     heard = listener["projection"](hidden.unflatten(1, (-1, STACK)).flatten(2))
-    is_real = torch.arange(heard.shape[1], device=ids.device) < token_count(
-        batch["features_lengths"][used, None]
-    )
+    counts = token_count(batch["features_lengths"].to(ids.device)[used])  # Lengths are on the CPU.
+    is_real = torch.arange(heard.shape[1], device=ids.device) < counts[:, None]
     embeddings = language_model.get_input_embeddings()(ids)
     embeddings[parts == AUDIO] = heard[is_real]  # Audios are in the order of rows and segments.
 

@@ -10,6 +10,7 @@ import pytest
 # Before JAX starts: four CPU devices to shard over, and no claim on a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # Tests of torch use a GPU if there is one.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Or boto asks a metadata address for keys.
 # Tests run side by side, and NumPy's and torch's threads spin while they wait for a core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -44,6 +44,10 @@ class optional:
 jax, torch = optional("jax"), optional("torch")
 
 
+def has_cuda():
+    return torch.cuda.is_available()
+
+
 class _Adapter:
     """`__call__` is the adapter itself, which tells its callers apart by their line."""
 

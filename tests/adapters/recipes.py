@@ -1,6 +1,7 @@
 """The manual's recipes, as one rank of a run. Each trains for an epoch and then evaluates.
 
-`reference` does the same in a plain loop, on the real rows of each global batch.
+`reference` does the same in a plain loop, on the real rows of each global batch. On a GPU, which
+all ranks share, each rank counts as a host.
 """
 
 import inspect
@@ -19,6 +20,8 @@ import agnostic_loader as al
 from agnostic_loader.adapters.torch import TrainerMixin, to_accelerate, to_torch
 
 RATE, SYMBOLS, BAD = 0.05, 6, "u3"
+DEVICE = os.environ.get("DEVICE", "cpu")
+IS_ON_CPU = DEVICE == "cpu"
 
 
 def fail_on_the_bad_record(record):
@@ -147,7 +150,7 @@ MODELS = {
 
 
 def flat(model):
-    return torch.cat([values.detach().reshape(-1) for values in model.parameters()])
+    return torch.cat([values.detach().cpu().reshape(-1) for values in model.parameters()])
 
 
 def outcome(name, model, loss):
@@ -200,6 +203,15 @@ def loss_of(name, model, batch, reduce):
     return model(**batch)["loss"] * factors[name]
 
 
+def own_batches(loader):
+    return to_torch(loader, device=DEVICE)
+
+
+def lightnings_ranks():
+    layout = "devices" if IS_ON_CPU else "num_nodes"
+    return {"accelerator": DEVICE, "devices": 1, layout: dist.get_world_size()}
+
+
 def summed(values):
     dist.all_reduce(values)
     return values
@@ -217,13 +229,13 @@ def evaluated(name, model, batches, reduce):
 
 
 def plain_ddp(name):
-    optimizer = sgd(model := MODELS[name]())
+    optimizer = sgd(model := MODELS[name]().to(DEVICE))
     shared, loader = torch.nn.parallel.DistributedDataParallel(model), with_bookkeeping(name)
-    for batch in to_torch(loader):
+    for batch in own_batches(loader):
         (loss_of(name, shared, batch, summed) * dist.get_world_size()).backward()
         optimizer.step()
         optimizer.zero_grad()
-    return outcome(name, model, evaluated(name, model, to_torch(loader), summed))
+    return outcome(name, model, evaluated(name, model, own_batches(loader), summed))
 
 
 def with_lightning(name, **options):
@@ -249,20 +261,21 @@ def with_lightning(name, **options):
         def configure_optimizers(self):
             return sgd(self)
 
-    options = {"strategy": "ddp", "devices": dist.get_world_size()} | options
+    options = {"strategy": "ddp"} | lightnings_ranks() | options
     options |= {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, **options)
+    trainer = lightning.Trainer(max_epochs=1, **options)
     loader, is_weighted = with_bookkeeping(name), name == "weighted"
     trainer.fit(task := Task(), to_torch(loader), to_torch(loader) if is_weighted else None)
     if is_weighted:
         return outcome(name, task.model, trainer.callback_metrics["loss"])
-    return outcome(name, task.model, evaluated(name, task.model, to_torch(loader), summed))
+    model = task.model.to(DEVICE)
+    return outcome(name, model, evaluated(name, model, own_batches(loader), summed))
 
 
 def with_fabric(name, strategy="ddp", **options):
     import lightning
 
-    fabric = lightning.Fabric(accelerator="cpu", strategy=strategy, devices=dist.get_world_size())
+    fabric = lightning.Fabric(strategy=strategy, **lightnings_ranks())
     fabric.launch()
     model, loader = MODELS[name](), with_bookkeeping(name)
     shared, optimizer = fabric.setup(model, sgd(model))
@@ -277,14 +290,14 @@ def with_fabric(name, strategy="ddp", **options):
 def share_one_model(accelerator):
     """Accelerate refuses a `ParallelismConfig` on the CPU, so it is given the mesh of one."""
     shape, names = (1, dist.get_world_size()), ("dp_replicate", "tp")
-    accelerator.state.device_mesh = dist.init_device_mesh("cpu", shape, mesh_dim_names=names)
+    accelerator.state.device_mesh = dist.init_device_mesh(DEVICE, shape, mesh_dim_names=names)
 
 
 def with_accelerate(name, is_tensor_parallel=False):
     from accelerate import Accelerator, DataLoaderConfiguration
 
     config = DataLoaderConfiguration(split_batches=True)
-    accelerator = Accelerator(cpu=True, dataloader_config=config)
+    accelerator = Accelerator(cpu=IS_ON_CPU, dataloader_config=config)
     model, loader = MODELS[name](), with_bookkeeping(name)
     shared, optimizer = accelerator.prepare(model, sgd(model))
     if is_tensor_parallel:
@@ -321,7 +334,8 @@ class OwnLossTrainer(SpeechTrainer):
 
 def trainer_of(model, kind, accumulation=1, trainer=SpeechTrainer, **options):
     options |= {"optim": "sgd", "learning_rate": RATE, "lr_scheduler_type": "constant"}
-    options |= {"use_cpu": True, "ddp_backend": "gloo", "save_strategy": "no", "max_grad_norm": 0}
+    options |= {"use_cpu": IS_ON_CPU, "save_strategy": "no", "max_grad_norm": 0}
+    options |= {"ddp_backend": "gloo"} if IS_ON_CPU else {}
     options |= {"num_train_epochs": 1, "gradient_accumulation_steps": accumulation}
     arguments = transformers.Seq2SeqTrainingArguments(sys.argv[1], disable_tqdm=True, **options)
     loader = loader_of(kind).map(model.inputs)
@@ -375,7 +389,8 @@ def every_recipe():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
+    # NCCL refuses ranks that share a GPU.
+    dist.init_process_group("gloo" if IS_ON_CPU or os.environ["WORLD_SIZE"] != "1" else "nccl")
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         outcomes = list(every_recipe())

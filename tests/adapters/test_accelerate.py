@@ -1,5 +1,5 @@
 import pytest
-from support import corpus_of, optional, order, to_torch, torch
+from support import corpus_of, has_cuda, optional, order, to_torch, torch
 
 import agnostic_loader as al
 
@@ -13,7 +13,7 @@ def test_save_state_keeps_the_place(tmp_path):
     expected = order(loader.iterate(2))
 
     def run(step):
-        accelerator, seen = accelerate.Accelerator(cpu=True), []
+        accelerator, seen = accelerate.Accelerator(cpu=not has_cuda()), []
         batches = accelerator.prepare(adapter.to_accelerate(loader, accelerator))
         if step:
             accelerator.load_state(tmp_path / str(step))
@@ -30,7 +30,7 @@ def test_save_state_keeps_the_place(tmp_path):
 def test_accumulation_ends_with_each_epoch_and_skipped_batches_are_not_read():
     read, model = [], torch.nn.Linear(1, 1)
     corpus = corpus_of(range(1, 21)).map(lambda record: read.append(record["id"]) or record)
-    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+    accelerator = accelerate.Accelerator(cpu=not has_cuda(), gradient_accumulation_steps=2)
     batches = adapter.to_accelerate(al.Loader(corpus, al.Batches(4), workers=0), accelerator)
 
     def updates(epoch):
@@ -46,7 +46,7 @@ def test_accumulation_ends_with_each_epoch_and_skipped_batches_are_not_read():
 
 
 def test_gathering_drops_filler_from_every_batch_and_leaves_the_rest():
-    accelerator = accelerate.Accelerator(cpu=True)
+    accelerator = accelerate.Accelerator(cpu=not has_cuda())
     loader = al.Loader(corpus_of(range(10, 43)), al.Buckets(3, frames=200))
     assert not all(batch["valid"].all() for batch in loader.iterate(1))
     for batch, plain in zip(adapter.to_accelerate(loader, accelerator), loader, strict=True):
@@ -60,7 +60,7 @@ def test_gathering_drops_filler_from_every_batch_and_leaves_the_rest():
 
 
 def test_lengths_stay_on_the_cpu_and_are_gathered_from_the_device(monkeypatch):
-    accelerator = accelerate.Accelerator(cpu=True)
+    accelerator = accelerate.Accelerator(cpu=not has_cuda())
     monkeypatch.setattr(type(accelerator), "device", torch.device("meta"))
     (batch,) = adapter.to_accelerate(al.Loader(corpus_of([3]), al.Batches(1)), accelerator)
     assert batch["features"].is_meta and batch["features_lengths"].is_cpu
@@ -70,4 +70,4 @@ def test_lengths_stay_on_the_cpu_and_are_gathered_from_the_device(monkeypatch):
 def test_preparing_to_torch_names_to_accelerate():
     batches = to_torch(al.Loader(corpus_of([3]), al.Batches(1)))
     with pytest.raises(al.UsageError, match="to_accelerate"):
-        accelerate.Accelerator(cpu=True).prepare(batches)
+        accelerate.Accelerator(cpu=not has_cuda()).prepare(batches)

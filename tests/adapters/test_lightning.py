@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import corpus_of, order, to_torch, torch
+from support import corpus_of, has_cuda, order, to_torch, torch
 
 import agnostic_loader as al
 
@@ -11,6 +11,7 @@ pytestmark = [
         "ignore:::lightning", "ignore::DeprecationWarning", "ignore::FutureWarning"
     ),
 ]
+ACCELERATOR = "cuda" if has_cuda() else "cpu"
 
 
 class Recorder(lightning.LightningModule):
@@ -32,7 +33,7 @@ class Recorder(lightning.LightningModule):
 def trainer(*callbacks, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     return lightning.Trainer(
-        accelerator="cpu",
+        accelerator=ACCELERATOR,
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks),
         **quiet | options,
@@ -93,7 +94,7 @@ def test_overfitting_needs_a_loader_that_does_not_shuffle():
 
 def test_fabric_resumes_anywhere_though_it_counts_its_passes_from_0(tmp_path):
     loader = al.Loader(corpus_of(range(1, 13)), al.Batches(4))
-    fabric = lightning.Fabric(accelerator="cpu")
+    fabric = lightning.Fabric(accelerator=ACCELERATOR)
     expected = order(loader.iterate(3))
 
     def run(step):
@@ -115,7 +116,7 @@ def test_fabric_resumes_anywhere_though_it_counts_its_passes_from_0(tmp_path):
 
 def test_fabric_leaves_the_choice_of_an_epoch_to_the_user():
     loader = al.Loader(corpus_of(range(1, 13)), al.Batches(4))
-    prepared = lightning.Fabric(accelerator="cpu").setup_dataloaders(to_torch(loader))
+    prepared = lightning.Fabric(accelerator=ACCELERATOR).setup_dataloaders(to_torch(loader))
     for epoch in (5, 0):
         prepared.sampler.set_epoch(epoch)
         assert order(prepared) == order(loader.iterate(range(epoch, epoch + 1)))

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from forked_ranks import run_forked
-from support import environment, free_port
+from support import environment, free_port, has_cuda
 
 pytest.importorskip("lightning")
 pytest.importorskip("transformers")
@@ -18,11 +18,19 @@ recipes = importlib.import_module("recipes")
 reference = functools.cache(recipes.reference)
 
 
-@pytest.mark.parametrize("world", [1, 2, 3])
-def test_the_gradient_and_the_evaluation_loss_are_those_of_one_process(tmp_path, world):
+@pytest.mark.parametrize(
+    ("device", "world"), [("cpu", 1), ("cpu", 2), ("cpu", 3), ("cuda", 1), ("cuda", 2)]
+)
+def test_the_gradient_and_the_evaluation_loss_are_those_of_one_process(tmp_path, device, world):
+    if device == "cuda" and not has_cuda():
+        pytest.skip("needs a CUDA device")
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
     shared |= {"WORLD_SIZE": str(world), "LOCAL_WORLD_SIZE": str(world), "GLOO_SOCKET_IFNAME": "lo"}
     variables = [environment(RANK=str(n), LOCAL_RANK=str(n), **shared) for n in range(world)]
+    if device == "cuda":
+        on_gpu = {"DEVICE": device, "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+        on_gpu |= {"NCCL_SOCKET_IFNAME": "lo", "NVIDIA_TF32_OVERRIDE": "0"}
+        variables = [each | on_gpu | {"NODE_RANK": each["RANK"]} for each in variables]
     run_forked(tmp_path, [sys.executable, recipes.__file__, tmp_path], variables)
     for rank in range(world):
         result, wrong = json.loads((tmp_path / f"{rank}.json").read_text()), []

@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from support import assert_same_batches, corpus_of, order, to_torch, torch
+from support import corpus_of, order, to_torch, torch
 
 import agnostic_loader as al
 
@@ -55,15 +55,6 @@ def test_torch_resumes_in_the_middle_and_at_the_end_of_an_epoch(loader):
     resumed.set_epoch(3)
     assert order(resumed) == []
     assert order(resumed) == epoch(loader, 4)
-
-
-def test_cuda_batches_equal_the_cores(loader):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    batches = list(to_torch(loader, device="cuda"))
-    assert batches[0]["features"].is_cuda
-    assert not batches[0]["features_lengths"].is_cuda
-    assert_same_batches([{n: v.cpu() for n, v in batch.items()} for batch in batches], loader)
 
 
 class Noisy(al.Transform):

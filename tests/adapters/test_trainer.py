@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, corpus_of, optional, order, to_torch, torch
+from support import ROOT, corpus_of, has_cuda, optional, order, to_torch, torch
 
 import agnostic_loader as al
 
@@ -28,8 +28,8 @@ class Recorder(torch.nn.Module):
 
 
 def arguments(folder, **options):
-    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "logging_strategy": "no"}
-    return transformers.Seq2SeqTrainingArguments(folder, **quiet | options)
+    quiet = {"report_to": [], "disable_tqdm": True, "logging_strategy": "no"}
+    return transformers.Seq2SeqTrainingArguments(folder, use_cpu=not has_cuda(), **quiet | options)
 
 
 def fail_once(record):
