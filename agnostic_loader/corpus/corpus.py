@@ -9,6 +9,8 @@ import numpy as np
 
 from agnostic_loader.basics.aliases import Array, PathLike, Range, Record
 from agnostic_loader.corpus.attaching import Attaching, attached
+from agnostic_loader.corpus.by_id import with_table
+from agnostic_loader.corpus.columns import WithoutColumns, with_column
 from agnostic_loader.corpus.concatenation import Concatenation, completed
 from agnostic_loader.corpus.description import Description, describe
 from agnostic_loader.corpus.intervals.segments import segmented
@@ -18,14 +20,7 @@ from agnostic_loader.corpus.mapped import Step, by_the_rules, mapped
 from agnostic_loader.corpus.merging import Merged, Merging
 from agnostic_loader.corpus.pieces import Chunking, Chunks
 from agnostic_loader.corpus.saving import save
-from agnostic_loader.corpus.selection import (
-    Selected,
-    WithoutColumns,
-    rows_chosen,
-    with_column,
-    with_table,
-    without,
-)
+from agnostic_loader.corpus.selection import Selected, rows_chosen, without
 from agnostic_loader.corpus.splitting import split_mask
 from agnostic_loader.corpus.tables import Table
 from agnostic_loader.corpus.toolkits import save_for_lhotse, save_for_nemo

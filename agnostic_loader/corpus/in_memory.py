@@ -49,7 +49,9 @@ class InMemory(View):
 
         for position in range(len(records)):
             try:
-                outlines[position] = inference.outline(self._fetch(position))
+                record = self._fetch(position)
+                self._is_numbered |= "id" not in record
+                outlines[position] = inference.outline(_with_id(record, position))
             except DataError as error:
                 fail(position, error)
         kinds = [inference.kinds(outline) for outline in outlines.values()]
@@ -82,7 +84,8 @@ class InMemory(View):
         records.load(items, self.schema, inference.standard_values)
 
     def _checked_item(self, row: int) -> Record:
-        record = self._fetch(self._positions.item(row))
+        position = self._positions.item(row)
+        record = _with_id(self._fetch(position), position)
         for name, field in self.schema.fields.items():
             rows = () if field.lengths is None else (field.lengths.item(row),)
             found, indexed = getattr(record[name], "shape", ()), (*rows, *field.shape)
@@ -99,7 +102,8 @@ class InMemory(View):
         except OSError as error:
             raise_if_machine_fault(error, f"Item {position}")
             raise DataError(f"the source cannot read it: {error}") from error
-        record = inference.standard_record(item)
-        self._is_numbered |= "id" not in record
-        record["id"] = unsigned_url(record.get("id", str(position)))
-        return record
+        return inference.standard_record(item)
+
+
+def _with_id(record: Record, position: int) -> Record:
+    return record | {"id": unsigned_url(record.get("id", str(position)))}

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.corpus.columns import with_column
 from agnostic_loader.corpus.fitted import Repeated, aligned
 from agnostic_loader.corpus.intervals.channels import on_channels
 from agnostic_loader.corpus.intervals.durations import Durations
 from agnostic_loader.corpus.intervals.matching import matched
 from agnostic_loader.corpus.intervals.targets import Activity, Labels, TargetKind
-from agnostic_loader.corpus.selection import with_column, without
+from agnostic_loader.corpus.selection import without
 from agnostic_loader.corpus.tables import VALUE, Table, array_table, text_table
 from agnostic_loader.errors import UsageError, printable, require_choice, require_positive
 from agnostic_loader.execution.records import Records

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from agnostic_loader.basics.aliases import Record
+from agnostic_loader.corpus.columns import WithoutColumns
 from agnostic_loader.corpus.fitted import with_targets_fitted
-from agnostic_loader.corpus.selection import WithoutColumns, without
+from agnostic_loader.corpus.selection import without
 from agnostic_loader.errors import DataError, UsageError
 from agnostic_loader.execution.pipeline import read_records
 from agnostic_loader.execution.records import Records
@@ -77,14 +78,6 @@ def _mapped(parent: View, step: Step) -> View:
         schema = step.declare(parent.schema) if isinstance(step, Transform) else parent.schema
         contract = Contract(schema)
     _check_declaration(step, declared := contract.schema, len(parent.schema))
-    for name in contract.moved:
-        old = parent.schema.fields[name]
-        is_counted = name in parent.schema.timed and old.timeline in parent.applied.counted
-        if is_counted and declared.fields.get(name, old) != old:
-            raise UsageError(
-                f"Placeholders have been counted from the length of {name!r}, which "
-                f"{name_of(step)} changes. Put it before Chain."
-            )
     # A subclass of a built-in that overrides __call__ is the user's code, and must be called.
     if isinstance(step, BuiltIn) and type(step).__call__ is BuiltIn.__call__:
         view: View = MappedBuiltIn(parent, step, contract, identity)

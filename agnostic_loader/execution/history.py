@@ -92,8 +92,6 @@ class Applied(NamedTuple):
     """Whether frames were cut or moved, so that a table by record id no longer lines up."""
     used_columns: frozenset[str] = frozenset()
     """The columns that fields have been made from, as tokens are from the text."""
-    counted: frozenset[int] = frozenset()
-    """The timelines whose lengths have decided a number of `Placeholders`."""
     differs_by_rank: bool = False
     """Whether ranks may have found different records, and so must divide them by their ids."""
     engines: frozenset[str] = frozenset()

@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from agnostic_loader.basics import forks
-from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.basics.aliases import Array, PathLike
 from agnostic_loader.basics.imports import import_late
+from agnostic_loader.corpus.by_id import has_made_up_ids, places_of, require_same_pieces
 from agnostic_loader.corpus.corpus import Corpus
-from agnostic_loader.corpus.selection import Selected, require_same_pieces
+from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import LoaderError, UsageError, printable
 from agnostic_loader.errors.messages import warn
-from agnostic_loader.execution.view import view_of
+from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.loader.global_arrays import as_numpy
 from agnostic_loader.loader.loader import BatchIds
 from agnostic_loader.schema.strings import Strings, positions_in, repeats
@@ -64,6 +65,8 @@ class ColumnWriter:
         for path in self._parts()[:1]:
             self._schema = self._read(path).schema.remove_metadata()
         self._saved_at, self._is_closed, self._has_timer = -np.inf, False, False
+        self._pieces: tuple[View, Array] | None = None
+        """The pieces that `remaining` was last given, and the order of their ids' hashes."""
 
     def __enter__(self) -> Self:
         return self
@@ -99,6 +102,7 @@ class ColumnWriter:
         )
         positions = positions_in(view.schema.ids.arrow(), done["id"].combine_chunks())
         require_same_pieces(view, positions, {name: done[name].to_numpy() for name in PIECE})
+        self._pieces = (view, view.schema.ids.hashes.argsort()) if has_made_up_ids(view) else None
         view = Selected(view, np.flatnonzero(positions < 0))
         view.applied = view.applied._replace(differs_by_rank=True)
         return Corpus(view)
@@ -132,8 +136,7 @@ class ColumnWriter:
         if not len(ids):
             return
         values = {name: _column(name, columns[name], ids) for name in sorted(columns)}
-        values |= ids.places if isinstance(ids, BatchIds) else {}
-        table = pa.table({"id": Strings.of(ids).arrow(), **values})
+        table = pa.table({"id": Strings.of(ids).arrow(), **values, **self._places_of(ids)})
         with self._lock:
             if self._schema:
                 table = chained([self._schema.empty_table(), table], printable(self._folder))
@@ -159,6 +162,21 @@ class ColumnWriter:
                 self._save_own(is_last=True)
                 self._tidy()
             self._is_closed = True
+
+    def _places_of(self, ids: Sequence[str]) -> dict[str, pa.Array]:
+        if isinstance(ids, BatchIds) and len(rows := ids.rows[ids.rows >= 0]) == len(ids):
+            if not has_made_up_ids(ids.view):
+                return {}
+            places = places_of(ids.view, rows)
+        elif self._pieces and self._pieces[0].size:
+            (view, order), wanted = self._pieces, Strings.of(ids).hashes
+            known = view.schema.ids.hashes
+            rows = order.take(known.searchsorted(wanted, sorter=order), mode="clip")
+            places = np.where((known[rows] == wanted)[:, None], places_of(view, rows), np.nan)
+        else:
+            return {}
+        columns = zip(PIECE, places.T, strict=True)
+        return {name: pa.array(each) for name, each in columns if not np.isnan(each).all()}
 
     def _parts(self) -> list[str]:
         return (
@@ -224,6 +242,7 @@ def _save(table: pa.Table, path: str, is_left: bool) -> None:
 
 
 def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
+    valid = ids.rows >= 0 if isinstance(ids, BatchIds) else np.ones(len(ids), bool)
     try:
         if isinstance(values, str | bytes | dict):
             raise TypeError("it is a single value")
@@ -232,8 +251,8 @@ def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
         elif (numbers := as_numpy(values)).dtype.kind not in "fiub":
             array = pa.array(numbers.tolist())
         else:
-            if isinstance(ids, BatchIds) and numbers.shape[: ids.valid.ndim] == ids.valid.shape:
-                numbers = numbers[ids.valid]
+            if numbers.shape[: valid.ndim] == valid.shape:
+                numbers = numbers[valid]
             array = from_column(numbers, np.arange(len(numbers)))
         if not kind_of(array.type):
             raise TypeError(f"its type is {array.type}")
@@ -241,8 +260,8 @@ def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
         raise UsageError(
             f"{name} must have a string, a number or a list for each record: {printable(error)}."
         ) from None
-    if isinstance(ids, BatchIds) and len(array) == ids.valid.size:
-        array = array.filter(ids.valid.reshape(-1))
+    if len(array) == valid.size:
+        array = array.filter(valid.reshape(-1))
     if len(array) != len(ids):
         raise UsageError(f"{name} has {len(array):,} values, but there are {len(ids):,} ids.")
     return array.cast(pa.float32()) if array.type == pa.float16() else array

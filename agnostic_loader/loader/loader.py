@@ -11,7 +11,6 @@ from agnostic_loader.basics.settings import KnowsOtherNames
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.description import Description
 from agnostic_loader.corpus.mapped import name_of
-from agnostic_loader.corpus.selection import places_of
 from agnostic_loader.errors import (
     UsageError,
     printable,
@@ -21,7 +20,7 @@ from agnostic_loader.errors import (
 )
 from agnostic_loader.errors.messages import Option, warn
 from agnostic_loader.execution.explanation import explain
-from agnostic_loader.execution.view import view_of
+from agnostic_loader.execution.view import View, view_of
 from agnostic_loader.loader.checks import (
     check_corpus,
     check_mean_over,
@@ -377,7 +376,7 @@ class Loader(KnowsOtherNames):
             index = take_rows(index, held_rows(index))
         index = np.array(index.tolist(), np.int64)
         ids = BatchIds(self._corpus.ids[index[index >= 0]])
-        ids.valid, ids.places = index >= 0, places_of(view_of(self._corpus), index[index >= 0])
+        ids.view, ids.rows = view_of(self._corpus), index
         return ids
 
     def describe(self, epoch: int = 0) -> Description:
@@ -475,9 +474,14 @@ class Loader(KnowsOtherNames):
 
 
 class BatchIds(list[str]):
-    valid: Array
-    """Which of the batch's rows they belong to, so that a `ColumnWriter` can leave filler out."""
-    places: dict[str, Array]
+    """Ids from which a `ColumnWriter` learns where the batch has filler, and where pieces lie."""
+
+    view: View
+    rows: Array
+    """The batch's `index`."""
+
+    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+        return list, (list(self),)
 
 
 class _NoSuchStepError(UsageError, IndexError):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from agnostic_loader.basics.aliases import PathLike
+from agnostic_loader.corpus.columns import with_column
 from agnostic_loader.corpus.concatenation import Concatenation
 from agnostic_loader.corpus.corpus import Corpus
 from agnostic_loader.corpus.fitted import with_recordings_apart
-from agnostic_loader.corpus.selection import with_column
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.errors.messages import Message, warn
 from agnostic_loader.execution.view import View

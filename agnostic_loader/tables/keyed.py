@@ -24,8 +24,8 @@ from agnostic_loader.tables.delimited import find_header, read_delimited
 from agnostic_loader.tables.options import Options
 from agnostic_loader.tables.roles import normalised
 
-PIECE = ("_start_seconds", "_seconds")
-"""The columns in which a `ColumnWriter` notes where each chunk or segment lay."""
+PIECE = ("_start_seconds", "_seconds", "_members")
+"""The columns in which a `ColumnWriter` notes where a piece lay, and which records were merged."""
 SHARD = "_shard"
 """A saved corpus's column that numbers its files, in the order that `shard_window=` goes by."""
 WRITTEN = b"agnostic-loader columns"

@@ -3,7 +3,7 @@
 import abc
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,8 +104,8 @@ class Contract(NamedTuple):
     """Whether the transform reads `records.columns` even where the caller does not want them."""
     columns: Sequence[str] = ()
     """The columns from which a field is made. They must not be replaced afterwards."""
-    counted: Sequence[int] = ()
-    """The timelines from whose lengths a field is made. Those must not change afterwards."""
+    rules: Sequence[Callable[[View, View], View]] = ()
+    """What later steps must keep to, as `Structure.rules` describes."""
     inputs: Sequence[Input] = ()
     """The other corpora that the transform reads. `choose` picks their records."""
     has_outside_data: bool = False
@@ -208,7 +208,9 @@ class Mapped(View):
         self.moved, self.keeps_lengths = contract.moved, self.schema.fields == parent.schema.fields
         timed = {name for name, each in self.schema.columns.items() if isinstance(each, TimedParts)}
         self.structure = dataclasses.replace(
-            self.structure, whole_only=self.structure.whole_only | timed
+            self.structure,
+            whole_only=self.structure.whole_only | timed,
+            rules=(*self.structure.rules, *contract.rules),
         )
         self._ids, before = parent.schema.ids, parent.applied
         self._number, self._copies = before.transform_count, None
@@ -223,7 +225,6 @@ class Mapped(View):
             is_composed=contract.composes,
             moved_in_time=bool(contract.moved),
             used_columns=frozenset(contract.columns),
-            counted=frozenset(contract.counted),
             engines=frozenset([contract.engine] if contract.engine else []),
         )
         identities = (*before.identities, identity) if identity else before.identities

@@ -12,7 +12,7 @@ from agnostic_loader.errors import UsageError, require_int
 from agnostic_loader.execution.common import Constant, EndToEnd, Placed
 from agnostic_loader.execution.operation import Operation
 from agnostic_loader.execution.records import Records
-from agnostic_loader.execution.view import Need
+from agnostic_loader.execution.view import Need, View
 from agnostic_loader.schema.schema import Field, Schema
 from agnostic_loader.transforms.base import BuiltIn, Contract
 
@@ -140,7 +140,7 @@ class Chain(BuiltIn):
             + [Need(f"{self.into}_parts", None)],
             moved=[name for name in self._names if name in schema.timed],
             composes=True,
-            counted=[schema.timed[name].timeline for name in counted if name in schema.timed],
+            rules=[_StaysAsCounted(schema.timed[n].timeline) for n in counted if n in schema.timed],
             has_outside_data=bool(counted),
         )
 
@@ -185,3 +185,23 @@ def _ids(part: Any) -> tuple[int, ...]:
             f"{part!r:.60}."
         )
     return tuple(ids.tolist())
+
+
+@dataclasses.dataclass(frozen=True)
+class _StaysAsCounted:
+    """The rule that keeps the lengths from which `Placeholders` were counted."""
+
+    timeline: int
+
+    def __call__(self, before: View, after: View) -> View:
+        views = after.chain()
+        for step in views[: views.index(before)]:
+            assert step.parent is not None
+            for name, old in step.parent.schema.timed.items():
+                is_counted = name in step.moved and old.timeline == self.timeline
+                if is_counted and step.schema.fields.get(name, old) != old:
+                    raise UsageError(
+                        f"Placeholders have been counted from the length of {name!r}, which "
+                        f"{step.title} changes. Put it before Chain."
+                    )
+        return after

@@ -135,17 +135,10 @@ def test_refusals():
             given.merge(5, **options)
 
 
-def test_what_merging_must_not_lose_or_leak(tmp_path):
+def test_what_merging_must_not_lose_or_leak():
     speech = al.synthetic_corpus()
     with pytest.raises(al.UsageError, match="would lose what your function"):
         speech.map(lambda r: r | {"text": r["text"].upper()}).merge(4)
-    with al.ColumnWriter(tmp_path) as writer:
-        loader = al.Loader(speech.merge(4, seed=0), al.Batches(8))
-        for batch in loader:
-            writer.write(loader.ids(batch), row=batch["index"])
-    assert not len(writer.remaining(speech.merge(4, seed=0)))
-    with pytest.raises(al.DataError, match="cut differently"):
-        writer.remaining(speech.merge(4, seed=1))
     mixed = al.concat({"a": speech[:100], "b": speech[100:]}).merge(4, seed=0)
     assert set(mixed.column("source")) == {"a", "b"}
 

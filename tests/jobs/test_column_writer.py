@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import threading
 
@@ -6,8 +7,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from support import (
+    ROOT,
     environment,
     jax,
+    noise,
     optional,
     python_command,
     run_ranks,
@@ -187,18 +190,62 @@ def test_to_torch_divides_by_id_when_one_rank_starts_after_the_other_has_ended(t
     assert_complete(tmp_path / "s", varied_corpus(50, 2))
 
 
-def test_results_for_chunks_are_refused_after_another_cut(tmp_path):
-    speech = al.synthetic_corpus()[:4]
+def equally_long():
+    return al.from_records(
+        [{"audio": noise(16000, seed), "sample_rate": 16000} for seed in range(12)]
+    )
+
+
+CUTS = {
+    "size": lambda corpus, n: corpus.chunk(4000 * (1 + n)),
+    "hop": lambda corpus, n: corpus.chunk(4000, hop=4000 - 1000 * n),
+    "segments": lambda corpus, n: corpus[:1].segment({"0": [(0, 0.2), (0.3, 0.5), (0.6, 0.8)][n:]}),
+    "after Speed": lambda corpus, n: corpus.map(al.Speed(1.1)).chunk(4000, hop=4000 - 1000 * n),
+    "in a concat": lambda corpus, n: al.concat([corpus[:2], CUTS["hop"](corpus[2:], n)]),
+    "merge": lambda corpus, n: corpus.merge(3, seed=n),
+    "merge of chunks": lambda corpus, n: CUTS["hop"](corpus, n).merge(0.5),
+    "chunks of a merge": lambda corpus, n: CUTS["merge"](corpus, n).chunk(8000),
+}
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+@pytest.mark.parametrize("cut", CUTS)
+def test_results_for_pieces_are_refused_after_another_cut(tmp_path, cut, as_list):
+    first, other = (CUTS[cut](equally_long(), n) for n in range(2))
     with al.ColumnWriter(tmp_path) as writer:
-        loader = al.Loader(writer.remaining(speech.chunk(4000)).map(al.Fbank()), al.Batches(8))
+        left = writer.remaining(first) if as_list else first
+        loader = al.Loader(left.map(al.Speed(0.9, 1.1), al.Fbank()), al.Batches(8))
         for batch in loader:
-            score(writer, loader, batch)
-    assert not len(writer.remaining(speech.chunk(4000)))
-    assert "_seconds" not in speech.chunk(4000).with_columns(tmp_path)[0]
-    for other in speech.chunk(8000), speech.chunk(4000, hop=3000):
-        for use in writer.remaining, lambda corpus: corpus.with_columns(tmp_path, missing="drop"):
+            ids = loader.ids(batch)
+            writer.write(list(ids) if as_list else ids, name=list(ids))
+    for same in first, first[::-2].map(al.Crop(2000), al.Fbank()):
+        assert not len(writer.remaining(same))
+        assert same.with_columns(tmp_path).column("name") == same.ids
+    assert {*first.with_columns(tmp_path)[0]} == {*first[0], "name"}
+    for use in writer.remaining, lambda corpus: corpus.with_columns(tmp_path, missing="drop"):
+        for moved in other, other.map(al.Speed(1.1)):
             with pytest.raises(al.DataError, match="cut differently"):
-                use(other)
+                use(moved)
+
+
+def test_results_for_pieces_fit_the_saved_and_the_exported_ones(tmp_path):
+    speech = al.open(ROOT / "agnostic_loader/sources/synthetic_speech/manifest.csv")[:4]
+    with al.ColumnWriter(heard := tmp_path / "heard") as writer:
+        writer.write(ids := list(writer.remaining(speech.chunk(4000)).ids), name=ids)
+    for hop in 4000, 3000:
+        (pieces := speech.chunk(4000, hop=hop)).save(path := tmp_path / f"{hop}.parquet")
+        for kept in al.open(path), al.export(pieces.map(al.Fbank()), tmp_path / str(hop)):
+            if hop == 4000:
+                assert kept.with_columns(heard).column("name") == ids
+                continue
+            with pytest.raises(al.DataError, match="cut differently"):
+                kept.with_columns(heard, missing="drop")
+
+
+def test_a_batchs_ids_are_pickled_as_a_plain_list():
+    loader = al.Loader(al.synthetic_corpus(), al.Batches(2), shuffle=False)
+    copy = pickle.loads(pickle.dumps(loader.ids(loader.batch(0))))
+    assert (type(copy), copy) == (list, ["m1-00", "m1-01"])
 
 
 def test_results_are_saved_while_no_more_come(tmp_path):

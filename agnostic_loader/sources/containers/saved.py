@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
+from agnostic_loader.corpus.columns import WithColumns
 from agnostic_loader.corpus.saving import SAVED_VERSION
-from agnostic_loader.corpus.selection import Selected, WithColumns
+from agnostic_loader.corpus.selection import Selected
 from agnostic_loader.errors import DataError, UsageError, printable
 from agnostic_loader.errors.messages import Message
 from agnostic_loader.execution.common import Combined, Constant
