@@ -21,8 +21,9 @@ def validate(
 ) -> dict[int, str]:
     """Reads every record of a corpus, and reports the bad ones.
 
-    A record is bad if it cannot be read, has no frames or samples, or holds NaN or infinity. Of
-    a pool of partners or noises, only one draw is read, so validate that by itself too.
+    A record is bad if it cannot be read, has no frames or samples, or holds NaN or infinity. A
+    pool of partners or noises is read whole too. A bad record in that raises a `DataError`, since
+    any record may draw it.
 
     Args:
         corpus: The corpus to check. Its transforms are applied.
@@ -40,15 +41,29 @@ def validate(
         >>> list(faults), len(corpus.filter([row not in faults for row in range(len(corpus))]))
         ([1], 2)
     """
-    blocks = in_blocks(
-        functools.partial(_faults, view_of(corpus)),
-        len(corpus),
-        block=_RECORDS_A_BLOCK,
-        title="Reading records",
-        workers=workers,
-        executor=executor,
-    )
-    return {row: fault for found in blocks for row, fault in found.items()}
+
+    def faults_of(view: View, label: str) -> dict[int, str]:
+        blocks = in_blocks(
+            functools.partial(_faults, view),
+            view.size,
+            block=_RECORDS_A_BLOCK,
+            title=f"Reading {label}",
+            workers=workers,
+            executor=executor,
+        )
+        return {row: fault for found in blocks for row, fault in found.items()}
+
+    drawing = (each for each in view_of(corpus).all_views() if each.draws)
+    for pool, label in {pool: label for each in drawing for pool, label, _ in each.inputs}.items():
+        if faults := faults_of(pool, label):
+            raise DataError(
+                Message(
+                    f"Of {label}, {len(faults):,} of {pool.size:,} records are bad. Validate and "
+                    "filter that corpus before it is drawn from. The first is ",
+                    next(iter(faults.values())),
+                )
+            )
+    return faults_of(view_of(corpus), "records")
 
 
 def _faults(view: View, rows: range) -> dict[int, str]:
@@ -59,9 +74,9 @@ def _faults(view: View, rows: range) -> dict[int, str]:
 def _fault(view: View, row: int, record: Record | DataError) -> str | None:
     if isinstance(record, DataError):
         return Message(record)
-    for name in view.schema.fields:
+    for name, field in view.schema.fields.items():
         if not np.isfinite(record[name]).all():
             return f"{view.schema.where(row)}: {name!r} holds NaN or infinity."
-        if name in view.schema.timed and not len(record[name]):
+        if name in view.schema.timed and not (len(record[name]) or field.absent[row]):
             return f"{view.schema.where(row)}: {name!r} has no rows."
     return None
