@@ -1,4 +1,4 @@
-"""Times the adapters on the CPU, and endless runs, beside plain epochs of the same jobs."""
+"""Times the adapters and endless runs beside plain epochs. Batches go to a GPU if there is one."""
 
 import argparse
 import math
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import corpora
 import jax
+import torch
 from jobs import JOBS, Job
 from timing import SECONDS_A_RUN, loaders_rate, seconds_for
 
@@ -18,7 +19,8 @@ from agnostic_loader.adapters.torch import to_torch
 
 def overheads(job: Job, repeats: int) -> dict[str, float]:
     """Medians of each round's ratio, since the machine's speed drifts between rounds."""
-    loader, tensors = job.loader, to_torch(job.loader)
+    loader = job.loader
+    tensors = to_torch(loader, device="cuda" if torch.cuda.is_available() else None)
     one = min(seconds_for(lambda: loader.iterate(1)) for _ in range(2))
     epochs = range(math.ceil(SECONDS_A_RUN / one))
     runs = {

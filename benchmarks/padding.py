@@ -19,10 +19,25 @@ SHARD_FRAMES = 800_000
 """As many as 256 MB of 80 columns have, which is 2.2 hours."""
 
 
+def padding_of(
+    corpus: al.Corpus, policy: al.Buckets | al.Packed, **options: int
+) -> tuple[float, int]:
+    figures = al.Loader(corpus, policy, **options).describe().figures
+    return figures["padding"], len(figures["shapes"])
+
+
 def ours(frames: np.ndarray, policy: al.Buckets | al.Packed) -> tuple[float, int]:
     corpus = al.from_records([{"features": np.empty((count, 0))} for count in frames])
-    figures = al.Loader(corpus, policy).describe().figures
-    return figures["padding"], len(figures["shapes"])
+    return padding_of(corpus, policy)
+
+
+def mixtures(frames: np.ndarray) -> tuple[float, int]:
+    """Each record is mixed with a random other one."""
+    silence = np.zeros(160 * frames.max(), "f4")
+    records = [{"audio": silence[: 160 * count], "sample_rate": 16000} for count in frames]
+    corpus = al.from_records(records)
+    corpus = corpus.attach("other", corpus).map(al.Mix("audio", "other_audio"))
+    return padding_of(corpus, al.Buckets(8, seconds=BATCH_SECONDS))
 
 
 @contextlib.contextmanager
@@ -38,9 +53,8 @@ def by_window(frames: np.ndarray) -> dict[str, tuple[float, int]]:
     results = {}
     with exported(frames) as corpus:
         for size in (1, 4, 16):
-            loader = al.Loader(corpus, al.Buckets(8, seconds=BATCH_SECONDS), shard_window=size)
-            figures = loader.describe().figures
-            results[f"Buckets(8), window {size}"] = figures["padding"], len(figures["shapes"])
+            policy = al.Buckets(8, seconds=BATCH_SECONDS)
+            results[f"Buckets(8), window {size}"] = padding_of(corpus, policy, shard_window=size)
     return results
 
 
@@ -53,11 +67,10 @@ def in_lanes(frames: np.ndarray) -> dict[str, tuple[float, int]]:
         with exported(repeated, shuffle=shuffle) as corpus:
             for lanes in (1, 8, 32):
                 policy = al.Buckets(8, seconds=300 * lanes)
-                figures = al.Loader(corpus, policy, shard_window=1, lanes=lanes).describe().figures
                 title = f"{lanes} lane(s), {shards} shards" + ", in the file's order" * (
                     not shuffle
                 )
-                results[title] = figures["padding"], len(figures["shapes"])
+                results[title] = padding_of(corpus, policy, shard_window=1, lanes=lanes)
     return results
 
 
@@ -79,6 +92,7 @@ def main() -> None:
     frames = np.round(100 * np.loadtxt(parser.parse_args().lengths).clip(0.3, 30)).astype(int)
     warnings.filterwarnings("ignore", ".*do not divide evenly")
     results = {"Packed, rows of 36 s": ours(frames, al.Packed(16, seconds=36))}
+    results["Buckets(8), mixtures of two"] = mixtures(frames)
     for count in (8, 30):
         results[f"Buckets({count})"] = ours(frames, al.Buckets(count, seconds=BATCH_SECONDS))
         results[f"Lhotse, {count} buckets"] = lhotses(frames, count)

@@ -14,6 +14,7 @@ import numpy as np
 from lhotse.dataset import DynamicBucketingSampler
 
 import agnostic_loader as al
+from agnostic_loader.execution.view import Annotated, view_of
 
 SECONDS, SHAPES, BOTH = 300, 30, ("features", "tokens")
 
@@ -66,13 +67,15 @@ def time_a_million(frames: np.ndarray, tokens: np.ndarray) -> None:
     """Those lengths again and again, each stretched by up to a fifth."""
     rng = np.random.default_rng(0)
     rows = rng.integers(len(frames), size=10**6)
-    schema = corpus_of(frames, tokens).schema.take(rows)
+    view = Annotated(view_of(corpus_of(frames, tokens)))
+    schema = view.schema.take(rows)
     for name in BOTH:
         stretched = schema.fields[name].resized(lambda n: n * rng.uniform(1, 1.2, len(n)))
         schema = schema.with_field(name, stretched)
+    view.schema = schema
     for count in (SHAPES, 1000):
         started = time.perf_counter()
-        al.Buckets(count, by=BOTH, seconds=SECONDS).planner(schema)
+        al.Buckets(count, by=BOTH, seconds=SECONDS).planner(view)
         print(f"{count} shapes for a million records: {time.perf_counter() - started:.2f} s")
 
 

@@ -23,7 +23,7 @@ from agnostic_loader.schema.groups import encoded, greedy_firsts
 from agnostic_loader.schema.parts import Parts, TimedParts, parts_at, parts_column
 from agnostic_loader.schema.ragged import ranges_joined
 from agnostic_loader.schema.schema import PLACE, Column, Schema, rescale
-from agnostic_loader.schema.strings import Strings
+from agnostic_loader.schema.strings import Strings, joined_texts
 from agnostic_loader.schema.timelines import is_activity, is_waveform, refuse_unequal, whole_frames
 
 _STALE = ("duration", *PLACE[1:])
@@ -62,9 +62,7 @@ class _Windows:
         rows, _, owners = self.members(windows)
         texts = Strings.of(self.schema.column("text")).fetch(rows)
         is_kept = np.asarray(pc.not_equal(texts, "").fill_null(True))
-        bounds = owners[is_kept].searchsorted(np.arange(len(windows) + 1))
-        lists = pa.LargeListArray.from_arrays(bounds, texts.filter(is_kept))
-        return pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+        return joined_texts(texts.filter(is_kept), owners[is_kept], len(windows))
 
     def shared(self, column: Strings, windows: Array) -> pa.Array:
         """Each window's value if all its records have the same, or else None."""

@@ -29,7 +29,7 @@ from agnostic_loader.tables.roles import SPELLINGS, normalised
 
 _HEADERS_KEPT = 4096
 _OF_SUPERVISIONS = ("text", "speaker", "language", "gender")
-_STALE = ("duration", "sample_rate")
+_FROM_THE_AUDIO = ("duration", "sample_rate")
 _ROLES = {name for role, others in SPELLINGS.items() for name in (role, *others)}
 _ROLES -= {"id", "text", "speaker", "label", "split"}
 """A column of such a name would be taken to locate the audio, so it gets a prefix."""
@@ -125,7 +125,7 @@ def _write(
 
 def _records(view: View) -> Iterator[tuple[int, Callable[[], _Stretch], Record]]:
     schema = view.schema
-    names = [name for name in ("id", *schema.columns) if name not in _STALE]
+    names = [name for name in ("id", *schema.columns) if name not in _FROM_THE_AUDIO]
     columns = {f"custom_{n}" if normalised(n) in _ROLES else n: schema.column(n) for n in names}
     if view.structure.are_pieces or view.structure.prefixes:  # So that split() keeps them together.
         originals = without_marks(originals_of(view).arrow(), view.structure.prefixes)

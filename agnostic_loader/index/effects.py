@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agnostic_loader.basics.aliases import Array
-from agnostic_loader.dsp.resampling import resample, stretch_for
+from agnostic_loader.dsp.resampling import resample_stretch, stretch_for
 from agnostic_loader.execution.common import Combined
 from agnostic_loader.execution.operation import Operation, Reader, read_arrays
 from agnostic_loader.execution.request import Request
@@ -74,8 +74,9 @@ class WithEffects(Reader):
             (begin, _), *later = self._stretches(record, start, start + len(target))
             samples = samples[begin - first :]
             for (old, new), (wanted, stop) in zip(effects.rates, later, strict=True):
-                first, begin = begin * new // old, wanted
-                samples = resample(samples, old, new)[wanted - first : stop - first]
+                resampled = np.empty((stop - wanted, *samples.shape[1:]), samples.dtype)
+                resample_stretch(samples, begin, old, new, wanted, resampled)
+                samples, begin = resampled, wanted
             np.multiply(samples, np.float32(effects.gain), out=target[: len(samples)])
             target[len(samples) :] = 0  # The file may end a little before its stated length.
 

@@ -236,6 +236,12 @@ def positions_in(wanted: pa.Array, keys: pa.Array) -> Array:
     return found
 
 
+def joined_texts(texts: pa.Array, owners: Array, count: int) -> pa.Array:
+    """For each of `count` owners, its texts with spaces between. `owners` rises."""
+    lists = pa.LargeListArray.from_arrays(owners.searchsorted(np.arange(count + 1)), texts)
+    return pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+
+
 def repeats(keys: pa.Array) -> tuple[Array, Array]:
     """The rows that repeat an earlier key, and for each the row of its first occurrence."""
     if rises(keys):

@@ -88,8 +88,11 @@ class Mix(BuiltIn):
         first, *others = self.fields
         tracks, rate = list(map(schema.varying, self.fields)), schema.single_rate(first)
         for name, track in zip(self.fields, tracks, strict=True):
-            is_audio = track.dtype == np.float32 and is_waveform(track)
-            if not is_audio or (track.shape, schema.single_rate(name)) != (tracks[0].shape, rate):
+            if not (track.dtype == np.float32 and is_waveform(track)):
+                raise UsageError(
+                    f"Mix takes audio, but {name!r} is {track}. Put it before the front end."
+                )
+            if (track.shape, schema.single_rate(name)) != (tracks[0].shape, rate):
                 raise UsageError(
                     f"Mix takes audio of one rate and one number of channels, but {first!r} is "
                     f"{tracks[0]} and {name!r} is {track}. Resample the corpus and the pool alike."

@@ -157,6 +157,7 @@ def test_refusals():
         (pairs, ["audio", "b_audio"], {"offset": -1}, "offset must be"),
         (pairs, ["audio", "b_audio"], {"sources": "text"}, "not in use"),
         (pairs.map(al.Resample(4000)), ["audio", "b_audio"], {}, "one rate"),
+        (pairs.map(al.Fbank(8)), ["features", "b_audio"], {}, "before the front end"),
         (pairs.map(al.Copy("audio", into="clean")), ["audio", "b_audio"], {}, "Use sources="),
     ]:
         with pytest.raises(al.UsageError, match=cause):

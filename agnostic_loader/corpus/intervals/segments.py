@@ -7,7 +7,6 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from agnostic_loader.basics.aliases import Array
 from agnostic_loader.basics.settings import Settings
@@ -22,7 +21,7 @@ from agnostic_loader.formats.intervals.reading import IntervalSource, as_interva
 from agnostic_loader.formats.intervals.table import Coded, Interval, Intervals
 from agnostic_loader.schema.parts import TimedParts
 from agnostic_loader.schema.ragged import ranges_joined
-from agnostic_loader.schema.strings import Strings
+from agnostic_loader.schema.strings import Strings, joined_texts
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -104,9 +103,9 @@ class Parts:
     def texts(self, pieces: Array) -> pa.Array:
         rows, owners = self._of(pieces)
         has_text = self.intervals.texts.codes[rows] >= 0
-        bounds = owners[has_text].searchsorted(np.arange(len(pieces) + 1))
-        lists = pa.LargeListArray.from_arrays(bounds, self.intervals.texts.take(rows[has_text]))
-        return pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+        return joined_texts(
+            self.intervals.texts.take(rows[has_text]), owners[has_text], len(pieces)
+        )
 
     def speakers(self, pieces: Array) -> pa.Array:
         """Each piece's speaker, or None for a window of several speakers."""
