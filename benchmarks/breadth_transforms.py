@@ -35,7 +35,7 @@ def _append(corpus: al.Corpus, _: Path) -> al.Corpus:
 
 
 def _paired(corpus: al.Corpus) -> al.Corpus:
-    return corpus.attach("b", al.concat([corpus], prefixes=["b"]))
+    return corpus.attach("b", corpus.with_column("id", [f"b{id_}" for id_ in corpus.ids]))
 
 
 def _keep_voiced(corpus: al.Corpus, _: Path) -> al.Corpus:

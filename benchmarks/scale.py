@@ -81,7 +81,7 @@ def with_partners(manifest: Path, **options: str) -> dict:
     corpus = main_corpus(manifest)
     corpus = corpus.attach("prompt", corpus, **options)
     corpus = corpus.map(al.Chain("prompt_features", "features", into="features"))
-    al.Loader(corpus, al.Buckets(8, seconds=600)).batch(0)
+    next(al.Loader(corpus, al.Buckets(8, seconds=600)).iterate(1))
     return {"options": options}
 
 

@@ -238,10 +238,10 @@ class Planner(abc.ABC):
         (seed, number), (copies, rows) = epoch.draws, np.divmod(records, len(self.schema))
         return self.drawn_lengths(rows, seed, copies, number)
 
-    def sample(self, seed: int = 0) -> tuple[Array, dict[str, Array]]:
+    def sample(self, seed: int = 0) -> tuple[Array | range, dict[str, Array]]:
         """Some records with a draw of their lengths; or if no length is random, all records."""
         if not self.drawn:
-            return np.arange(len(self.schema)), self.lengths
+            return range(len(self.schema)), self.lengths
         records = spread(len(self.schema), _SAMPLED_RECORDS)
         return records, self.drawn_lengths(records, seed)
 

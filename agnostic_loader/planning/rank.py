@@ -179,6 +179,6 @@ def _made_up_plan(schedule: Schedule, shape: BatchShape) -> Plan:
     chosen = np.flatnonzero(np.broadcast_to(fits, len(records)))
     if name := schedule.planner.measured_field:
         chosen = chosen[np.argsort(-lengths[name][chosen], kind="stable")]
-    records = records[chosen]
-    records, widths = records[: shape.rows], {n: np.array([w]) for n, w in shape.widths.items()}
-    return Plan(records, np.zeros(1, int), np.array([len(records)]), np.array([shape.rows]), widths)
+    taken = np.array([records[number] for number in chosen[: shape.rows].tolist()], np.int64)
+    widths = {name: np.array([width]) for name, width in shape.widths.items()}
+    return Plan(taken, np.zeros(1, int), np.array([len(taken)]), np.array([shape.rows]), widths)
