@@ -21,7 +21,8 @@ OTHER_JOBS = ("corpus[i]", "corpus[i]+fbank", "noise", "reverb")
 
 def rate_of(name: str, folder: Path) -> Rate:
     if name not in OTHER_JOBS:
-        return loaders_rate(JOBS[name](folder).loader)
+        job = JOBS[name](folder)
+        return loaders_rate(job.loader, job.field)
     if name == "corpus[i]":
         corpus = JOBS["float"](folder).loader.corpus
         return lambda: 1 / seconds_for(lambda: (record for _ in range(3) for record in corpus))

@@ -94,7 +94,8 @@ class WeighedLoss:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._reductions: dict[tuple[Any, ...], reduction.Reduction] = {}
-        self._rows_trained, self._has_counted = 0.0, False
+        self._rows_trained = 0.0
+        self._has_counted = False
         """Whether this evaluation step's loss got `num_items_in_batch`."""
         self.evaluated: list[torch.Tensor] = []
         """For each evaluation step, the loss times the number of rows, and that number."""

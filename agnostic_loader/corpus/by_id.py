@@ -44,10 +44,8 @@ def with_table(view: View, table: Any, missing: str, encoding: str) -> View:
             else "With missing='drop' such records are left out, and with 'keep' left as they are.",
         )
     if missing == "drop":
-        view, positions = (
-            without(view, positions < 0, "not in the table"),
-            positions[positions >= 0],
-        )
+        view = without(view, positions < 0, "not in the table")
+        positions = positions[positions >= 0]
     columns = {
         name: _updated(view.schema, name, column, positions)
         if name in view.schema.columns
@@ -126,19 +124,16 @@ def _updated(schema: Schema, name: str, new: Column, positions: Array) -> Column
     """The new values at `positions`, and for -1 the old ones."""
     if (positions >= 0).all():
         return new[positions]
-    old, rows = (
-        schema.column(name),
-        np.where(positions < 0, len(new) + np.arange(len(schema)), positions),
-    )
+    old = schema.column(name)
+    rows = np.where(positions < 0, len(new) + np.arange(len(schema)), positions)
     if (
         isinstance(old, np.ndarray)
         and isinstance(new, np.ndarray)
         and old.shape[1:] == new.shape[1:]
     ):
         return np.concatenate([new, old])[rows]
-    if not (isinstance(old, Strings) and isinstance(new, Strings)) or isinstance(
-        old, JsonValues
-    ) != isinstance(new, JsonValues):
+    is_json = {isinstance(column, JsonValues) for column in (old, new)}
+    if not (isinstance(old, Strings) and isinstance(new, Strings)) or len(is_json) > 1:
         raise UsageError(f"The table's {name!r} is of another type than the values that are kept.")
     return Strings.chained([new, old])[rows]
 

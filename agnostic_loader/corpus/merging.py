@@ -28,6 +28,10 @@ from agnostic_loader.schema.timelines import is_activity, is_waveform, refuse_un
 
 _STALE = ("duration", *PLACE[1:])
 """Columns that are wrong for the whole even where all its records agree."""
+_TEXTS_CHANGED = (
+    "merge() joins the texts as they are stored, and would lose what your function does to them. "
+    "Use with_column('text', ...), or map the function after merge()."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -90,10 +94,9 @@ class Merged(View):
         old, by = source.schema, source.schema.primary
         self._names = list(old.aligned_with(by))
         _check(source, self._names, how)
-        self._source, self._windows = (
-            source,
-            (windows := _lay_out(old, how, bool(source.structure.sources))),
-        )
+        windows = _lay_out(old, how, bool(source.structure.sources))
+        self._source, self._windows = source, windows
+        self._may_lose_texts = source.applied.runs_user_code and "text" in old.columns
         self.inputs = [
             Input(source, "the merged records", list(map(Need, self._names, self._names)))
         ]
@@ -155,12 +158,23 @@ class Merged(View):
     def input_requests(self, records: Records) -> list[InputRequest]:
         request, ((source, label, _),) = records.request, self.inputs
         rows, _, owners = self._windows.members(request.rows)
-        asked = request.of_partners(source.schema, rows, request.keys[owners], owners, label)
+        asked = request.of_partners(
+            source.schema,
+            rows,
+            request.keys[owners],
+            owners,
+            label,
+            with_columns=self._may_lose_texts,
+        )
         return [InputRequest(source, asked, owners)]
 
     def prepare(self, records: Records) -> None:
         (members,), request, old = records.inputs, records.request, self._source.schema
         rows, offsets, owners = self._windows.members(request.rows)
+        if self._may_lose_texts and not request.execution.is_dry_run:
+            pairs = zip(members.columns, old.column("text").take(rows).tolist(), strict=True)
+            if any(record.get("text", stored) != stored for record, stored in pairs):
+                raise UsageError(_TEXTS_CHANGED)
         for name in self._names:
             # A record lies where it was planned, so `parts` is right even if it ends a bit early.
             ratio = old.fields[name].rate / old.varying().rate
@@ -208,10 +222,7 @@ def _check(source: View, names: list[str], how: Merging) -> None:
     schema.refuse_to_cut(names, "merge()")
     refuse_unequal(schema, schema.primary, "merge()")
     if applied.runs_user_code and any(changed_by_functions(source, ["text"])):
-        raise UsageError(
-            "merge() joins the texts as they are stored, and would lose what your function does to "
-            "them. Use with_column('text', ...), or map the function after merge()."
-        )
+        raise UsageError(_TEXTS_CHANGED)
     has_gaps = require_range("gap", how.gap, "seconds", 0, 3600)[1] > 0
     if has_gaps and not any(is_waveform(schema.fields[name]) for name in names):
         raise UsageError(f"A gap is silence, which zeros in {names} are not. Merge the audio.")

@@ -83,9 +83,11 @@ def _nested(columns: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_locations(table: pa.Table) -> pa.Table:
-    """Of a saved corpus, only the columns that describe its records."""
+    """Of a saved corpus, only the columns that describe its records, and its pieces' starts."""
     if SHARD not in table.column_names:
         return table
+    if set(PLACE) <= set(table.column_names):
+        table = table.append_column(PIECE[0], table["start_seconds"])
     fields = {each.name for each in table.schema if pa.types.is_struct(each.type)}
     return table.drop_columns(
         [n for n in table.column_names if n in (*fields, *PLACE, SHARD, "sample_rate")]

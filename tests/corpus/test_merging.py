@@ -139,6 +139,13 @@ def test_what_merging_must_not_lose_or_leak():
     speech = al.synthetic_corpus()
     with pytest.raises(al.UsageError, match="would lose what your function"):
         speech.map(lambda r: r | {"text": r["text"].upper()}).merge(4)
+    key = "text"  # The function's own code does not show what it changes.
+    hidden = speech.map(lambda r: r | {key: r[key].upper()}).merge(4)
+    for read in lambda: hidden[0], lambda: al.Loader(hidden, al.Batches(2)).batch(0):
+        with pytest.raises(al.UsageError, match="would lose what your function"):
+            read()
+    quieter = speech.map(lambda r: r | {"audio": r["audio"] / 2}).merge(4)
+    assert quieter[0]["text"] == speech.merge(4)[0]["text"]
     mixed = al.concat({"a": speech[:100], "b": speech[100:]}).merge(4, seed=0)
     assert set(mixed.column("source")) == {"a", "b"}
 

@@ -240,6 +240,9 @@ def test_results_for_pieces_fit_the_saved_and_the_exported_ones(tmp_path):
                 continue
             with pytest.raises(al.DataError, match="cut differently"):
                 kept.with_columns(heard, missing="drop")
+    assert len(speech.chunk(4000).with_columns(tmp_path / "4000.parquet")) == len(ids)
+    with pytest.raises(al.DataError, match="cut differently"):
+        speech.chunk(4000).with_columns(tmp_path / "3000.parquet", missing="drop")
 
 
 def test_a_batchs_ids_are_pickled_as_a_plain_list():
