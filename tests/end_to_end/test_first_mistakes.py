@@ -115,8 +115,13 @@ def test_a_function_that_changes_one_text_in_many_is_refused_with_tokenize():
 
     speech = al.synthetic_corpus().with_column("text", ["nine nine"] * 120)
     step = al.Tokenize(al.Vocabulary.from_text(["nine NINE"]))
-    with pytest.raises(al.UsageError, match="'f4-00'.*with_column"):
-        speech.map(spell_out, al.Fbank(), step)
+
+    def shout(record):
+        return dict(record, text=record["text"].upper()) if record["speaker"] == "m1" else record
+
+    for steps in (spell_out, al.Fbank()), (shout, spell_out), (spell_out, shout):
+        with pytest.raises(al.UsageError, match="'f4-00'.*with_column"):
+            speech.map(*steps, step)
     assert len(speech.map(spell_out)[:100].map(step)) == 100
     louder = speech.map(lambda record: dict(record, text=record["text"].upper()), step)
     assert step.tokenizer.decode(louder[0]["tokens"]) == "NINE NINE"
