@@ -260,7 +260,7 @@ def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
         raise UsageError(
             f"{name} must have a string, a number or a list for each record: {printable(error)}."
         ) from None
-    if len(array) == valid.size:
+    if len(array) == valid.size > len(ids):
         array = array.filter(valid.reshape(-1))
     if len(array) != len(ids):
         raise UsageError(f"{name} has {len(array):,} values, but there are {len(ids):,} ids.")
