@@ -43,9 +43,8 @@ def compare(name: str, folder: Path, repeats: int) -> None:
         return time.perf_counter() - started
 
     runs = {"ready": iter(ready), "threads": stream(), "processes": stream(processes=True)}
-    rounds = [{title: seconds(each) for title, each in runs.items()} for _ in range(1 + repeats)][
-        1:
-    ]
+    rounds = [{title: seconds(each) for title, each in runs.items()} for _ in range(1 + repeats)]
+    del rounds[0]  # It warms up.
     step = 1000 * statistics.median(each["ready"] for each in rounds) / STEPS
     added = (
         f"{title} {statistics.median(each[title] / each['ready'] for each in rounds) - 1:+.1%}"

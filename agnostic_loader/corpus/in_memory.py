@@ -106,4 +106,5 @@ class InMemory(View):
 
 
 def _with_id(record: Record, position: int) -> Record:
-    return record | {"id": unsigned_url(record.get("id", str(position)))}
+    record["id"] = unsigned_url(record.get("id", str(position)))
+    return record

@@ -134,6 +134,11 @@ class View:
             views.append(views[-1].parent)
         return views
 
+    def since(self, earlier: "View") -> list["View"]:
+        """The views of `chain` that come after `earlier`."""
+        views = self.chain()
+        return views[: views.index(earlier)]
+
     def all_inputs(self) -> Iterator[tuple["View", "View"]]:
         """Each input at any depth, after the view that reads it."""
         for view in self.chain():

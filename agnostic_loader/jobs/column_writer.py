@@ -135,7 +135,8 @@ class ColumnWriter:
             )
         if not len(ids):
             return
-        values = {name: _column(name, columns[name], ids) for name in sorted(columns)}
+        valid = ids.rows >= 0 if isinstance(ids, BatchIds) else None
+        values = {name: _column(name, columns[name], len(ids), valid) for name in sorted(columns)}
         table = pa.table({"id": Strings.of(ids).arrow(), **values, **self._places_of(ids)})
         with self._lock:
             if self._schema:
@@ -241,8 +242,8 @@ def _save(table: pa.Table, path: str, is_left: bool) -> None:
         import_late("pyarrow.parquet").write_table(table, partial, write_page_checksum=True)
 
 
-def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
-    valid = ids.rows >= 0 if isinstance(ids, BatchIds) else np.ones(len(ids), bool)
+def _column(name: str, values: Any, count: int, valid: Array | None) -> pa.Array:
+    """A value for each of `count` ids. If they are a batch's, `valid` marks its rows with one."""
     try:
         if isinstance(values, str | bytes | dict):
             raise TypeError("it is a single value")
@@ -251,7 +252,7 @@ def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
         elif (numbers := as_numpy(values)).dtype.kind not in "fiub":
             array = pa.array(numbers.tolist())
         else:
-            if numbers.shape[: valid.ndim] == valid.shape:
+            if valid is not None and numbers.shape[: valid.ndim] == valid.shape:
                 numbers = numbers[valid]
             array = from_column(numbers, np.arange(len(numbers)))
         if not kind_of(array.type):
@@ -260,8 +261,8 @@ def _column(name: str, values: Any, ids: Sequence[str]) -> pa.Array:
         raise UsageError(
             f"{name} must have a string, a number or a list for each record: {printable(error)}."
         ) from None
-    if len(array) == valid.size > len(ids):
+    if valid is not None and len(array) == valid.size > count:
         array = array.filter(valid.reshape(-1))
-    if len(array) != len(ids):
-        raise UsageError(f"{name} has {len(array):,} values, but there are {len(ids):,} ids.")
+    if len(array) != count:
+        raise UsageError(f"{name} has {len(array):,} values, but there are {count:,} ids.")
     return array.cast(pa.float32()) if array.type == pa.float16() else array

@@ -194,8 +194,7 @@ class _StaysAsCounted:
     timeline: int
 
     def __call__(self, before: View, after: View) -> View:
-        views = after.chain()
-        for step in views[: views.index(before)]:
+        for step in after.since(before):
             assert step.parent is not None
             for name, old in step.parent.schema.timed.items():
                 is_counted = name in step.moved and old.timeline == self.timeline

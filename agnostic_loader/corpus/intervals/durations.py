@@ -112,10 +112,10 @@ class SumsToFrames:
     name: str
 
     def __call__(self, before: View, after: View) -> View:
-        name, schema, views = self.name, after.schema, after.chain()
+        name, schema = self.name, after.schema
         if not (name in schema.fields and name + RATE in schema.columns and schema.timed):
             return after
-        steps = [view for view in views[: views.index(before)] if not isinstance(view, Selected)]
+        steps = [view for view in after.since(before) if not isinstance(view, Selected)]
         moves = [_moves_the_end(step, name) for step in steps]  # Not lazy: any step may raise.
         return _Refitted(after, name) if any(moves) else after
 
